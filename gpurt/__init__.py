@@ -1,0 +1,28 @@
+"""Run ONNX models on NVIDIA GPUs, or on the CPU where there is no CUDA.
+
+The names in `__all__` and the command line are the public interface. Every other module is
+internal.
+"""
+
+from gpurt.devices import get_available_providers, get_device
+from gpurt.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
+from gpurt.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from gpurt.session import InferenceSession
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InputError",
+    "ModelError",
+    "RunOptions",
+    "SessionOptions",
+    "UnsupportedError",
+    "__version__",
+    "get_available_providers",
+    "get_device",
+]

@@ -1,0 +1,78 @@
+"""One session's hold on a GPU: its memory pools and its idle lanes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cupy
+import numpy as np
+
+from gpurt.backends.cuda.lanes import AlarmError, Lane
+from gpurt.backends.cuda.launch import launch_flat
+from gpurt.errors import DeviceError, Error
+
+FORKED = (
+    "CUDA cannot be used in a process that was forked after its parent used it; "
+    "start processes with the 'spawn' method"
+)
+CUDA_ERRORS = (
+    cupy.cuda.runtime.CUDARuntimeError,
+    cupy.cuda.driver.CUDADriverError,
+    cupy.cuda.compiler.CompileException,
+)
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        # Pools of its own let a dropped session give all its memory back.
+        self.pool, self.pinned = cupy.cuda.MemoryPool(), cupy.cuda.PinnedMemoryPool()
+        self.idle: list[Lane] = []
+        self._pid = os.getpid()
+        with self.lane() as lane:  # fails here, not in the first run, if nothing can be compiled
+            launch_flat("status.cu", "require_all", 1, lane.status, lane.status, np.int32(0))
+            lane.wait()
+            self.total_bytes = cupy.cuda.runtime.memGetInfo()[1]
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """Make this GPU current for the thread, and report CUDA's failures as ours."""
+        if os.getpid() != self._pid:
+            raise DeviceError(FORKED)
+        try:
+            with cupy.cuda.Device(self.index):
+                yield
+        except CUDA_ERRORS as error:
+            raise DeviceError(f"cuda:{self.index}: {error}") from error
+        except MemoryError as error:
+            raise DeviceError(f"cuda:{self.index}: out of memory: {error}") from error
+
+    @contextmanager
+    def lane(self, callers_stream: bool = False) -> Iterator[Lane]:
+        """Borrow a lane. The block must end with the lane's work waited for, unless it raises.
+
+        A run that takes or returns device arrays goes on the caller's stream, so that it is
+        ordered with the caller's other work on them.
+        """
+        with self.selected():
+            try:
+                lane = self.idle.pop()
+            except IndexError:
+                lane = Lane(self.pool, self.pinned)
+            lane.alarms = {}
+            try:
+                with lane.active(cupy.cuda.get_current_stream() if callers_stream else lane.stream):
+                    try:
+                        yield lane
+                    except (Error, MemoryError, KeyboardInterrupt):
+                        lane.finish()  # an earlier alarm is the likelier cause
+                        raise
+            except AlarmError as alarm:
+                self.idle.append(lane)
+                raise alarm.public() from None
+            except (Error, MemoryError, KeyboardInterrupt):
+                self.idle.append(lane)
+                raise
+            self.idle.append(lane)

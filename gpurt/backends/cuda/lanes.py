@@ -1,0 +1,155 @@
+"""What one run holds on the GPU: a stream, a status word, and its transfers in flight.
+
+Concurrent runs each borrow a lane of their own, so they share nothing but the constants.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt.backends import Array
+from gpurt.backends.cuda.packing import Layout, copy_async
+from gpurt.errors import InputError
+
+ALIGNMENT = 256  # what cudaMalloc gives, and what cuBLAS's fastest kernels want
+_PACKED_BYTES = 1 << 20  # larger results are copied down from where they lie
+
+_local = threading.local()
+
+
+class NotCapturableError(Exception):
+    """The run needs to read device data on the host, which a CUDA graph cannot do."""
+
+
+@dataclass
+class Capture:
+    """What a CUDA graph relies on, besides the temporaries in its own memory pool."""
+
+    constants: cupy.cuda.MemoryPool = field(default_factory=cupy.cuda.MemoryPool)
+    uploads: list[tuple[Any, Any, int]] = field(default_factory=list)  # device, pinned, bytes
+
+
+class Lane:
+    def __init__(self, pool: cupy.cuda.MemoryPool, pinned: cupy.cuda.PinnedMemoryPool) -> None:
+        self.pool, self.pinned = pool, pinned
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.alarms: dict[str, int] = {}  # this run's possible failures, by message
+        self.capture: Capture | None = None
+        self.resources: dict[str, Any] = {}  # what kernels keep per lane, such as cuBLAS handles
+        self._in_flight: list[Any] = []
+        with self.active(self.stream):
+            self.status = cupy.zeros((), np.int32)  # 0, or the first alarm raised
+            self.stream.synchronize()
+
+    @contextmanager
+    def active(self, stream: Any) -> Iterator[None]:
+        """Make this the thread's lane, with its work going to `stream`."""
+        outer, _local.lane = getattr(_local, "lane", None), self
+        try:
+            with stream, cupy.cuda.using_allocator(self.pool.malloc):
+                yield
+        finally:
+            _local.lane = outer
+
+    def alarm(self, message: str) -> tuple[Array, np.int32]:
+        return self.status, np.int32(self.alarms.setdefault(message, len(self.alarms) + 1))
+
+    def upload(self, values: Sequence[Any]) -> list[Any]:
+        """The values with every host array among them on the device, after one queued copy."""
+        arrays = [x for x in flatten(values) if isinstance(x, np.ndarray)]
+        if not arrays:
+            return list(values)
+        layout = Layout.of(arrays, ALIGNMENT if len(arrays) > 1 else 1)
+        staged = self.pinned.malloc(layout.nbytes)
+        for view, array in zip(layout.host_views(staged), arrays, strict=True):
+            view[...] = array
+        if self.capture:  # the same in every replay, so it is copied once, outside the graph
+            memory = self.capture.constants.malloc(layout.nbytes)
+            self.capture.uploads.append((memory, staged, layout.nbytes))
+        else:
+            memory = self.pool.malloc(layout.nbytes)
+            copy_async(memory.ptr, staged.ptr, layout.nbytes)
+            self._in_flight.append(staged)
+        return substitute(values, np.ndarray, iter(layout.device_views(memory)))
+
+    def download(self, values: Sequence[Any], always_wait: bool = False) -> list[Any]:
+        """The values with every device array among them on the host, after one wait."""
+        arrays = [x for x in flatten(values) if isinstance(x, cupy.ndarray)]
+        if not arrays and not always_wait:
+            return list(values)
+        if self.capture:
+            raise NotCapturableError
+        return substitute(values, cupy.ndarray, (view.copy() for view in self.fetch(arrays)))
+
+    def fetch(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        """Wait for the run so far, raise its alarm if any, and return the arrays, pinned."""
+        *views, status = self.queue_download(arrays)
+        self.wait()
+        self.check(status, self.alarms)
+        return views
+
+    def queue_download(self, arrays: Sequence[Array]) -> list[Any]:
+        """Pinned arrays that the values will arrive in, then one for the status word or None."""
+        arrays = [*arrays, self.status] if self.alarms else list(arrays)
+        layout = Layout.of(arrays)
+        staged = self.pinned.malloc(layout.nbytes)
+        packed = len(arrays) > 1 and (self.capture or layout.nbytes <= _PACKED_BYTES)
+        target = self.pool.malloc(layout.nbytes) if packed else staged
+        for array, (_, _, offset) in zip(arrays, layout.entries, strict=True):
+            source = array if array.flags.c_contiguous else array.copy()
+            copy_async(target.ptr + offset, source.data.ptr, source.nbytes)
+        if packed:
+            copy_async(staged.ptr, target.ptr, layout.nbytes)
+        self._in_flight.append(staged)
+        views = layout.host_views(staged)
+        return views if self.alarms else [*views, None]
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+        self._in_flight.clear()
+
+    def finish(self) -> None:
+        """Wait for the run so far, and raise its alarm if any."""
+        self.fetch([])
+
+    def check(self, status: np.ndarray | None, alarms: dict[str, int]) -> None:
+        """Raise the alarm that a downloaded status word names, leaving the lane clean."""
+        if status is not None and (code := int(status)):
+            self.status.data.memset_async(0, self.status.nbytes, cupy.cuda.get_current_stream())
+            self.wait()
+            raise AlarmError(list(alarms)[code - 1])
+
+
+class AlarmError(Exception):
+    """A kernel met bad data. The message already names its node, so no step adds its own name."""
+
+    def public(self) -> InputError:
+        return InputError(str(self))
+
+
+def current() -> Lane:
+    return _local.lane
+
+
+def flatten(values: Sequence[Any]) -> Iterator[Any]:
+    """The values, with sequences opened up."""
+    for value in values:
+        yield from flatten(value) if type(value) is list else (value,)
+
+
+def substitute(values: Sequence[Any], kind: type, replacements: Iterator[Any]) -> list[Any]:
+    """The values, with each of type `kind` replaced in the order of `flatten`."""
+
+    def replaced(value: Any) -> Any:
+        if type(value) is list:
+            return substitute(value, kind, replacements)
+        return next(replacements) if isinstance(value, kind) else value
+
+    return list(map(replaced, values))

@@ -1,0 +1,47 @@
+"""Lay several arrays out in one buffer, so that they cross the bus in one copy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt.backends import Array
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape, dtype and byte offset of each array in a buffer of `nbytes`."""
+
+    entries: tuple[tuple[tuple[int, ...], np.dtype, int], ...]
+    nbytes: int
+
+    @classmethod
+    def of(cls, arrays: Sequence[Any], alignment: int = 1) -> Layout:
+        """Wider elements come first, so that no padding is needed beyond `alignment`."""
+        offsets, end = {}, 0
+        for i in sorted(range(len(arrays)), key=lambda i: -arrays[i].dtype.itemsize):
+            offsets[i] = end + -end % alignment
+            end = offsets[i] + math.prod(arrays[i].shape) * arrays[i].dtype.itemsize
+        return cls(tuple((a.shape, a.dtype, offsets[i]) for i, a in enumerate(arrays)), end)
+
+    def host_views(self, memory: Any) -> list[np.ndarray]:
+        buffer = np.frombuffer(memory, np.uint8, self.nbytes) if self.nbytes else b""
+        return [np.ndarray(shape, dtype, buffer, offset) for shape, dtype, offset in self.entries]
+
+    def device_views(self, memory: cupy.cuda.MemoryPointer) -> list[Array]:
+        return [
+            cupy.ndarray(shape, dtype, memory + offset if math.prod(shape) else None)
+            for shape, dtype, offset in self.entries
+        ]
+
+
+def copy_async(target: int, source: int, nbytes: int) -> None:
+    """Queue a copy between device or pinned addresses on the current stream."""
+    if nbytes:
+        runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream()
+        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream.ptr)

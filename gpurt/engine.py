@@ -1,0 +1,143 @@
+"""A model on a device: its plans, and the way of a run from raw feeds to the caller's outputs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpurt import dtypes, feeds
+from gpurt.backends.cpu import CpuNamespace
+from gpurt.devices import Choice
+from gpurt.errors import InputError
+from gpurt.executor.cpu import CpuPlan
+from gpurt.executor.ownership import owned
+from gpurt.executor.program import Program
+from gpurt.graph import Graph
+from gpurt.importers import Model
+from gpurt.options import SessionOptions, thread_count
+from gpurt.passes import optimize
+from gpurt.types import OptionalType, TensorType, Type, element
+
+MAX_PLANS = 16  # one for each choice of outputs and of defaults that are overridden
+
+
+class Plan(Protocol):
+    graph: Graph
+    programs: list[Program]  # in the order in which they run
+
+    def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]: ...
+
+
+class Engine:
+    def __init__(self, model: Model, choice: Choice, options: SessionOptions) -> None:
+        self.model, self.gpu = model, choice.gpu
+        self._level = options.graph_optimization_level
+        self._host = CpuNamespace("cpu", thread_count(options), bool(options.allow_tf32))
+        self._plans: dict[tuple[tuple[str, ...], tuple[str, ...]], Plan] = {}
+        self._planning = threading.Lock()
+        self._constants: Any = None
+        graph = model.graph
+        self._inputs = {name: graph.types[name] for name in graph.inputs}
+        self._required = tuple(name for name in graph.inputs if name not in model.defaults)
+        self._usual = set(self._required)
+        self._ready = {name: _ready_form(type_) for name, type_ in self._inputs.items()}
+        self._narrow = {
+            n: element(t) for n, t in graph.types.items() if dtypes.is_narrow(element(t))
+        }
+        self.outputs = tuple(graph.outputs)
+        self.plan(self.outputs)
+
+    def plan(self, outputs: tuple[str, ...], inputs: tuple[str, ...] | None = None) -> Plan:
+        """The plan that computes `outputs` from `inputs`, by default the required ones."""
+        key = outputs, self._required if inputs is None else inputs
+        if (plan := self._plans.get(key)) is None:
+            with self._planning:
+                plan = self._plans[key] = self._plans.get(key) or self._make_plan(*key)
+                if len(self._plans) > MAX_PLANS:
+                    del self._plans[list(self._plans)[1]]  # the oldest but the usual one
+        return plan
+
+    def _make_plan(self, outputs: tuple[str, ...], inputs: tuple[str, ...]) -> Plan:
+        graph = self.model.graph
+        if unknown := set(outputs).difference(graph.inputs, graph.constants, graph.producers()):
+            offered = f"its outputs are {graph.outputs}"
+            raise InputError(f"the model has no value called {min(map(repr, unknown))}; {offered}")
+        defaults = {
+            name: array for name, array in self.model.defaults.items() if name not in inputs
+        }
+        constants = graph.constants | defaults
+        graph = replace(graph, inputs=list(inputs), outputs=list(outputs), constants=constants)
+        graph = optimize(graph, self._level)
+        if self.gpu is None:
+            return CpuPlan(graph, self._host)
+
+        from gpurt.executor.cuda import Constants, CudaPlan
+
+        self._constants = self._constants or Constants()
+        return CudaPlan(graph, self._host, self.gpu, self._constants)
+
+    def run(
+        self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None
+    ) -> list[Any]:
+        inputs, values, device_feeds = self.admit(given)
+        plan = self._plans.get((outputs, inputs)) or self.plan(outputs, inputs)
+        stay = device_feeds if output_device is None else output_device == "cuda"
+        results = plan.run(values, device_feeds, stay)
+        if self._narrow:
+            results = [_as(self._narrow.get(n), y) for n, y in zip(outputs, results, strict=True)]
+        return results if stay else owned(results, values)
+
+    def admit(self, given: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any], bool]:
+        """The inputs that a run reads, their checked values, and whether any is on the GPU."""
+        inputs = self._required if given.keys() == self._usual else self._fed(given)
+        values, on_gpu = [], list[bool]()
+        for name in inputs:
+            value = given.get(name)
+            dtype, rank, row = self._ready[name]
+            ready = type(value) is np.ndarray and value.dtype is dtype and value.ndim == rank
+            if not (ready and value.shape[1:] == row):  # type: ignore[union-attr]
+                value = self._convert(name, value, on_gpu)
+            values.append(value)
+        return inputs, values, bool(on_gpu)
+
+    def _fed(self, given: Mapping[str, Any]) -> tuple[str, ...]:
+        optional = {name for name, type_ in self._inputs.items() if isinstance(type_, OptionalType)}
+        missing = [name for name in self._required if name not in given and name not in optional]
+        unknown = [name for name in given if name not in self._inputs]
+        if missing or unknown:
+            faults = [f"inputs {missing} are missing"] if missing else []
+            faults += [f"the model has no inputs {unknown}"] if unknown else []
+            raise InputError(f"{', and '.join(faults)}; it takes {list(self._required)}")
+        return tuple(name for name in self._inputs if name in given or name in self._required)
+
+    def _convert(self, name: str, value: Any, on_gpu: list[bool]) -> Any:
+        def adopt(array: Any, dtype: np.dtype) -> Any:
+            try:
+                from gpurt.backends.cuda import interop
+            except ImportError as error:
+                raise InputError("it is on a GPU, and reading it there needs CuPy") from error
+            if self.gpu is None:
+                return interop.bring_to_host(array, dtype)
+            on_gpu.append(True)
+            return interop.adopt(self.gpu, array, dtype)
+
+        return feeds.convert(name, self._inputs[name], value, adopt)
+
+
+def _ready_form(type_: Type) -> tuple[np.dtype | None, int | None, tuple[Any, ...]]:
+    """The dtype, rank and row shape of a batch that needs neither converting nor a closer look."""
+    if not isinstance(type_, TensorType) or not type_.shape or isinstance(type_.shape[0], int):
+        return None, None, ()
+    plain = type_.dtype != dtypes.STRING and not dtypes.is_narrow(type_.dtype)
+    return type_.dtype if plain else None, type_.rank, type_.shape[1:]
+
+
+def _as(dtype: np.dtype | None, value: Any) -> Any:
+    """A result in its narrow type, if it has one."""
+    if dtype is None or value is None:
+        return value
+    return [_as(dtype, item) for item in value] if type(value) is list else value.astype(dtype)

@@ -1,0 +1,119 @@
+"""Compile a graph to a program: bind its nodes, add the transfers, and free values early."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends import Namespace
+from gpurt.executor.placement import host_nodes
+from gpurt.executor.program import DISCARDED, OMITTED, Program, Step
+from gpurt.graph import Graph, Node
+from gpurt.ops.binding import bind
+from gpurt.ops.registry import operator_of
+
+HOST, DEVICE, EITHER = "host", "device", "either"  # EITHER: known only at run time, or no matter
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the compiler needs of a GPU. The transfers leave alone what is already in place."""
+
+    xp: Namespace
+    constant: Callable[[np.ndarray], Any]
+    upload: Callable[..., tuple[Any, ...]]
+    download: Callable[..., tuple[Any, ...]]
+
+
+def compile_program(
+    graph: Graph,
+    host: Namespace,
+    device: Device | None = None,
+    on_host: Collection[Node] | None = None,
+    sides: dict[str, str] | None = None,
+) -> Program:
+    """Without a device, everything runs on the host. `sides` says where each input arrives."""
+    slots = _Slots(graph, device, sides or {})
+    if on_host is None:
+        on_host = host_nodes(graph) if device else set(graph.nodes)
+    for node in graph.nodes:
+        xp, side = (device.xp, DEVICE) if device and node not in on_host else (host, HOST)
+        bodies = {key: compile_program(body, host, device) for key, body in node.subgraphs.items()}
+        inputs = slots.gather(node, _sides_of_inputs(node, side))
+        outputs = tuple(slots.add(name, EITHER if bodies else side) for name in node.outputs)
+        slots.steps.append(Step(bind(node, graph, xp, bodies), inputs, outputs, side, node))
+    outputs = tuple(slots.find(name, EITHER) for name in graph.outputs)
+    _free_after_last_use(slots.steps, keep={*outputs, OMITTED})
+    return Program(graph, slots.steps, slots.values, slots.names, outputs)
+
+
+def _sides_of_inputs(node: Node, side: str) -> list[str]:
+    operator = operator_of(node)
+    return [
+        EITHER
+        if node.subgraphs or i in operator.shape_only
+        else HOST
+        if i in operator.host
+        else side
+        for i in range(len(node.inputs))
+    ]
+
+
+class _Slots:
+    """Gives a slot to each value on each side that it is needed on."""
+
+    def __init__(self, graph: Graph, device: Device | None, sides: dict[str, str]) -> None:
+        self._graph, self._device = graph, device
+        self._copies: dict[str, dict[str, int]] = {}
+        self.values: list[Any] = [None, None]
+        self.names = ["", ""]
+        self.steps: list[Step] = []
+        for name in graph.inputs:
+            self.add(name, sides.get(name, EITHER))
+
+    def add(self, name: str, side: str, value: Any = None) -> int:
+        if not name:
+            return DISCARDED
+        self._copies.setdefault(name, {})[side] = len(self.values)
+        self.values.append(value)
+        self.names.append(name)
+        return len(self.values) - 1
+
+    def find(self, name: str, side: str) -> int:
+        """The slot of a value that needs no transfer to be on `side`."""
+        if not name:
+            return OMITTED
+        copies = self._copies.get(name, {})
+        if name in self._graph.constants:
+            array = self._graph.constants[name]
+            if side == DEVICE and self._device:
+                return copies.get(DEVICE) or self.add(name, DEVICE, self._device.constant(array))
+            return copies.get(HOST) or self.add(name, HOST, array)
+        return copies.get(side) or next(iter(copies.values()))
+
+    def gather(self, node: Node, sides: list[str]) -> tuple[int, ...]:
+        """The slots of a node's inputs, after the transfers that they need."""
+        wanted = list(zip(node.inputs, sides, strict=True))
+        if self._device:
+            self._transfer(node, wanted, HOST, "download", self._device.download)
+            self._transfer(node, wanted, DEVICE, "upload", self._device.upload)
+        return tuple(self.find(name, side) for name, side in wanted)
+
+    def _transfer(
+        self, node: Node, wanted: list[tuple[str, str]], side: str, place: str, call: Any
+    ) -> None:
+        variables = [n for n, s in wanted if n and s == side and n not in self._graph.constants]
+        if missing := [name for name in dict.fromkeys(variables) if side not in self._copies[name]]:
+            sources = tuple(self.find(name, EITHER) for name in missing)
+            targets = tuple(self.add(name, side) for name in missing)
+            self.steps.append(Step(call, sources, targets, place, node))
+
+
+def _free_after_last_use(steps: list[Step], keep: set[int]) -> None:
+    for step in reversed(steps):
+        step.frees = tuple({*step.inputs, *step.outputs} - keep)
+        keep.update(step.frees)
+        keep.discard(DISCARDED)

@@ -1,0 +1,41 @@
+"""Make a run's results the caller's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+def owned(results: list[Any], others: Iterable[Any]) -> list[Any]:
+    """The results, copied where they would share memory with `others`, a constant or each other.
+
+    Operators return views freely. An array that is no view and that nothing else holds was made
+    by this run, and is handed over as it is.
+    """
+    taken: set[int] = set()
+    _note(others, taken)
+    return [_own(result, taken) for result in results]
+
+
+def _note(values: Iterable[Any], taken: set[int]) -> None:
+    for value in values:
+        taken.add(id(value))
+        if type(value) is list:
+            _note(value, taken)
+
+
+def _own(value: Any, taken: set[int]) -> Any:
+    if value is None:
+        return None
+    shared = id(value) in taken
+    taken.add(id(value))
+    if type(value) is dict:
+        return dict(value)
+    if type(value) is list:
+        if value and type(value[0]) is dict and not shared:
+            return value  # ZipMap's rows, too many to look at one by one
+        return [_own(item, taken) for item in value]
+    constant = type(value) is np.ndarray and not value.flags.writeable
+    return value.copy() if shared or constant or value.base is not None else value

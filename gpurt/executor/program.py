@@ -1,0 +1,57 @@
+"""A flat list of steps over numbered slots, and the loop that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpurt.graph import Graph, Node
+from gpurt.ops.binding import FAILURES, as_results, blame
+
+OMITTED, DISCARDED = 0, 1  # the slot that is always None, and the one for unwanted results
+
+
+@dataclass(slots=True)
+class Step:
+    call: Callable[..., Any]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    place: str  # "host", "device", "upload" or "download"
+    node: Node  # for a transfer, the first node that needs it
+    frees: tuple[int, ...] = ()  # the slots that nothing reads after this step
+
+
+@dataclass
+class Program:
+    """Called with its graph's inputs, it returns the outputs wherever they were computed."""
+
+    graph: Graph
+    steps: list[Step]
+    slots: list[Any]  # the constants, and None for everything else; the inputs start at 2
+    names: list[str]  # of the value in each slot
+    outputs: tuple[int, ...]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        values = self.slots.copy()
+        values[2 : 2 + len(inputs)] = inputs
+        for step in self.steps:
+            try:
+                result = step.call(*[values[slot] for slot in step.inputs])
+            except FAILURES as error:
+                raise blame(error, step.node.label, [values[i] for i in step.inputs]) from error
+            if type(result) is np.ndarray:
+                values[step.outputs[0]] = result
+            else:
+                _store(values, step.outputs, as_results(result))
+            del result  # or it would outlive its slot
+            for slot in step.frees:
+                values[slot] = None
+        return [values[slot] for slot in self.outputs]
+
+
+def _store(values: list[Any], slots: tuple[int, ...], results: tuple[Any, ...]) -> None:
+    for slot, value in zip(slots, results, strict=False):  # an operator may compute extra outputs
+        values[slot] = value

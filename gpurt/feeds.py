@@ -1,0 +1,125 @@
+"""Check a run's feeds against the model's inputs, and convert them where that loses nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.errors import InputError
+from gpurt.types import MapType, OptionalType, SequenceType, TensorType, Type, describe, element
+
+# Takes an array that is on a GPU and the dtype that it must have; returns it as the session needs.
+Adopt = Callable[[Any, np.dtype], Any]
+_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
+
+
+def is_on_gpu(value: Any) -> bool:
+    """Recognises CuPy, PyTorch, JAX and the like without importing any of them."""
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def convert(name: str, type_: Type, value: Any, adopt: Adopt) -> Any:
+    """The feed as a run holds it."""
+    try:
+        return _convert(type_, value, adopt)
+    except (InputError, ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        raise InputError(f"input '{name}' must be {describe(type_)}: {error}") from error
+
+
+def _convert(type_: Type, value: Any, adopt: Adopt) -> Any:
+    if isinstance(type_, OptionalType):
+        return None if value is None else _convert(type_.item, value, adopt)
+    if isinstance(type_, SequenceType):
+        if not isinstance(value, list | tuple):
+            raise InputError(f"got a {type(value).__name__}, not a list")
+        return [_convert(type_.item, item, adopt) for item in value]
+    if isinstance(type_, MapType):
+        if not isinstance(value, Mapping):
+            raise InputError(f"got a {type(value).__name__}, not a dict")
+        keys, items = _host(list(value), type_.key), _host(list(value.values()), element(type_))
+        return dict(zip(keys.tolist(), items.tolist(), strict=True))
+    on_gpu = type(value) is not np.ndarray and is_on_gpu(value)
+    array = adopt(value, type_.dtype) if on_gpu else _host(value, type_.dtype)
+    _check_shape(array.shape, type_)
+    return array
+
+
+def _check_shape(shape: tuple[int, ...], type_: TensorType) -> None:
+    if type_.shape is None:
+        return
+    pairs = zip(type_.shape, shape, strict=False)
+    if len(shape) != type_.rank or any(isinstance(dim, int) and dim != n for dim, n in pairs):
+        raise InputError(f"got shape {list(shape)}")
+
+
+def _host(value: Any, dtype: np.dtype) -> np.ndarray:
+    if value is None or isinstance(value, Mapping):
+        raise InputError(f"got {'None' if value is None else 'a dict'}")
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise InputError("got masked values; fill them first")
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        value = np.from_dlpack(value)
+    if dtype == dtypes.STRING:
+        return _strings(value)
+    array = np.asarray(value)
+    if dtype.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        array = np.array(value, dtype=object)  # numpy has rounded any large integers among floats
+    return dtypes.widen(array if array.dtype == dtype else _numbers(array, dtype))
+
+
+def _strings(value: Any) -> np.ndarray:
+    if isinstance(value, np.ndarray) and value.dtype.kind == "S":
+        value = np.strings.decode(value, "utf-8")
+    array = np.asarray(value, dtype=object)
+    if not all(issubclass(kind, str) for kind in set(map(type, array.flat))):
+        index, item = next((i, x) for i, x in enumerate(array.flat) if not isinstance(x, str))
+        raise InputError(f"element {index} is {item!r:.40}, not a string")
+    return array
+
+
+def _numbers(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    array, kind = dtypes.widen(array), dtypes.storage(dtype).kind
+    if array.dtype == object:
+        for index, item in enumerate(array.flat):
+            if isinstance(item, bool) or not isinstance(
+                item, int | float | np.integer | np.floating
+            ):
+                raise InputError(f"element {index} is {item!r:.40}, not a number")
+    elif array.size and not _is_convertible(array.dtype, dtype):
+        raise InputError(f"got {'strings' if array.dtype.kind in 'UST' else array.dtype}")
+    if kind == "b" and array.size:
+        raise InputError("got numbers")
+    with np.errstate(all="ignore"):
+        if kind not in "iu":
+            return array.astype(dtype)
+        converted = array.astype(dtypes.storage(dtype)).astype(dtype)
+        wide = dtypes.widen(converted)
+        # Each comparison alone is blind somewhere: to a wrapped sign, or past 2**53.
+        exact = (wide == array) & (wide.astype(array.dtype) == array)
+        if array.dtype.kind == "f":
+            exact &= array.astype(np.float64) < float(np.iinfo(wide.dtype).max + 1)
+    if not exact.all():
+        index = int(np.argmin(exact))
+        raise InputError(f"element {index} is {array.flat[index]}, which it cannot hold exactly")
+    return converted
+
+
+def _is_convertible(source: np.dtype, target: np.dtype) -> bool:
+    kind = dtypes.storage(target).kind
+    return source.kind in {"b": "", "c": "iufc"}.get(kind, "iuf")
+
+
+def check_device_dtype(source: np.dtype, target: np.dtype) -> None:
+    """Values on a GPU cannot be looked at without waiting, so their dtype must always fit."""
+    if source == target:
+        return
+    wide, kind = dtypes.storage(source), dtypes.storage(target).kind
+    if target == dtypes.STRING or dtypes.is_narrow(target) or not _is_convertible(wide, target):
+        raise InputError(f"got {source} on the GPU")
+    if kind in "iu" and not np.can_cast(wide, target):
+        raise InputError(f"got {source} on the GPU, whose values may not fit")

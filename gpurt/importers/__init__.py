@@ -1,0 +1,20 @@
+"""From a file to a validated graph. Protobuf and flatbuffers stop here."""
+
+from __future__ import annotations
+
+from gpurt.errors import DATA_ERRORS, Error, ModelError
+from gpurt.importers.model import Model
+from gpurt.importers.onnx_model import import_onnx, parse_onnx
+from gpurt.importers.source import Source
+
+__all__ = ["Model", "Source", "load"]
+
+
+def load(source: Source) -> Model:
+    """Import a model. Every refusal starts with the file's name."""
+    try:
+        return import_onnx(parse_onnx(source.content), source.folders)
+    except Error as error:
+        raise type(error)(f"{source.name}: {error}") from error
+    except (MemoryError, *DATA_ERRORS) as error:
+        raise ModelError(f"{source.name}: the model is damaged: {error}") from error

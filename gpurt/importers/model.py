@@ -1,0 +1,31 @@
+"""What an importer returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpurt.graph import Graph
+from gpurt.types import Type
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """As onnxruntime's `get_modelmeta()` gives it."""
+
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    defaults: dict[str, np.ndarray]  # for the graph's inputs that need not be fed
+    declared_outputs: dict[str, Type]  # to show to users; the shapes in them may be wrong
+    metadata: ModelMetadata

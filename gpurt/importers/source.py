@@ -1,0 +1,41 @@
+"""A model's bytes, and where they came from."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import EncodeError
+
+from gpurt.errors import InputError, ModelError
+
+ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+
+
+@dataclass(frozen=True)
+class Source:
+    content: bytes
+    name: str = "model"  # for messages
+    # Where external data may lie: the file's folder, then that of the file that it links to.
+    folders: tuple[Path, ...] = ()
+
+    @classmethod
+    def read(cls, model: ModelLike) -> Source:
+        if isinstance(model, bytes | bytearray | memoryview):
+            return cls(bytes(model))
+        if isinstance(model, onnx.ModelProto):
+            try:
+                return cls(model.SerializeToString())
+            except (EncodeError, ValueError) as error:
+                hint = "past 2 GB, save it with external data and pass the path"
+                raise ModelError(f"the model cannot be serialised ({error}); {hint}") from error
+        if not isinstance(model, str | os.PathLike):
+            kind = type(model).__name__
+            raise InputError(f"the model is a {kind}, expected a path, bytes or a ModelProto")
+        path = Path(model)
+        try:
+            return cls(path.read_bytes(), str(path), (path.parent.resolve(), path.resolve().parent))
+        except (OSError, ValueError) as error:
+            raise ModelError(f"{path}: {getattr(error, 'strerror', error)}") from error

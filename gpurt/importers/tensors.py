@@ -1,0 +1,109 @@
+"""Decode tensors: inline, sparse, and in external files."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from gpurt import dtypes, limits
+from gpurt.errors import DATA_ERRORS, ModelError
+
+
+class TensorReader:
+    """Decodes one model's tensors. Each external file is mapped into memory once."""
+
+    def __init__(self, folders: tuple[Path, ...]) -> None:
+        self._folders = folders
+        self._files: dict[str, np.ndarray] = {}
+
+    def dense(self, tensor: TensorProto) -> np.ndarray:
+        """The tensor in its own dtype, which may be a narrow one."""
+        dtype, shape = dtypes.from_onnx(tensor.data_type), tuple(tensor.dims)
+        try:
+            if min(shape, default=0) < 0:
+                raise ValueError("a length is negative")
+            if dtype == dtypes.STRING:
+                return strings(tensor.string_data).reshape(shape)
+            if tensor.data_location == TensorProto.EXTERNAL:
+                return self._external(tensor, dtype, shape)
+            return _inline(tensor)
+        except DATA_ERRORS as error:
+            raise ModelError(f"tensor '{tensor.name}' of shape {list(shape)}: {error}") from error
+
+    def sparse(self, tensor: SparseTensorProto) -> np.ndarray:
+        """The tensor made dense."""
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        shape, size = tuple(tensor.dims), math.prod(tensor.dims)
+        what = f"sparse tensor '{tensor.values.name}' of shape {list(shape)}"
+        if size * values.itemsize > limits.MAX_LOAD_BYTES:
+            raise ModelError(f"{what} would take over {limits.MAX_LOAD_BYTES >> 30} GB when dense")
+        if values.ndim != 1 or indices.shape not in ((len(values),), (len(values), len(shape))):
+            raise ModelError(f"{what} has {values.size} values but indices {list(indices.shape)}")
+        if ((indices < 0) | (indices >= (size if indices.ndim == 1 else shape))).any():
+            raise ModelError(f"{what} has an index out of range")
+        dense = np.zeros(shape, values.dtype)
+        if values.dtype == dtypes.STRING:
+            dense[...] = ""
+        if indices.ndim == 2:
+            indices = np.ravel_multi_index(tuple(indices.T), shape)
+        dense.reshape(-1)[indices] = values
+        return dense
+
+    def _external(self, tensor: TensorProto, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        file = self._map(location)
+        length = int(entries.get("length", len(file) - offset))
+        if not 0 <= offset <= offset + length <= len(file):
+            span = f"bytes {offset} to {offset + length}"
+            raise ValueError(f"it is at {span} of '{location}', which has {len(file)} bytes")
+        data = file[offset : offset + length]
+        if dtypes.is_narrow(dtype):  # possibly packed, and copied anyway when it is widened
+            return _inline(
+                TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(data))
+            )
+        needed = math.prod(shape) * dtype.itemsize
+        if length < needed:
+            raise ValueError(f"it needs {needed} bytes, but '{location}' holds {length} for it")
+        return np.require(data[:needed].view(dtype).reshape(shape), requirements="A")
+
+    def _map(self, location: str) -> np.ndarray:
+        if location not in self._files:
+            path = self._locate(location)
+            try:
+                mapped = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.uint8([])
+            except OSError as error:
+                raise ModelError(f"external data '{location}': {error.strerror}") from error
+            self._files[location] = np.asarray(mapped)
+        return self._files[location]
+
+    def _locate(self, location: str) -> Path:
+        what = f"external data '{location}'"
+        if not self._folders:
+            raise ModelError(f"{what} can only be found when the model is opened by its path")
+        either_style = PureWindowsPath(location)  # splits at both kinds of slash
+        if either_style.anchor or ".." in either_style.parts:
+            raise ModelError(f"{what} must be a relative path inside the model's folder")
+        for folder in self._folders:
+            if (folder / location).is_file():
+                path = (folder / location).resolve()
+                if not any(map(path.is_relative_to, self._folders)):
+                    raise ModelError(f"{what} is a link that leads out of the model's folder")
+                return path
+        raise ModelError(f"{what} is missing from {self._folders[0]}")
+
+
+def strings(items: Iterable[bytes]) -> np.ndarray:
+    """An object array of str. A fixed-width array would drop trailing NULs."""
+    return np.array(list(map(bytes.decode, items)), dtype=object)
+
+
+def _inline(tensor: TensorProto) -> np.ndarray:
+    # onnx pads short packed data up to the declared shape, however large that is.
+    if math.prod(tensor.dims) > 8 * tensor.ByteSize():
+        raise ValueError("it has too little data")
+    return numpy_helper.to_array(tensor)

@@ -1,0 +1,90 @@
+"""Session and run options, spelled as onnxruntime spells them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from gpurt.errors import InputError
+
+
+class GraphOptimizationLevel(IntEnum):
+    """DISABLE_ALL runs node by node. BASIC adds chunking and replay; the others add fusion too."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    """Accepted for onnxruntime's sake; it has no effect."""
+
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    """How a session runs its model. The session takes a copy."""
+
+    intra_op_num_threads: int = 0  # 0 is every core that the process may use
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    allow_tf32: bool = False  # float32 matrix products on tensor cores, with 10-bit mantissas
+
+    # The rest is accepted for onnxruntime's sake and has no effect.
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: int = 0
+    inter_op_num_threads: int = 0
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    optimized_model_filepath: str = ""
+    profile_file_prefix: str = "onnxruntime_profile_"
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
+        """No effect: a plan is specialised to the shapes that it meets."""
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
+        """No effect: a plan is specialised to the shapes that it meets."""
+
+
+@dataclass(slots=True)
+class RunOptions:
+    """Accepted for onnxruntime's sake; none of it has an effect."""
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+    terminate: bool = False
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return self._entries[key]
+
+
+def thread_count(options: SessionOptions) -> int:
+    threads = options.intra_op_num_threads
+    if not hasattr(threads, "__index__") or threads < 0:
+        raise InputError(f"intra_op_num_threads is {threads!r}, expected an integer from 0 up")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(threads) or cores or 1

@@ -1,0 +1,39 @@
+"""Graph rewrites, one to a file. Each returns a new graph that computes the same outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpurt.graph import Graph
+from gpurt.options import GraphOptimizationLevel
+from gpurt.passes.fold import fold_constants
+from gpurt.passes.identities import drop_identities
+from gpurt.passes.prune import prune
+
+Pass = Callable[[Graph], Graph]
+
+# Placement relies on these, so they run at every level.
+REQUIRED: list[Pass] = [
+    drop_identities,
+    fold_constants,
+]
+
+# Large patterns come first: a smaller fusion would break them up.
+FUSIONS: list[Pass] = []
+
+
+def optimize(graph: Graph, level: GraphOptimizationLevel) -> Graph:
+    fuse = level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    return _apply(graph, [*REQUIRED, *FUSIONS] if fuse else REQUIRED)
+
+
+def _apply(graph: Graph, passes: Sequence[Pass]) -> Graph:
+    """Run the passes, dropping what each leaves unused, and then do the same in subgraphs."""
+    graph = prune(graph)
+    for rewrite in passes:
+        graph = prune(rewrite(graph))
+    for i, node in enumerate(graph.nodes):
+        if bodies := {key: _apply(body, passes) for key, body in node.subgraphs.items()}:
+            graph.nodes[i] = replace(node, attributes=node.attributes | bodies)
+    return graph

@@ -1,0 +1,17 @@
+"""Drop the nodes and constants that no output depends on. Inputs stay."""
+
+from __future__ import annotations
+
+from gpurt.graph import Graph
+
+
+def prune(graph: Graph) -> Graph:
+    needed, kept = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(filter(None, node.inputs))
+            kept.append(node)
+    names = needed.union(graph.inputs, *(filter(None, node.outputs) for node in kept))
+    constants = {name: graph.constants[name] for name in needed if name in graph.constants}
+    types = {name: graph.types[name] for name in names}
+    return Graph(kept[::-1], graph.inputs, graph.outputs, constants, types)

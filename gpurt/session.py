@@ -1,0 +1,160 @@
+"""The public face of gpurt."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpurt import devices, importers
+from gpurt.engine import Engine
+from gpurt.errors import DeviceError, Error, InputError, UnsupportedError
+from gpurt.importers.model import ModelMetadata
+from gpurt.importers.source import ModelLike, Source
+from gpurt.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from gpurt.types import Dim, TensorType, Type
+
+PICKLE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output, spelled as onnxruntime spells it."""
+
+    name: str
+    type: str
+    shape: list[Dim]
+
+
+class InferenceSession:
+    """A model, planned for one device and ready to run. It can be shared between threads.
+
+    `model` is a path, bytes or an `onnx.ModelProto`. `device` is "auto" (a working GPU, else the
+    CPU), "cpu", "cuda" or "cuda:N"; without it, `providers` decides, and then `GPURT_DEVICE`.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: str | None = None,
+    ) -> None:
+        if not isinstance(sess_options, SessionOptions | None):
+            kind = f"{type(sess_options).__module__}.{type(sess_options).__name__}"
+            raise InputError(f"sess_options is a {kind}, expected a gpurt.SessionOptions")
+        request = devices.requested(device, providers, provider_options)
+        self._open(Source.read(model), copy.deepcopy(sess_options or SessionOptions()), request)
+
+    def _open(self, source: Source, options: SessionOptions, request: str) -> None:
+        self._source, self._options, self._request = source, options, request
+        model = importers.load(source)
+        self._choice = devices.choose(request)
+        try:
+            self._engine = Engine(model, self._choice, options)
+        except Error as error:
+            raise type(error)(f"{source.name}: {error}") from error
+
+    @property
+    def device(self) -> str:
+        """Where the model runs: "cpu", or a GPU such as "cuda:0"."""
+        return self._choice.name
+
+    @property
+    def fallback_reason(self) -> str | None:
+        """Why "auto" chose the CPU, or None if it did not."""
+        return self._choice.fallback_reason
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        output_device: str | None = None,
+    ) -> list[Any]:
+        """Compute the named values, which may be intermediate ones, or else all the outputs.
+
+        Results are CuPy arrays if any feed is on the GPU, else numpy arrays, unless
+        `output_device` is "cpu" or "cuda". They are complete, and share memory with nothing.
+        """
+        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
+            kind = type(input_feed).__name__
+            raise InputError(f"input_feed is a {kind}, expected a dict from input names to arrays")
+        if output_device is not None:
+            self._check_output_device(output_device)
+        outputs = self._engine.outputs if output_names is None else self._names(output_names)
+        return self._engine.run(outputs, input_feed, output_device)
+
+    def _names(self, output_names: Sequence[str]) -> tuple[str, ...]:
+        listed = isinstance(output_names, Iterable) and not isinstance(output_names, str)
+        names = tuple(output_names) if listed else ()
+        if not listed or not all(isinstance(name, str) for name in names):
+            raise InputError(f"output_names is {output_names!r}, expected a list of names or None")
+        return names or self._engine.outputs
+
+    def _check_output_device(self, output_device: str) -> None:
+        if output_device not in ("cpu", "cuda"):
+            raise InputError(f"output_device is {output_device!r}, expected 'cpu' or 'cuda'")
+        if output_device == "cuda" and self.device == "cpu":
+            raise DeviceError("output_device is 'cuda', but the session runs on the CPU")
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that a run must feed."""
+        model = self._engine.model
+        names = [name for name in model.graph.inputs if name not in model.defaults]
+        return [_argument(name, model.graph.types[name]) for name in names]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default."""
+        model = self._engine.model
+        return [_argument(name, model.graph.types[name]) for name in model.defaults]
+
+    def get_outputs(self) -> list[NodeArg]:
+        declared = self._engine.model.declared_outputs
+        return [_argument(name, declared[name]) for name in self._engine.outputs]
+
+    def get_providers(self) -> list[str]:
+        gpu = [] if self.device == "cpu" else [devices.CUDA_PROVIDER]
+        return [*gpu, devices.CPU_PROVIDER]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return copy.deepcopy(self._engine.model.metadata)
+
+    def __repr__(self) -> str:
+        return f"<gpurt.InferenceSession {self._source.name!r} on {self.device}>"
+
+    # A pickle holds built-in values only, so that it opens in every later release.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "format": PICKLE_FORMAT,
+            "model": self._source.content,
+            "name": self._source.name,
+            "folders": [str(folder) for folder in self._source.folders],
+            "device": self._request,
+            "intra_op_num_threads": int(self._options.intra_op_num_threads),
+            "graph_optimization_level": int(self._options.graph_optimization_level),
+            "allow_tf32": bool(self._options.allow_tf32),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > PICKLE_FORMAT:
+            raise UnsupportedError(f"the pickle has format {state['format']}; upgrade gpurt")
+        source = Source(state["model"], state["name"], tuple(map(Path, state["folders"])))
+        level = GraphOptimizationLevel(state["graph_optimization_level"])
+        options = SessionOptions(state["intra_op_num_threads"], level, state["allow_tf32"])
+        self._open(source, options, state["device"])
+
+
+InferenceSession.__module__ = "gpurt"  # pickles name the public class, not this internal module
+
+
+def _argument(name: str, type_: Type) -> NodeArg:
+    return NodeArg(
+        name, str(type_), list(type_.shape or ()) if isinstance(type_, TensorType) else []
+    )
