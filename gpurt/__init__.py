@@ -4,6 +4,7 @@ The names in `__all__` and the command line are the public interface. Every othe
 internal.
 """
 
+from gpurt import backend
 from gpurt.devices import get_available_providers, get_device
 from gpurt.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from gpurt.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
@@ -23,6 +24,7 @@ __all__ = [
     "SessionOptions",
     "UnsupportedError",
     "__version__",
+    "backend",
     "get_available_providers",
     "get_device",
 ]
