@@ -30,7 +30,7 @@ class Layout:
         return cls(tuple((a.shape, a.dtype, offsets[i]) for i, a in enumerate(arrays)), end)
 
     def host_views(self, memory: Any) -> list[np.ndarray]:
-        buffer = np.frombuffer(memory, np.uint8, self.nbytes) if self.nbytes else b""
+        buffer = np.frombuffer(memory, np.uint8, self.nbytes) if self.nbytes else bytearray()
         return [np.ndarray(shape, dtype, buffer, offset) for shape, dtype, offset in self.entries]
 
     def device_views(self, memory: cupy.cuda.MemoryPointer) -> list[Array]:
