@@ -1,0 +1,62 @@
+"""Read and check the axes and lengths that operators are given."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.errors import InputError
+
+Integers = np.ndarray | Sequence[int]  # a host input in newer opsets, an attribute in older ones
+
+
+def integers(values: Integers) -> list[int]:
+    return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def single(value: np.ndarray | int, name: str) -> Any:
+    """The one element of a host input, as a Python number."""
+    array = np.asarray(value)
+    if array.size != 1:
+        raise InputError(f"{name} has shape {list(array.shape)}, expected one element")
+    return array.item()
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """The axis, counted from the front."""
+    if not -rank <= axis < rank:
+        raise InputError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Integers, rank: int) -> list[int]:
+    """Distinct axes, counted from the front, in the order given."""
+    found = [axis_of(axis, rank) for axis in integers(axes)]
+    if len(set(found)) != len(found):
+        raise InputError(f"axes {integers(axes)} name an axis twice")
+    return found
+
+
+def lengths_of(values: Integers, name: str) -> list[int]:
+    lengths = integers(values)
+    if min(lengths, default=0) < 0:
+        raise InputError(f"{name} is {lengths}, expected no negative length")
+    return lengths
+
+
+def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
+    """The shape as three lengths: all that is before the axis, the axis, and all after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def resized(shape: Sequence[int], axis: int, *lengths: int) -> tuple[int, ...]:
+    """The shape with `lengths`, which may be none, in the place of one axis."""
+    return (*shape[:axis], *lengths, *shape[axis + 1 :])
+
+
+def along(axis: int, key: slice | int) -> tuple[Any, ...]:
+    """An index that applies `key` to one axis, and gives a view even at rank 0."""
+    return (*[slice(None)] * axis, key, ...)

@@ -1,0 +1,57 @@
+"""Operators that make a tensor from a few numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError
+from gpurt.ops.axes import lengths_of, single
+from gpurt.ops.registry import op
+from gpurt.types import TensorType
+
+
+@op("ConstantOfShape", since=9, host=[0], generates=True, exact=True)
+def constant_of_shape(xp: Namespace, shape: np.ndarray, *, value: np.ndarray | None) -> Array:
+    fill = np.zeros(1, np.float32) if value is None else dtypes.widen(value)
+    if fill.size != 1:
+        raise InputError(f"value has shape {list(fill.shape)}, expected one element")
+    # Filled as an integer, so that -0.0 and subnormals arrive as they are.
+    result, bits = xp.empty(lengths_of(shape, "shape"), fill.dtype), f"u{fill.itemsize}"
+    result.view(bits).fill(fill.view(bits).flat[0])
+    return result
+
+
+@op("Range", since=11, host=[0, 1, 2], generates=True, widen_half=True)
+def range_(
+    xp: Namespace, start: np.ndarray, limit: np.ndarray, delta: np.ndarray, *, stash_type: int = 1
+) -> Array:
+    first, last, step = single(start, "start"), single(limit, "limit"), single(delta, "delta")
+    if step == 0 or not math.isfinite((last - first) / step):
+        raise InputError(f"there is no range from {first} to {last} in steps of {step}")
+    count = (
+        math.ceil((last - first) / step) if isinstance(step, float) else -((first - last) // step)
+    )
+    if count >= 2**56:
+        raise InputError(f"the range from {first} to {last} in steps of {step} is too long")
+    values = xp.arange(max(count, 0), dtype=start.dtype)
+    if step != 1:
+        values *= start.dtype.type(step)
+    if first != 0 or step < 0:  # adding 0 mends the sign of 0 * step
+        values += start.dtype.type(first)
+    return values
+
+
+@op("EyeLike", since=9, shape_only=[0], generates=True, exact=True)
+def eye_like(
+    xp: Namespace, x: Array, *, k: int, dtype: int | None, out_types: Sequence[TensorType]
+) -> Array:
+    if x.ndim != 2:
+        raise InputError(f"its input has shape {list(x.shape)}, expected a matrix")
+    rows, columns = x.shape
+    diagonal = xp.arange(rows)[:, None] + min(max(k, -rows), columns) == xp.arange(columns)
+    return diagonal.astype(dtypes.storage(out_types[0].dtype))

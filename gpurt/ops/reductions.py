@@ -1,0 +1,165 @@
+"""The Reduce family, and the operators that find an extreme's position.
+
+NaN spreads through every reduction, and is both the largest and the smallest for ArgMax and ArgMin.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError
+from gpurt.ops.axes import Integers, around, axis_of, integers, resized
+from gpurt.ops.registry import op
+
+Reduction = Callable[[Namespace, Array, list[int]], Array]  # keeps the axes, with length 1
+
+
+def fold(xp: Namespace, x: Array, axes: list[int], how: str) -> Array:
+    """Combine the elements along the sorted `axes`, which stay with length 1."""
+    if not x.size:
+        shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+        return xp.full(shape, _identity(how, x.dtype), x.dtype)
+    for first, end in reversed(_stretches(axes)):
+        before, after = x.shape[:first], x.shape[end:]
+        if (length := math.prod(x.shape[first:end])) > 1:
+            folded = xp.kernels.reduce.fold(xp, x.reshape(math.prod(before), length, -1), how)
+            x = folded.reshape(*before, *[1] * (end - first), *after)
+    return x
+
+
+def _stretches(axes: list[int]) -> list[tuple[int, int]]:
+    """The bounds of each run of adjacent axes, which can be reduced as one."""
+    firsts = [axis for axis in axes if axis - 1 not in axes]
+    return list(zip(firsts, [axis + 1 for axis in axes if axis + 1 not in axes], strict=True))
+
+
+def _identity(how: str, dtype: np.dtype) -> float:
+    if how not in ("max", "min"):
+        return {"add": 0, "mul": 1, "mean": math.nan}[how]
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if how == "max" else np.iinfo(dtype).max
+    lowest, highest = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
+    return lowest if how == "max" else highest
+
+
+def _mean(xp: Namespace, x: Array, axes: list[int]) -> Array:
+    if x.dtype.kind == "f":
+        return fold(xp, x, axes, "mean")
+    # Quotients and remainders are summed apart, so nothing overflows. It rounds toward zero.
+    count = max(math.prod(x.shape[axis] for axis in axes), 1)
+    wide = x.astype(f"{x.dtype.kind}8")
+    rest = fold(xp, wide % count, axes, "add")
+    floor = fold(xp, wide // count, axes, "add") + rest // count
+    return (floor + ((floor < 0) & (rest % count != 0))).astype(x.dtype)
+
+
+def _l1(xp: Namespace, x: Array, axes: list[int]) -> Array:
+    return fold(xp, xp.abs(x), axes, "add")
+
+
+def _sum_square(xp: Namespace, x: Array, axes: list[int]) -> Array:
+    return fold(xp, x * x, axes, "add")
+
+
+def _l2(xp: Namespace, x: Array, axes: list[int]) -> Array:
+    return xp.sqrt(_sum_square(xp, x, axes))
+
+
+def _log_sum(xp: Namespace, x: Array, axes: list[int]) -> Array:
+    return xp.log(fold(xp, x, axes, "add"))
+
+
+def _log_sum_exp(xp: Namespace, x: Array, axes: list[int]) -> Array:
+    peak = fold(xp, x, axes, "max")
+    shift = xp.where(xp.isfinite(peak), peak, x.dtype.type(0))
+    return _log_sum(xp, xp.exp(x - shift), axes) + shift
+
+
+def _real(reduction: Reduction) -> Reduction:
+    """A reduction that leaves the integers: for those it works in double, and truncates."""
+
+    def on_any_type(xp: Namespace, x: Array, axes: list[int]) -> Array:
+        if x.dtype.kind == "f":
+            return reduction(xp, x, axes)
+        return xp.kernels.elementwise.astype(xp, reduction(xp, x.astype(np.float64), axes), x.dtype)
+
+    return on_any_type
+
+
+def _register(name: str, reduction: Reduction, axes_input_since: int = 18) -> None:
+    @op(name, since=axes_input_since, host=[1], widen_half=True)
+    def reduce(
+        xp: Namespace,
+        x: Array,
+        axes: Integers | None = None,
+        *,
+        keepdims: int,
+        noop_with_empty_axes: int,
+    ) -> Array:
+        chosen = [] if axes is None else sorted({axis_of(axis, x.ndim) for axis in integers(axes)})
+        if not chosen and not noop_with_empty_axes:
+            chosen = list(range(x.ndim))
+        result = reduction(xp, x, chosen)
+        return result if keepdims else result.squeeze(tuple(chosen))
+
+    @op(name, widen_half=True)
+    def reduce_1(xp: Namespace, x: Array, *, axes: Integers | None, keepdims: int) -> Array:
+        return reduce(xp, x, axes, keepdims=keepdims, noop_with_empty_axes=0)
+
+
+_register("ReduceSum", partial(fold, how="add"), axes_input_since=13)
+_register("ReduceProd", partial(fold, how="mul"))
+_register("ReduceMax", partial(fold, how="max"))
+_register("ReduceMin", partial(fold, how="min"))
+_register("ReduceMean", _mean)
+_register("ReduceL1", _l1)
+_register("ReduceSumSquare", _sum_square)
+_register("ReduceL2", _real(_l2))
+_register("ReduceLogSum", _real(_log_sum))
+_register("ReduceLogSumExp", _real(_log_sum_exp))
+
+
+def _position(xp: Namespace, x: Array, how: str, axis: int, keepdims: int, last: int) -> Array:
+    axis = axis_of(axis, x.ndim)
+    shape = resized(x.shape, axis, 1) if keepdims else resized(x.shape, axis)
+    if 0 in shape:
+        return xp.empty(shape, np.int64)
+    if not x.size:
+        raise InputError(f"axis {axis} is empty, so it has no {how}imum")
+    x = x.reshape(around(x.shape, axis))
+    return xp.kernels.reduce.position(xp, x, how, bool(last)).reshape(shape)
+
+
+@op("ArgMax", widen_half=True)
+def argmax(
+    xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
+) -> Array:
+    return _position(xp, x, "max", axis, keepdims, select_last_index)
+
+
+@op("ArgMin", widen_half=True)
+def argmin(
+    xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
+) -> Array:
+    return _position(xp, x, "min", axis, keepdims, select_last_index)
+
+
+@op("Hardmax", since=13, widen_half=True, exact=True)
+def hardmax(xp: Namespace, x: Array, *, axis: int) -> Array:
+    rows = x.reshape(around(x.shape, axis_of(axis, x.ndim)))
+    if not x.size:
+        return x
+    chosen = argmax(xp, rows, axis=1, keepdims=1) == xp.arange(rows.shape[1])[:, None]
+    return chosen.astype(x.dtype).reshape(x.shape)
+
+
+@op("Hardmax", widen_half=True, exact=True)
+def hardmax_1(xp: Namespace, x: Array, *, axis: int) -> Array:
+    """Before opset 13, the axis and all after it count as one."""
+    outer, length, inner = around(x.shape, axis_of(axis, x.ndim))
+    return hardmax(xp, x.reshape(outer, length * inner), axis=1).reshape(x.shape)
