@@ -2,12 +2,82 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import ml_dtypes
 import numpy as np
 
 from gpurt import dtypes
 from gpurt.backends import Array, Namespace
+from gpurt.backends import formula as f
+from gpurt.backends.formula import Term
+from gpurt.errors import ModelError
+
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 
 def round_to(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
     """`x` rounded to the nearest value of `dtype`."""
-    return xp.upload(dtypes.widen(xp.to_host(x).astype(dtype)))
+    return f.evaluate(xp, converted, x, dtype=dtype)
+
+
+def converted(
+    x: Term, dtype: np.dtype, saturate: bool = False, round_mode: str = "nearest"
+) -> Term:
+    """`x` as any numeric element type. `saturate` concerns only the float8 types."""
+    storage = dtypes.storage(dtype)
+    if not dtypes.is_narrow(dtype):
+        return x.astype(dtype)
+    if storage.kind != "f":
+        return _wrapped(x.astype(storage), ml_dtypes.iinfo(dtype))
+    x = x.astype(np.result_type(x.dtype, np.float32))  # wide enough to round only once
+    if dtype == E8M0:
+        return _power_of_two(x, saturate, round_mode).astype(storage)
+    return _rounded(x, dtype, saturate and dtype.itemsize == 1).astype(storage)
+
+
+def _wrapped(x: Term, limits: Any) -> Term:
+    """The low bits, read as two's complement if the type is signed."""
+    low, mask = int(limits.min), int(limits.max - limits.min)
+    return ((x - low) & mask) + low if low else x & mask
+
+
+def _binade(x: Term) -> Term:
+    """The largest power of two not above |x|: 0 for a subnormal, and infinity for NaN."""
+    bits = np.dtype(f"i{x.dtype.itemsize}")
+    return (x.view(bits) & np.array(np.inf, x.dtype).view(bits)).view(x.dtype)
+
+
+def _rounded(x: Term, dtype: np.dtype, saturate: bool) -> Term:
+    limits = ml_dtypes.finfo(dtype)
+    largest = float(limits.max)
+    spacing = f.clamp(_binade(x), float(limits.smallest_normal), 2.0 ** (limits.maxexp - 1))
+    spacing *= 2.0**-limits.nmant
+    y = f.rint(x / spacing) * spacing  # scaling by a power of two is exact
+
+    # What the type makes of these tells which of them it has.
+    nan, overflow, zero = np.float32([np.nan, np.inf, -0.0]).astype(dtype).astype(np.float32)
+    if saturate or np.isfinite(overflow):
+        y = f.clamp(y, -largest, largest)
+    else:
+        y = f.where(abs(y) > largest, f.copysign(overflow, y), y)
+    if not np.isnan(nan):
+        y = f.where(f.equal(y, y), y, nan)
+    return y if np.signbit(zero) else y + 0.0
+
+
+def _power_of_two(x: Term, saturate: bool, round_mode: str) -> Term:
+    """float8e8m0 has no sign, no zero and no mantissa."""
+    lowest, highest = 2.0**-127, 2.0**127
+    x = abs(x.astype(np.float64))  # in which the lowest is no subnormal
+    inside = f.clamp(x, lowest, highest)
+    below = _binade(inside)
+    if round_mode == "up":
+        y = f.where(inside > below, below * 2, below)
+    elif round_mode == "nearest":
+        y = f.where(inside >= below * 1.5, below * 2, below)
+    elif round_mode == "down":
+        y = below
+    else:
+        raise ModelError(f"round_mode is '{round_mode}', expected 'up', 'down' or 'nearest'")
+    return f.where(f.equal(x, x if saturate else inside), y, np.nan)

@@ -1,0 +1,104 @@
+"""The primitives of a formula in numpy: a ufunc where one does the job, else a function like one.
+
+`out` may be one of the operands, and an operand of rank 0 may be a numpy scalar.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends import Array
+from gpurt.backends.formula import DIVISION_BY_ZERO, DIVISIONS, REQUIREMENTS, Step
+
+
+def function_of(step: Step) -> Callable[..., Array]:
+    """What computes the step, when called as `function(*operands, out=None)`."""
+    name = step.primitive
+    if name in REQUIREMENTS:
+        return partial(_require_shape, REQUIREMENTS[name])
+    if name in DIVISIONS:
+        return partial(_divide_checked, step)
+    if name in _TYPED:
+        return partial(_TYPED[name], step.dtype)
+    return _OWN.get(name) or getattr(np, name)
+
+
+def _deliver(result: Array, out: Array) -> Array:
+    if out is None:
+        return result
+    np.copyto(out, result, casting="unsafe")
+    return out
+
+
+def _require_shape(requirement: Any, x: Array, other: Array, out: Array = None) -> Array:
+    if out is not None:  # one block of arrays that were checked whole
+        return _deliver(x, out)
+    return x.reshape(requirement(x.shape, other.shape))
+
+
+def _reinterpret(dtype: np.dtype, x: Array, out: Array = None) -> Array:
+    return _deliver(x.view(dtype), out)
+
+
+def _convert(dtype: np.dtype, x: Array, out: Array = None) -> Array:
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        x = _truncate(x, dtype)
+    return x.astype(dtype) if out is None else _deliver(x, out)
+
+
+def _truncate(x: Array, target: np.dtype) -> Array:
+    """Floats as integers that wrap into `target`. C leaves those out of range undefined."""
+    wide = np.dtype(np.int32 if np.can_cast(target, np.int32) else np.int64)
+    if np.float64(np.abs(x).max(initial=0)) < 2.0 ** (8 * wide.itemsize - 1):
+        return x.astype(wide)
+    if target == np.uint64:
+        return np.where(x < 0, _saturate(x, wide).astype(target), _saturate(x, target))
+    return _saturate(x, wide)
+
+
+def _saturate(x: Array, dtype: np.dtype) -> Array:
+    x, limits = x.astype(np.float64), np.iinfo(dtype)
+    above = x >= float(limits.max + 1)
+    inside = np.where(above | np.isnan(x), 0, np.maximum(x, float(limits.min)))
+    return np.where(above, dtype.type(limits.max), inside.astype(dtype))
+
+
+def _where(condition: Array, a: Array, b: Array, out: Array = None) -> Array:
+    if out is None or out.dtype.kind not in "biuf":
+        return _deliver(np.where(condition, a, b), out)
+    # numpy branches on every element. Blending the bits is several times faster.
+    bits = np.dtype(f"u{out.itemsize}")
+    difference = np.bitwise_xor(a.view(bits), b.view(bits), out=np.empty(out.shape, bits))
+    np.multiply(difference, condition, out=difference)
+    np.bitwise_xor(difference, b.view(bits), out=out.view(bits))
+    return out
+
+
+def _divide_checked(step: Step, a: Array, b: Array, out: Array = None) -> Array:
+    if a.size and np.count_nonzero(b) < b.size:
+        raise step.failure(DIVISION_BY_ZERO)
+    if step.primitive == "integer_mod":
+        return np.remainder(a, b, out=out)
+    if step.primitive == "integer_fmod":
+        return np.fmod(a, b, out=out)
+    if a.dtype.kind == "i":
+        a = np.subtract(a, np.fmod(a, b))  # a multiple of b, for which flooring is truncating
+    return np.floor_divide(a, b, out=out)
+
+
+def _erf(x: Array, out: Array = None) -> Array:
+    from gpurt.backends.cpu import erf  # Numba is slow to import, and few formulas need it
+
+    result = out if out is not None and out.flags.c_contiguous else np.empty(x.shape, x.dtype)
+    if result is not x:
+        np.copyto(result, x)
+    (erf.single if x.dtype == np.float32 else erf.double)(result.reshape(-1))
+    return result if result is out else _deliver(result, out)
+
+
+_TYPED: dict[str, Callable[..., Array]] = {"convert": _convert, "reinterpret": _reinterpret}
+_OWN: dict[str, Callable[..., Array]] = {"where": _where, "erf": _erf}

@@ -1,0 +1,71 @@
+"""Register a rule (see `gpurt/backends/formula.py`) as an operator that can be fused.
+
+    @elementwise("LeakyRelu")
+    def leaky_relu(x: Term, *, alpha: float) -> Term: ...
+
+A rule sees float32 for float16 and for the narrow float types, and its result is rounded back.
+If it has a keyword `dtype`, that receives the element type of its output.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.backends.formula import Formula, Rule, Term
+from gpurt.ops.narrow import converted
+from gpurt.ops.registry import F, op
+
+MAX_INPUTS = 16  # of one formula: a kernel's parameters must fit 4 KB at any rank
+
+
+@dataclass(frozen=True)
+class RuleOperator:
+    """The `function` of a prepared operator, whose keywords are those of its rule."""
+
+    rule: Rule
+    rounds: bool = True  # False if the rule takes and gives the stored dtypes itself
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        ours = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in _TYPES]
+        theirs = inspect.signature(self.rule).parameters.values()
+        return inspect.Signature([*ours, *(p for p in theirs if p.kind >= p.KEYWORD_ONLY)])
+
+    def trace(
+        self, inputs: Sequence[Term | None], *, in_types: Any, out_types: Any, **attributes: Any
+    ) -> Term:
+        if not self.rounds:
+            return self.rule(*inputs, **attributes)
+        dtype = out_types[0].dtype
+        if "dtype" in attributes:
+            attributes["dtype"] = dtype
+        return converted(self.rule(*[x and widened(x) for x in inputs], **attributes), dtype)
+
+    def __call__(self, xp: Namespace, **keywords: Any) -> Callable[..., Array]:
+        inputs = [t and Term(dtypes.storage(t.dtype)) for t in keywords["in_types"]]
+        formula = Formula.of(list(filter(None, inputs)), self.trace(inputs, **keywords))
+        run = partial(xp.kernels.elementwise.evaluator(formula), xp)
+        if all(inputs):
+            return run
+        return lambda *arrays: run(*[x for x in arrays if x is not None])
+
+
+_TYPES = ("in_types", "out_types")
+
+
+def elementwise(name: str, since: int = 1, kind: type = RuleOperator) -> Callable[[F], F]:
+    def register(rule: F) -> F:
+        op(name, since=since, prepared=True, elementwise=True, exact=True)(kind(rule))
+        return rule
+
+    return register
+
+
+def widened(x: Term) -> Term:
+    return x.astype(dtypes.FLOAT32) if x.dtype == dtypes.FLOAT16 else x
