@@ -67,7 +67,8 @@ class Operator:
     ) -> dict[str, Any]:
         """The keyword arguments to call `function` with."""
         offered = {**attributes, "in_types": in_types, "out_types": out_types}
-        return {
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in self._parameters)
+        return dict(attributes if takes_all else {}) | {
             p.name: offered.get(p.name)
             for p in self._parameters
             if p.kind is p.KEYWORD_ONLY and (p.name in offered or p.default is p.empty)
