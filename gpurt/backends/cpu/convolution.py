@@ -1,0 +1,218 @@
+"""Convolution on the CPU. Each thread unfolds, multiplies and finishes a tile within its cache."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+from numba import uint64
+
+from gpurt.backends import Namespace
+from gpurt.backends.cpu.blas import single_thread
+from gpurt.backends.cpu.jit import jit
+from gpurt.backends.cpu.sweep import Sweep, flat, over_planes, sweep_of
+from gpurt.backends.epilogue import Epilogue
+from gpurt.windows import Window, slide
+
+WORKSPACE_BYTES = 32 << 20  # the most that a thread unfolds at once
+
+_TILE_BYTES = 1 << 20
+_MIN_COLUMNS = 384  # BLAS repacks the weights for every tile, which narrower ones do not repay
+_TASK_WORK = 1 << 22  # multiplications; fewer are not worth waking a thread for
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    return np.promote_types(dtype, np.float32)
+
+
+def dense(
+    xp: Namespace, x: np.ndarray, w: np.ndarray, window: Window, epilogue: Epilogue
+) -> np.ndarray:
+    """Convolve with `w`, of shape [groups, filters of a group, channels of a group * taps]."""
+    (images, channels), (groups, filters, depth) = x.shape[:2], w.shape
+    y = np.empty((images, groups * filters, *window.output), x.dtype)
+    if pointwise := window.is_pointwise:
+        window = slide([window.pixels], [1])  # one long row
+    sweep, pixels, finishing = sweep_of(window), flat(x), _finishing(epilogue, y)
+    planes = pixels.reshape(images, channels, window.pixels)
+
+    threads = max(1, min(xp.threads, y.size * depth // _TASK_WORK))
+    tiles = _tiles(images, window.positions, groups * (depth + filters) * x.itemsize, threads)
+    # Where there are too few tiles to go round, the threads share the filters too.
+    parts = _split(filters, threads // len(tiles) if groups == 1 else 1)
+
+    def run(task: int) -> None:
+        (start, stop), (low, high) = tiles[task // len(parts)], parts[task % len(parts)]
+        image, position = divmod(start, window.positions)
+        if pointwise and position + stop - start <= window.positions:
+            columns = planes[image, :, position : position + stop - start]
+        else:
+            columns = np.empty((channels * window.taps, stop - start), x.dtype)
+            _unfold(pixels, sweep, channels, start, stop, columns.reshape(-1))
+        sums = np.matmul(w[:, low:high], columns.reshape(groups, depth, stop - start))
+        sums = sums.reshape(-1, stop - start)
+        _scatter(sums, low, start, window.positions, *finishing, y.reshape(-1))
+
+    with single_thread:
+        xp.parallel(run, len(tiles) * len(parts))
+    return y
+
+
+def depthwise(
+    xp: Namespace, x: np.ndarray, w: np.ndarray, window: Window, epilogue: Epilogue
+) -> np.ndarray:
+    """Convolve with `w`, of shape [channels, filters of a channel, taps]."""
+    channels, multiplier, taps = w.shape
+    y = np.empty((len(x), channels * multiplier, *window.output), x.dtype)
+    arguments = flat(x), flat(w), multiplier, sweep_of(window), *_finishing(epilogue, y)
+
+    def run(first: int, end: int) -> None:
+        _depthwise(first, end, *arguments, y.reshape(-1))
+
+    over_planes(xp, len(x) * y.shape[1], window.positions * taps, run)
+    return y
+
+
+def fold(xp: Namespace, columns: np.ndarray, window: Window, out: np.ndarray) -> None:
+    """Add `columns` [plane, tap, position] to the pixels of `out` [plane, pixel] under them."""
+    arguments = flat(columns), sweep_of(window), out.reshape(-1)
+    over_planes(xp, len(out), window.positions * window.taps, lambda *r: _fold(*r, *arguments))
+
+
+def _tiles(images: int, positions: int, column_bytes: int, threads: int) -> list[tuple[int, int]]:
+    """Ranges of the batch's output positions: even parts of one image, or whole images."""
+    width = min(max(_TILE_BYTES // column_bytes, _MIN_COLUMNS), WORKSPACE_BYTES // column_bytes)
+    count = -(-images * positions // max(width, 1))
+    if count > threads or images * positions >= threads * _MIN_COLUMNS // 2:
+        count = -(-count // threads) * threads
+    if count <= images:
+        return [(first * positions, end * positions) for first, end in _split(images, count)]
+    parts = _split(positions, -(-count // images))
+    return [(i * positions + a, i * positions + b) for i in range(images) for a, b in parts]
+
+
+def _split(length: int, parts: int) -> list[tuple[int, int]]:
+    parts = max(1, min(parts, length))
+    return list(itertools.pairwise(length * i // parts for i in range(parts + 1)))
+
+
+def _finishing(epilogue: Epilogue, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple]:
+    bias, residual, activation = epilogue
+    return (
+        flat(np.zeros(y.shape[1], y.dtype) if bias is None else bias),
+        flat(np.empty(0, y.dtype) if residual is None else residual),
+        tuple(map(y.dtype.type, activation)),
+    )
+
+
+@jit
+def _unfold(
+    x: np.ndarray, sweep: Sweep, channels: int, start: int, stop: int, columns: np.ndarray
+) -> None:
+    rows, spans, stride, width, pixels, positions = sweep
+    first_image, position = divmod(start, positions)
+    first_row, first_column = divmod(position, width)
+    to = 0
+    for channel in range(channels):
+        for row_tap in range(len(rows)):
+            for tap in range(len(spans)):
+                first, end, offset = spans[tap, 0], spans[tap, 1], spans[tap, 2]
+                plane = (first_image * channels + channel) * pixels
+                row, column, last = first_row, first_column, to + stop - start
+                for i in range(to, last):
+                    columns[uint64(i)] = 0
+                while to < last:
+                    count = min(width - column, last - to)
+                    if rows[row_tap, row] >= 0:
+                        source = plane + rows[row_tap, row] + offset
+                        for i in range(max(first, column), min(end, column + count)):
+                            columns[uint64(to - column + i)] = x[uint64(source + i * stride)]
+                    to, row, column = to + count, row + 1, 0
+                    if row == rows.shape[1]:
+                        plane, row = plane + channels * pixels, 0
+
+
+@jit(inline="always")
+def _activate(value: float, activation: tuple) -> float:
+    slope, low, high = activation
+    value = value * slope if value < 0 else value
+    value = low if value < low else value
+    return high if value > high else value
+
+
+@jit
+def _scatter(
+    sums: np.ndarray,
+    first_filter: int,
+    start: int,
+    positions: int,
+    bias: np.ndarray,
+    residual: np.ndarray,
+    activation: tuple,
+    y: np.ndarray,
+) -> None:
+    """Finish a tile of sums [filter, column], and store it image by image."""
+    done = 0
+    while done < sums.shape[1]:
+        image, position = divmod(start + done, positions)
+        count = min(positions - position, sums.shape[1] - done)
+        for row in range(len(sums)):
+            to = (image * len(bias) + first_filter + row) * positions + position
+            shift = bias[first_filter + row]
+            for i in range(count):
+                value = sums[row, uint64(done + i)] + shift
+                if len(residual):
+                    value += residual[uint64(to + i)]
+                y[uint64(to + i)] = _activate(value, activation)
+        done += count
+
+
+@jit(fastmath={"contract"})
+def _depthwise(
+    first_plane: int,
+    end_plane: int,
+    x: np.ndarray,
+    w: np.ndarray,
+    multiplier: int,
+    sweep: Sweep,
+    bias: np.ndarray,
+    residual: np.ndarray,
+    activation: tuple,
+    y: np.ndarray,
+) -> None:
+    rows, spans, stride, width, pixels, positions = sweep
+    for plane in range(first_plane, end_plane):
+        filter_, image, out = plane % len(bias), plane // multiplier * pixels, plane * positions
+        for i in range(positions):
+            y[uint64(out + i)] = bias[filter_]
+        for row_tap in range(len(rows)):
+            for tap in range(len(spans)):
+                weight = w[(filter_ * len(rows) + row_tap) * len(spans) + tap]
+                first, end, offset = spans[tap, 0], spans[tap, 1], spans[tap, 2]
+                for row in range(rows.shape[1]):
+                    if rows[row_tap, row] >= 0:
+                        source, to = image + rows[row_tap, row] + offset, out + row * width
+                        for i in range(first, end):
+                            y[uint64(to + i)] += weight * x[uint64(source + i * stride)]
+        for i in range(positions):
+            value = y[uint64(out + i)]
+            if len(residual):
+                value += residual[uint64(out + i)]
+            y[uint64(out + i)] = _activate(value, activation)
+
+
+@jit
+def _fold(
+    first_plane: int, end_plane: int, columns: np.ndarray, sweep: Sweep, out: np.ndarray
+) -> None:
+    rows, spans, stride, width, pixels, positions = sweep
+    for plane in range(first_plane, end_plane):
+        for row_tap in range(len(rows)):
+            for tap in range(len(spans)):
+                source = ((plane * len(rows) + row_tap) * len(spans) + tap) * positions
+                for row in range(rows.shape[1]):
+                    if rows[row_tap, row] >= 0:
+                        to = plane * pixels + rows[row_tap, row] + spans[tap, 2]
+                        for i in range(spans[tap, 0], spans[tap, 1]):
+                            out[uint64(to + i * stride)] += columns[uint64(source + i)]
+                    source += width

@@ -1,0 +1,210 @@
+"""Convolution in any number of dimensions: plain, fused, transposed and causal, and Col2Im."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.backends.epilogue import LINEAR, Activation, Epilogue
+from gpurt.errors import InputError, ModelError, UnsupportedError
+from gpurt.graph import INTERNAL
+from gpurt.ops.registry import op
+from gpurt.windows import Ints, Window, slide, slide_transposed
+
+
+@op("Conv")
+@op("FusedConv", domain=INTERNAL)
+def conv(
+    xp: Namespace,
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    activation: Activation = LINEAR,
+) -> Array:
+    """Only the fused form has a residual, which broadcasts as in Add, and an activation."""
+    check_filters(x, w, bias, group, kernel_shape)
+    window = slide(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    shape, dtype = (len(x), len(w), *window.output), x.dtype
+    x, w, bias, residual = _in_working_dtype(xp, x, w, bias, residual)
+    if residual is None or residual.shape == shape:
+        y = _convolve(xp, x, w, group, window, Epilogue(bias, residual, activation))
+    else:
+        y = _activate(xp, _convolve(xp, x, w, group, window, Epilogue(bias)) + residual, activation)
+    return y.astype(dtype, copy=False)
+
+
+def _convolve(
+    xp: Namespace, x: Array, w: Array, group: int, window: Window, epilogue: Epilogue
+) -> Array:
+    if not (x.size and w.size):
+        bias, residual, activation = epilogue
+        y = _filled_with(xp, bias, (len(x), len(w), *window.output), x.dtype)
+        return _activate(xp, y if residual is None else y + residual, activation)
+    kernels = xp.kernels.convolution
+    convolve = kernels.depthwise if group > 1 and w.shape[1] == 1 else kernels.dense
+    return convolve(xp, x, w.reshape(group, len(w) // group, -1), window, epilogue)
+
+
+def _activate(xp: Namespace, y: Array, activation: Activation) -> Array:
+    slope, low, high = activation
+    return xp.minimum(xp.maximum(xp.where(y < 0, y * slope, y), low), high)
+
+
+@op("ConvTranspose")
+def conv_transpose(
+    xp: Namespace,
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+) -> Array:
+    check_filters(x, w, bias, group, kernel_shape, transposed=True)
+    window = slide_transposed(
+        x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
+    )
+    images, filters, dtype = len(x), w.shape[1], x.dtype
+    x, w, bias = _in_working_dtype(xp, x, w, bias)
+    y = _filled_with(xp, bias, (images, group * filters, *window.image), x.dtype)
+    if x.size and y.size:
+        x = x.reshape(images, group, -1, window.positions)
+        w = w.reshape(group, -1, filters * window.taps).swapaxes(1, 2)
+        planes = y.reshape(images, group, filters, window.pixels)
+        plane_bytes = window.taps * window.positions * x.itemsize
+        limit = xp.kernels.convolution.WORKSPACE_BYTES // plane_bytes
+        for n, g, f in blocks(planes.shape[:3], limit):
+            taps = slice(f.start * window.taps, f.stop * window.taps)
+            columns = xp.kernels.gemm.matmul(xp, w[g, taps], x[n, g])
+            xp.kernels.convolution.fold(
+                xp, columns, window, planes[n, g, f].reshape(-1, window.pixels)
+            )
+    return y.astype(dtype, copy=False)
+
+
+@op("Col2Im", since=18, host=[1, 2], widen_half=True)
+def col2im(
+    xp: Namespace,
+    x: Array,
+    image_shape: np.ndarray,
+    block_shape: np.ndarray,
+    *,
+    strides: Ints | None,
+    dilations: Ints | None,
+    pads: Ints | None,
+) -> Array:
+    if x.dtype.kind not in "biuf":
+        raise UnsupportedError("only real numbers and booleans can be summed into an image")
+    if image_shape.ndim != 1 or block_shape.ndim != 1 or (image_shape < 0).any():
+        raise InputError("image_shape and block_shape must each list lengths")
+    window = slide(image_shape.tolist(), block_shape.tolist(), strides, dilations, pads)
+    if x.ndim != 3 or x.shape[1] % window.taps or x.shape[2] != window.positions:
+        expected = f"[N, C * {window.taps}, {window.positions}]"
+        raise InputError(f"the input has shape {list(x.shape)}, expected {expected}")
+    y = xp.zeros((len(x), x.shape[1] // window.taps, *window.image), x.dtype)
+    if x.size and y.size:
+        xp.kernels.convolution.fold(xp, x, window, y.reshape(-1, window.pixels))
+    return y
+
+
+@op("CausalConvWithState", since=27, widen_half=True)
+def causal_conv_with_state(
+    xp: Namespace,
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    past: Array | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Array, Array]:
+    if activation not in ("none", "silu", "swish"):
+        raise ModelError(f"activation is '{activation}', expected 'none', 'silu' or 'swish'")
+    if dilation < 1:
+        raise ModelError(f"dilation is {dilation}, expected at least 1")
+    if x.ndim != 3 or w.ndim != 3 or w.shape[:2] != (x.shape[1], 1) or not w.shape[2]:
+        raise InputError("expected an input of shape [B, C, L] and a weight of shape [C, 1, K]")
+    state = (*x.shape[:2], (w.shape[2] - 1) * dilation)
+    check_shape("past_state", past, state)
+    past = xp.zeros(state, x.dtype) if past is None else past
+    history = xp.kernels.copy.concatenate(xp, [past, x], 2)
+    y = conv(xp, history, w, bias, group=len(w), dilations=(dilation,)) if x.size else x
+    return y if activation == "none" else y / (1 + xp.exp(-y)), history[:, :, x.shape[2] :]
+
+
+def check_filters(
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    group: int,
+    kernel_shape: Ints | None,
+    transposed: bool = False,
+) -> None:
+    """Refuse weights and a bias that do not fit the input or the attributes."""
+    if group < 1:
+        raise ModelError(f"group is {group}, expected at least 1")
+    shapes = f"the input has shape {list(x.shape)} and the weights {list(w.shape)}"
+    if x.ndim < 3 or w.ndim != x.ndim:
+        raise InputError(f"{shapes}, expected the same rank, of at least 3")
+    channels, filters = len(w), w.shape[1] * group
+    if not transposed:
+        channels, filters = filters, channels
+    if len(w) % group:
+        raise InputError(f"{shapes}, whose first axis does not divide into {group} groups")
+    if x.shape[1] != channels:
+        raise InputError(f"{shapes}, expected {channels} input channels")
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise InputError(f"{shapes}, but kernel_shape is {list(kernel_shape)}")
+    check_shape("the bias", bias, (filters,))
+
+
+def check_shape(name: str, array: Array | None, shape: Sequence[int]) -> None:
+    if array is not None and array.shape != tuple(shape):
+        raise InputError(f"{name} has shape {list(array.shape)}, expected {list(shape)}")
+
+
+def per_channel(values: Array, rank: int) -> Array:
+    """A vector shaped to broadcast along the second of `rank` axes."""
+    return values.reshape(values.size, *[1] * (rank - 2))
+
+
+def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
+    """Cut a shape into contiguous blocks of at most `limit` elements, or of one."""
+    steps = [max(1, limit // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape))]
+    cuts = [
+        [slice(start, min(start + step, length)) for start in range(0, length, step)]
+        for length, step in zip(shape, steps, strict=True)
+    ]
+    return itertools.product(*cuts)
+
+
+def _in_working_dtype(xp: Namespace, *arrays: Array | None) -> list[Any]:
+    working_dtype = xp.kernels.convolution.working_dtype
+    return [x if x is None else x.astype(working_dtype(x.dtype), copy=False) for x in arrays]
+
+
+def _filled_with(xp: Namespace, bias: Array | None, shape: Ints, dtype: np.dtype) -> Array:
+    if bias is None:
+        return xp.zeros(shape, dtype)
+    y = xp.empty(shape, dtype)
+    y[...] = per_channel(bias, len(shape))
+    return y

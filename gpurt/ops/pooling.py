@@ -1,0 +1,145 @@
+"""Pooling over windows and over whole images, and its inverse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError, ModelError
+from gpurt.ops.convolution import check_shape
+from gpurt.ops.registry import op
+from gpurt.types import Type
+from gpurt.windows import Ints, slide, slide_transposed
+
+
+@op("MaxPool", exact=True)
+def max_pool(
+    xp: Namespace,
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    out_types: Sequence[Type | None],
+) -> Array | tuple[Array, Array | None]:
+    window = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    with_indices = len(out_types) > 1 and out_types[1] is not None
+    y, indices = xp.kernels.pooling.maximum(xp, x, window, lowest, with_indices)
+    if with_indices and storage_order and x.size:
+        indices = xp.where(indices < 0, indices, _column_major(indices, window.image))
+    return y if len(out_types) == 1 else (y, indices)
+
+
+def _column_major(indices: Array, image: Ints) -> Array:
+    """Flat indices, renumbered as if each plane's axes were reversed."""
+    rest, place = indices, 0
+    for length in reversed(image):
+        rest, place = rest // length, place * length + rest % length
+    return rest * math.prod(image) + place
+
+
+@op("AveragePool")
+def average_pool(
+    xp: Namespace,
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Array:
+    window = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return xp.kernels.pooling.average(xp, x, window, bool(count_include_pad))
+
+
+@op("LpPool")
+def lp_pool(
+    xp: Namespace,
+    x: Array,
+    *,
+    kernel_shape: Ints = (),
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    p: float = 2,
+) -> Array:
+    window = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return xp.kernels.pooling.norm(xp, x, window, _order(p))
+
+
+@op("GlobalAveragePool", widen_half=True)
+def global_average_pool(xp: Namespace, x: Array) -> Array:
+    return x.sum(_spatial_axes(x), keepdims=True) / math.prod(x.shape[2:])
+
+
+@op("GlobalMaxPool", exact=True)
+def global_max_pool(xp: Namespace, x: Array) -> Array:
+    axes = _spatial_axes(x)
+    if not x.size:
+        return xp.full((*x.shape[:2], *[1] * len(axes)), -math.inf, x.dtype)
+    return x.max(axes, keepdims=True)
+
+
+@op("GlobalLpPool", widen_half=True)
+def global_lp_pool(xp: Namespace, x: Array, *, p: float = 2) -> Array:
+    return (xp.abs(x) ** _order(p)).sum(_spatial_axes(x), keepdims=True) ** (1 / p)
+
+
+def _spatial_axes(x: Array) -> Ints:
+    if x.ndim < 2:
+        raise InputError(f"the input has shape {list(x.shape)}, expected [N, C, ...]")
+    return tuple(range(2, x.ndim))
+
+
+def _order(p: float) -> float:
+    if not p > 0:
+        raise ModelError(f"p is {p}, expected a positive number")
+    return p
+
+
+@op("MaxUnpool", since=9, host=[2], exact=True)
+def max_unpool(
+    xp: Namespace,
+    x: Array,
+    indices: Array,
+    output_shape: np.ndarray | None = None,
+    *,
+    kernel_shape: Ints,
+    strides: Ints | None,
+    pads: Ints | None,
+) -> Array:
+    check_shape("I", indices, x.shape)
+    check_shape("output_shape", output_shape, [x.ndim])
+    if output_shape is None:
+        shape = (
+            *x.shape[:2],
+            *slide_transposed(x.shape[2:], kernel_shape, strides, None, pads).image,
+        )
+    else:
+        shape = tuple(output_shape.tolist())
+    # Each output takes the last input that names it, counted from 1, or the zero before them all.
+    winners = xp.zeros(shape, xp.uint64)
+    if not x.size:
+        return winners.astype(x.dtype)
+    if not winners.size:
+        raise InputError(f"the output has shape {list(shape)}, which leaves no room for the input")
+    xp.require(
+        (indices >= 0) & (indices < winners.size), f"an index is outside [0, {winners.size})"
+    )
+    places = xp.clip(indices.reshape(-1), 0, winners.size - 1)
+    xp.maximum.at(winners.reshape(-1), places, xp.arange(1, x.size + 1, dtype=xp.uint64))
+    values = xp.kernels.copy.concatenate(xp, [xp.zeros(1, x.dtype), x.reshape(-1)], 0)
+    return values.take(winners.view(xp.int64))

@@ -1,0 +1,159 @@
+"""RNN, GRU and LSTM: one product for the inputs of all steps, then one for each step's state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gpurt.backends import Array, Namespace
+from gpurt.backends.cells import ACTIVATIONS, Function, Step
+from gpurt.errors import InputError, ModelError
+from gpurt.ops.convolution import check_shape
+from gpurt.ops.registry import op
+from gpurt.ops.resize import check_choice
+
+_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+@op("RNN", widen_half=True)
+def rnn(xp: Namespace, *inputs: Array | None, **attributes: Any) -> tuple[Array, ...]:
+    layer = _Layer(xp, 1, ["tanh"], *inputs, **attributes)
+    for direction, (f,) in enumerate(layer.functions):
+        weights = layer.r[direction].T
+        for step in layer.steps(direction, layer.bias[direction].sum(axis=0)):
+            recurrent = xp.kernels.gemm.matmul(xp, step.state, weights)
+            xp.kernels.recurrent.rnn_step(xp, step, recurrent, f)
+    return layer.results()
+
+
+@op("GRU", since=3, widen_half=True)
+def gru(
+    xp: Namespace, *inputs: Array | None, linear_before_reset: int = 0, **attributes: Any
+) -> tuple[Array, ...]:
+    layer = _Layer(xp, 3, ["sigmoid", "tanh"], *inputs, **attributes)
+    matmul, kernels, last = xp.kernels.gemm.matmul, xp.kernels.recurrent, 2 * layer.hidden
+    for direction, functions in enumerate(layer.functions):
+        weights, (bias, state_bias) = layer.r[direction].T, layer.bias[direction].copy()
+        bias[:last] += state_bias[:last]  # the last gate's may come under the reset
+        for step in layer.steps(direction, bias):
+            if linear_before_reset:
+                recurrent, candidate = matmul(xp, step.state, weights), None
+            else:
+                recurrent = matmul(xp, step.state, weights[:, :last])
+                reset = kernels.gru_reset(xp, step, recurrent, functions[0])
+                candidate = matmul(xp, reset, weights[:, last:])
+            kernels.gru_step(xp, step, recurrent, candidate, state_bias[last:], functions)
+    return layer.results()
+
+
+@op("LSTM", widen_half=True)
+def lstm(
+    xp: Namespace, *inputs: Array | None, input_forget: int = 0, **attributes: Any
+) -> tuple[Array, ...]:
+    layer = _Layer(xp, 4, ["sigmoid", "tanh", "tanh"], *inputs[:6], **attributes)
+    initial_c, peepholes = (*inputs[6:], None, None)[:2]
+    cells = layer.initial("initial_c", initial_c)
+    check_shape("P", peepholes, (len(cells), 3 * layer.hidden))
+    for direction, (f, g, h) in enumerate(layer.functions):
+        weights, functions = layer.r[direction].T, (f, g, h._replace(clip=math.inf))
+        peeps = None if peepholes is None else peepholes[direction].reshape(3, layer.hidden).copy()
+        options = cells[direction], peeps, bool(input_forget), functions
+        for step in layer.steps(direction, layer.bias[direction].sum(axis=0)):
+            recurrent = xp.kernels.gemm.matmul(xp, step.state, weights)
+            xp.kernels.recurrent.lstm_step(xp, step, recurrent, *options)
+    return layer.results(cells)
+
+
+class _Layer:
+    """What the three operators share: their checked inputs, time first, and their outputs."""
+
+    def __init__(
+        self,
+        xp: Namespace,
+        gates: int,
+        usual_activations: list[str],
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None = None,
+        lengths: Array | None = None,
+        initial_h: Array | None = None,
+        *,
+        direction: str = "forward",
+        hidden_size: int | None = None,
+        layout: int = 0,
+        **attributes: Any,
+    ) -> None:
+        check_choice("direction", direction, _BACKWARDS)
+        if x.ndim != 3 or r.ndim != 3:
+            raise InputError("expected X, W and R of rank 3")
+        self.xp, self.batch_first, self.backwards = xp, bool(layout), _BACKWARDS[direction]
+        self.x, self.w, self.r = x.swapaxes(0, 1) if layout else x, w, r
+        self.hidden = r.shape[2] if hidden_size is None else hidden_size
+        (time, batch, features), directions = self.x.shape, len(self.backwards)
+        self.functions = _functions(usual_activations, directions, **attributes)
+
+        units = gates * self.hidden
+        check_shape("W", w, (directions, units, features))
+        check_shape("R", r, (directions, units, self.hidden))
+        check_shape("B", bias, (directions, 2 * units))
+        check_shape("sequence_lens", lengths, (batch,))
+        bias = xp.zeros((directions, 2 * units), x.dtype) if bias is None else bias
+        self.bias = bias.reshape(directions, 2, units)
+        self.states = self.initial("initial_h", initial_h)
+        self.y = xp.empty((time, directions, batch, self.hidden), x.dtype)
+        self.active = None  # [time, batch, 1]
+        if lengths is not None:
+            xp.require((lengths >= 0) & (lengths <= time), f"a length is outside [0, {time}]")
+            self.active = xp.arange(time).reshape(time, 1, 1) < lengths.reshape(batch, 1)
+
+    def initial(self, name: str, state: Array | None) -> Array:
+        """A state of shape [direction, batch, hidden] that the steps may write to."""
+        directions, batch = len(self.backwards), self.x.shape[1]
+        if state is None:
+            return self.xp.zeros((directions, batch, self.hidden), self.x.dtype)
+        leading = (batch, directions) if self.batch_first else (directions, batch)
+        check_shape(name, state, (*leading, self.hidden))
+        return (state.swapaxes(0, 1) if self.batch_first else state).copy(order="C")
+
+    def steps(self, direction: int, bias: Array) -> Iterator[Step]:
+        """Backwards, a short sequence idles until its last step comes, so none is ever reversed."""
+        inputs = self.xp.kernels.gemm.matmul(self.xp, self.x, self.w[direction].T)
+        inputs += bias
+        state, times = self.states[direction], range(len(inputs))
+        for t in reversed(times) if self.backwards[direction] else times:
+            active = None if self.active is None else self.active[t]
+            yield Step(inputs[t], state, self.y[t, direction], active)
+
+    def results(self, *more_states: Array) -> tuple[Array, ...]:
+        states = [self.states, *more_states]
+        if self.active is not None and len(self.active):  # an empty sequence ends in zeros
+            states = [self.xp.where(self.active[0], state, 0) for state in states]
+        if self.batch_first:
+            return self.y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)
+        return self.y, *states
+
+
+def _functions(
+    usual: list[str],
+    directions: int,
+    activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float = math.inf,
+    **_: Any,
+) -> list[list[Function]]:
+    """Each direction's activations. Only those that have an alpha or a beta consume one."""
+    names, count = [name.lower() for name in activations or usual * directions], len(usual)
+    if len(names) not in (count * directions, count * 2):  # RNN's default names two
+        raise ModelError(f"there are {len(names)} activations, expected {count * directions}")
+    if not clip > 0:
+        raise ModelError(f"clip is {clip}, expected a positive number")
+    supplies, functions = (iter(activation_alpha), iter(activation_beta)), []
+    for name in names:
+        check_choice("an activation", name, ACTIVATIONS)
+        taken = map(next, supplies, ACTIVATIONS[name])
+        alpha, beta = (*taken, 0.0, 0.0)[:2]
+        functions.append(Function(name, alpha, beta, clip))
+    return [functions[i * count : (i + 1) * count] for i in range(directions)]

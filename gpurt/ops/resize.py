@@ -1,0 +1,170 @@
+"""Resize and Upsample. Every filter is separable, so the axes are resized one after another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError, ModelError, UnsupportedError
+from gpurt.ops import resize_filters
+from gpurt.ops.convolution import check_shape
+from gpurt.ops.registry import op
+from gpurt.ops.resize_filters import ROUNDINGS, TRANSFORMS, Axis
+from gpurt.windows import Ints
+
+
+@op("Resize", since=11, host=[1, 2, 3])
+def resize(
+    xp: Namespace,
+    x: Array,
+    roi: np.ndarray | None = None,
+    scales: np.ndarray | None = None,
+    sizes: np.ndarray | None = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str | None = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    antialias: int = 0,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    axes: Ints | None = None,
+) -> Array:
+    transform = coordinate_transformation_mode
+    check_choice("mode", mode, ("nearest", "linear", "cubic"))
+    check_choice("coordinate_transformation_mode", transform, TRANSFORMS)
+    chosen = _chosen_axes(axes, x.ndim)
+    lengths = [x.shape[i] for i in chosen]
+    targets = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
+    crops = transform == "tf_crop_and_resize"
+    regions = _regions(roi if crops else None, len(chosen))
+    described = {
+        i: Axis(length, *target, transform, *region)
+        for i, length, target, region in zip(chosen, lengths, targets, regions, strict=True)
+    }
+    shape = tuple(described[i].resized if i in described else n for i, n in enumerate(x.shape))
+    if not math.prod(shape):
+        return xp.empty(shape, x.dtype)
+    if not x.size:
+        raise InputError(f"an empty input cannot be resized to {list(shape)}")
+
+    # Shrinking first keeps the intermediates small. Inner axes cost the most for each output.
+    changed = [(i, axis) for i, axis in described.items() if not axis.is_unchanged]
+    changed.sort(key=lambda item: (min(item[1].scale, 1), -item[0]))
+    if mode == "nearest":
+        y = _nearest(xp, x, changed, nearest_mode)
+    else:
+        cubic_a = cubic_coeff_a if mode == "cubic" else None
+        y = _interpolated(xp, x, changed, cubic_a, bool(antialias), bool(exclude_outside))
+    for i, axis in changed if crops else ():
+        if (outside := axis.outside()).any():
+            mask = xp.upload(outside.reshape(-1, *[1] * (x.ndim - 1 - i)))
+            y = xp.where(mask, xp.upload(_filler(extrapolation_value, x.dtype)), y)
+    return y
+
+
+@op("Resize", since=10, host=[1])
+@op("Upsample", since=9, host=[1])
+def resize_by_scales(xp: Namespace, x: Array, scales: np.ndarray, *, mode: str) -> Array:
+    fixed: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": None}
+    return resize(xp, x, None, scales, mode="linear" if mode == "bilinear" else mode, **fixed)
+
+
+@op("Upsample", since=7)
+def upsample(xp: Namespace, x: Array, *, mode: str, scales: tuple[float, ...]) -> Array:
+    return resize_by_scales(xp, x, np.array(scales, np.float32), mode=mode)
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ModelError(f"{name} is '{value}', expected one of {list(choices)}")
+
+
+def _chosen_axes(axes: Ints | None, rank: int) -> list[int]:
+    chosen = [axis + rank if axis < 0 else axis for axis in axes or range(rank)]
+    if len(set(chosen).intersection(range(rank))) != len(chosen):
+        raise InputError(f"axes is {list(axes or ())}, expected distinct axes of rank {rank}")
+    return chosen
+
+
+def _targets(
+    lengths: list[int], scales: np.ndarray | None, sizes: np.ndarray | None, policy: str
+) -> list[tuple[int, float]]:
+    """Each axis's new length and its scale. An empty tensor stands for an omitted one."""
+    check_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    given = [array for array in (scales, sizes) if array is not None and array.size]
+    if not lengths:
+        return []
+    if len(given) != 1:
+        raise InputError("expected either scales or sizes, and not both")
+    values = given[0].tolist()
+    if given[0] is scales:
+        check_shape("scales", scales, [len(lengths)])
+        if not all(0 < scale < math.inf for scale in values):
+            raise InputError(f"scales is {values}, expected positive numbers")
+        return [(int(np.float32(n * s)), s) for n, s in zip(lengths, values, strict=True)]
+
+    check_shape("sizes", sizes, [len(lengths)])
+    if min(values) < 0:
+        raise InputError(f"sizes is {values}, expected no negative length")
+    ratios = [size / n if n else 1.0 for n, size in zip(lengths, values, strict=True)]
+    if policy == "stretch":
+        return list(zip(values, ratios, strict=True))
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    return [(int(n * scale + 0.5), scale) for n in lengths]
+
+
+def _regions(roi: np.ndarray | None, count: int) -> list[tuple[float, float]]:
+    if roi is None or not roi.size:
+        return [(0.0, 1.0)] * count
+    check_shape("roi", roi, [2 * count])
+    if not np.isfinite(roi).all():
+        raise InputError(f"roi is {roi.tolist()}, expected finite numbers")
+    return list(zip(roi[:count].tolist(), roi[count:].tolist(), strict=True))
+
+
+def _nearest(
+    xp: Namespace, x: Array, changed: Sequence[tuple[int, Axis]], rounding: str | None
+) -> Array:
+    """Before opset 11 there is no `rounding`: it is up when shrinking, and otherwise down."""
+    for i, axis in changed:
+        chosen = ("ceil" if axis.scale < 1 else "floor") if rounding is None else rounding
+        check_choice("nearest_mode", chosen, ROUNDINGS)
+        x = x.take(xp.upload(resize_filters.nearest(axis, chosen)), axis=i)
+    return x
+
+
+def _interpolated(
+    xp: Namespace, x: Array, changed: Sequence[tuple[int, Axis]], *filter_: Any
+) -> Array:
+    if x.dtype.kind not in "iuf":
+        raise UnsupportedError("only real numbers can be interpolated; use the mode 'nearest'")
+    if not changed:
+        return x
+    y = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    for i, axis in changed:
+        indices, weights = resize_filters.weighted(axis, *filter_)
+        lines = y.reshape(math.prod(y.shape[:i]), axis.length, -1)
+        resized = xp.kernels.resampling.along_axis(xp, lines, indices, weights.astype(y.dtype))
+        y = resized.reshape(*y.shape[:i], axis.resized, *y.shape[i + 1 :])
+    return (
+        y.astype(x.dtype, copy=False) if x.dtype.kind == "f" else saturate(xp, xp.rint(y), x.dtype)
+    )
+
+
+def saturate(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
+    """Floats as integers, truncated, and clamped to the range of `dtype`."""
+    limits = np.iinfo(dtype)
+    highest = x.dtype.type(limits.max)
+    if int(highest) > limits.max:
+        highest = np.nextafter(highest, x.dtype.type(0))
+    return xp.clip(x, x.dtype.type(limits.min), highest).astype(dtype)
+
+
+def _filler(value: float, dtype: np.dtype) -> np.ndarray:
+    return np.array("", dtype) if dtype.kind == "O" else np.array(value).astype(dtype)
