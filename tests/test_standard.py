@@ -33,14 +33,20 @@ def _parameters(operators):
     # A simulated device has time for one case of each operator.
     sample = {operator: name for name, operator in reversed(operators.items()) if operator}
     for name, operator in operators.items():
-        marks = [
-            pytest.mark.xfail(reason=failure["reason"], strict=True)
-            for failure in KNOWN_FAILURES["failure"]
-            if re.fullmatch("|".join(failure["cases"]), name)
-        ]
-        yield pytest.param(name, "CPU", marks=marks, id=f"{name}-cpu")
-        slow = [] if sample.get(operator) == name else [pytest.mark.slow]
-        yield pytest.param(name, "CUDA", marks=[*marks, *slow, pytest.mark.cuda], id=f"{name}-cuda")
+        yield pytest.param(name, "CPU", marks=_expected_failures(name, "CPU"), id=f"{name}-cpu")
+        marks = [pytest.mark.cuda, *_expected_failures(name, "CUDA")]
+        if sample.get(operator) != name:
+            marks.append(pytest.mark.slow)
+        yield pytest.param(name, "CUDA", marks=marks, id=f"{name}-cuda")
+
+
+def _expected_failures(name, target):
+    return [
+        pytest.mark.xfail(reason=failure["reason"], strict=not failure.get("may_pass"))
+        for failure in KNOWN_FAILURES["failure"]
+        if re.fullmatch("|".join(failure["cases"]), name)
+        and target in failure.get("devices", [target])
+    ]
 
 
 def test_standard(pytestconfig, name, target):

@@ -157,7 +157,7 @@ class GraphImporter:
             keywords = operator.keywords(decoded, types, [])
             results = operator.function(Builder(scope.graph, origin), *inputs, **keywords)
             results = (results,) if isinstance(results, str) else results
-            for name, value in zip(proto.output, results, strict=True):
+            for name, value in zip(proto.output, results[: len(proto.output)], strict=True):
                 scope.alias(name, value, origin)
             return None
 

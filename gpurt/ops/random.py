@@ -1,0 +1,192 @@
+"""Random tensors, drawn on the device, and Dropout.
+
+A seed fixes the sequence of a node's results: as in onnxruntime, each run draws the next one.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError, ModelError
+from gpurt.graph import INTERNAL
+from gpurt.ops.builder import Builder
+from gpurt.ops.registry import op
+from gpurt.types import TensorType, describe
+
+Draw = Callable[[tuple[int, ...]], Array]  # from a shape to fresh numbers
+
+
+def _uniforms(xp: Namespace, seed: float | None) -> Draw:
+    """Draws float64 in [0, 1)."""
+    draws = itertools.count()
+
+    def draw(shape: tuple[int, ...]) -> Array:
+        # Without a seed there is no state, which forked processes would share.
+        key = os.urandom(16) if seed is None else struct.pack("<dQ", seed, next(draws))
+        return xp.kernels.random.uniform(xp, shape, struct.unpack("<QQ", key))
+
+    return draw
+
+
+def _uniform(xp: Namespace, low: float, high: float, seed: float | None, dtype: np.dtype) -> Draw:
+    uniforms, storage = _uniforms(xp, seed), dtypes.storage(dtype)
+    # Rounding to the output's type must not reach `high`, which the range leaves out.
+    top = float(np.nextafter(dtype.type(high), dtype.type(low))) if low < high else math.inf
+    return lambda shape: xp.minimum(low + (high - low) * uniforms(shape), top).astype(storage)
+
+
+def _normal(xp: Namespace, mean: float, scale: float, seed: float | None, dtype: np.dtype) -> Draw:
+    uniforms = _uniforms(xp, seed)
+
+    def box_muller(shape: tuple[int, ...]) -> Array:
+        u = uniforms((2, *shape))
+        standard = xp.sqrt(-2 * xp.log1p(-u[0])) * xp.cos(math.tau * u[1])
+        return (mean + scale * standard).astype(dtypes.storage(dtype))
+
+    return box_muller
+
+
+@op("RandomUniform", prepared=True, random=True)
+def random_uniform(
+    xp: Namespace,
+    *,
+    shape: tuple[int, ...],
+    low: float,
+    high: float,
+    seed: float | None,
+    out_types: Sequence[TensorType],
+    **_: Any,
+) -> Callable[[], Array]:
+    draw = _uniform(xp, low, high, seed, out_types[0].dtype)
+    return lambda: draw(shape)
+
+
+@op("RandomUniformLike", prepared=True, random=True, shape_only=[0])
+def random_uniform_like(
+    xp: Namespace,
+    *,
+    low: float,
+    high: float,
+    seed: float | None,
+    out_types: Sequence[TensorType],
+    **_: Any,
+) -> Callable[[Array], Array]:
+    draw = _uniform(xp, low, high, seed, out_types[0].dtype)
+    return lambda x: draw(x.shape)
+
+
+@op("RandomNormal", prepared=True, random=True)
+def random_normal(
+    xp: Namespace,
+    *,
+    shape: tuple[int, ...],
+    mean: float,
+    scale: float,
+    seed: float | None,
+    out_types: Sequence[TensorType],
+    **_: Any,
+) -> Callable[[], Array]:
+    draw = _normal(xp, mean, scale, seed, out_types[0].dtype)
+    return lambda: draw(shape)
+
+
+@op("RandomNormalLike", prepared=True, random=True, shape_only=[0])
+def random_normal_like(
+    xp: Namespace,
+    *,
+    mean: float,
+    scale: float,
+    seed: float | None,
+    out_types: Sequence[TensorType],
+    **_: Any,
+) -> Callable[[Array], Array]:
+    draw = _normal(xp, mean, scale, seed, out_types[0].dtype)
+    return lambda x: draw(x.shape)
+
+
+@op("Bernoulli", since=15, prepared=True, random=True, exact=True)
+def bernoulli(
+    xp: Namespace, *, seed: float | None, out_types: Sequence[TensorType], **_: Any
+) -> Callable[[Array], Array]:
+    uniforms, dtype = _uniforms(xp, seed), dtypes.storage(out_types[0].dtype)
+    return lambda p: (uniforms(p.shape) < p).astype(dtype)
+
+
+@op("Multinomial", since=7, prepared=True, random=True)
+def multinomial(
+    xp: Namespace, *, dtype: int, sample_size: int, seed: float | None
+) -> Callable[[Array], Array]:
+    if sample_size < 0:
+        raise ModelError(f"sample_size is {sample_size}, expected a count")
+    uniforms = _uniforms(xp, seed)
+
+    def sample(x: Array) -> Array:
+        if x.ndim != 2 or not x.shape[1]:
+            raise InputError(f"the input has shape {list(x.shape)}, expected [batch, classes]")
+        logits, classes = x.astype(np.float64), x.shape[1]
+        totals = xp.cumsum(xp.exp(logits - logits.max(axis=1, keepdims=True)), axis=1)
+        targets = uniforms((len(x), sample_size)) * totals[:, -1:]
+        # One binary search for all samples, for the number of totals at or below the target.
+        rows, chosen = xp.arange(len(x))[:, None], xp.zeros(targets.shape, np.int64)
+        for bit in reversed(range((classes - 1).bit_length())):
+            further = xp.minimum(chosen + (1 << bit), classes - 1)
+            chosen = xp.where(totals[rows, further - 1] <= targets, further, chosen)
+        return chosen.astype(dtypes.from_onnx(dtype))
+
+    return sample
+
+
+def _without_dropout(builder: Builder, x: str, mask_dtype: np.dtype) -> tuple[str, str]:
+    """The input itself, and a mask that is pruned unless something reads it."""
+    mask = TensorType(mask_dtype, builder.tensor(x).shape)
+    return x, builder.emit("OnesLike", [x], mask, dtype=mask_dtype)
+
+
+@op("Dropout", lowering=True)
+def dropout_1(builder: Builder, x: str, **_: Any) -> tuple[str, str]:
+    return _without_dropout(builder, x, builder.tensor(x).dtype)
+
+
+@op("Dropout", since=10, lowering=True)
+def dropout(
+    builder: Builder, x: str, ratio: str = "", training: str = "", *, seed: int | None, **_: Any
+) -> tuple[str, ...]:
+    if training and builder.tensor(training).dtype != dtypes.BOOL:
+        raise ModelError(f"training_mode is {describe(builder.tensor(training))}, expected a bool")
+    constant = builder.graph.constants.get(training)
+    if not training or (constant is not None and not constant.any()):
+        return _without_dropout(builder, x, dtypes.BOOL)
+    data = builder.tensor(x)
+    types = [data, TensorType(dtypes.BOOL, data.shape)]
+    return builder.emit_many("TrainingDropout", [x, ratio, training], [*types], seed=seed)
+
+
+@op("OnesLike", domain=INTERNAL, shape_only=[0], generates=True, exact=True)
+def ones_like(xp: Namespace, x: Array, *, dtype: np.dtype) -> Array:
+    return xp.ones(x.shape, dtypes.storage(dtype))
+
+
+@op("TrainingDropout", domain=INTERNAL, host=[1, 2], random=True, widen_half=True)
+def training_dropout(
+    xp: Namespace, x: Array, ratio: np.ndarray | None, training: np.ndarray, *, seed: int | None
+) -> tuple[Array, Array]:
+    share = 0.5 if ratio is None else ratio.item()
+    if not training.item() or share == 0:
+        return x, xp.ones(x.shape, bool)
+    if not 0 < share < 1:
+        raise InputError(f"ratio is {share}, expected a number in [0, 1)")
+    if seed is None:
+        mask = _uniforms(xp, None)(x.shape) >= share
+    else:  # the standard's tests define a seed's mask, in every run, by numpy's legacy generator
+        kept = np.random.RandomState(seed % 2**32).random_sample(x.shape) >= share
+        mask = xp.upload(np.asarray(kept))
+    return x * mask * (1 / (1 - share)), mask

@@ -1,0 +1,171 @@
+"""Fourier transforms, windows and mel filters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError
+from gpurt.ops.registry import op
+
+
+def _integer(name: str, value: np.ndarray, least: int) -> int:
+    if value.size != 1 or value.item() < least:
+        raise InputError(f"{name} is {value.tolist()}, expected one integer from {least} up")
+    return value.item()
+
+
+def _from_parts(xp: Namespace, x: Array) -> Array:
+    """Real or complex numbers, from their parts along the last axis."""
+    if x.ndim < 2 or x.shape[-1] not in (1, 2):
+        expected = "a last axis of 1 (real) or 2 (complex) after the signal's"
+        raise InputError(f"the input has shape {list(x.shape)}, expected {expected}")
+    x = xp.ascontiguousarray(x)
+    return (x if x.shape[-1] == 1 else x.view(np.result_type(x.dtype, np.complex64)))[..., 0]
+
+
+def _to_parts(xp: Namespace, y: Array, dtype: np.dtype) -> Array:
+    parts = 2 if y.dtype.kind == "c" else 1
+    pairs = xp.ascontiguousarray(y).view(np.finfo(y.dtype).dtype).reshape(*y.shape, parts)
+    return pairs.astype(dtype, copy=False)
+
+
+@op("DFT", since=17, host=[1], widen_half=True)
+def dft_17(
+    xp: Namespace,
+    x: Array,
+    dft_length: np.ndarray | None = None,
+    *,
+    axis: int,
+    inverse: int,
+    onesided: int,
+) -> Array:
+    signal = _from_parts(xp, x)
+    if not -x.ndim <= axis < x.ndim - 1 or axis == -1:
+        raise InputError(f"axis is {axis}, expected any but the last of {x.ndim} axes")
+    if onesided and (signal.dtype.kind == "c") != bool(inverse):
+        needs = "an inverse one needs complex" if inverse else "a forward one needs real"
+        raise InputError(f"the transform is one-sided, and {needs} input")
+    axis %= x.ndim
+    usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    length = _integer("dft_length", np.array(usual) if dft_length is None else dft_length, 1)
+    fft = xp.kernels.fft
+    forward, backward = (fft.rfft, fft.irfft) if onesided else (fft.fft, fft.ifft)
+    y = (backward if inverse else forward)(xp, xp.moveaxis(signal, axis, -1), length)
+    return _to_parts(xp, xp.moveaxis(y, -1, axis), x.dtype)
+
+
+@op("DFT", since=20, host=[1, 2], widen_half=True)
+def dft(
+    xp: Namespace,
+    x: Array,
+    dft_length: np.ndarray | None = None,
+    axis: np.ndarray | None = None,
+    *,
+    inverse: int,
+    onesided: int,
+) -> Array:
+    along = -2 if axis is None else _integer("axis", axis, -x.ndim)
+    return dft_17(xp, x, dft_length, axis=along, inverse=inverse, onesided=onesided)
+
+
+@op("STFT", since=17, host=[1, 3], widen_half=True)
+def stft(
+    xp: Namespace,
+    x: Array,
+    frame_step: np.ndarray,
+    window: Array | None = None,
+    frame_length: np.ndarray | None = None,
+    *,
+    onesided: int,
+) -> Array:
+    if x.ndim not in (2, 3):
+        raise InputError(f"the signal has shape {list(x.shape)}, expected [batch, length, 1 or 2]")
+    signal = _from_parts(xp, x[..., None] if x.ndim == 2 else x)  # PyTorch omits the last axis
+    samples = signal.shape[1]
+    usual = np.array(samples if window is None else window.size)
+    length = _integer("frame_length", usual if frame_length is None else frame_length, 1)
+    step = min(_integer("frame_step", frame_step, 1), samples)
+    if window is not None and window.shape != (length,):
+        raise InputError(f"the window has shape {list(window.shape)}, expected [{length}]")
+    if length > samples:
+        raise InputError(f"a frame of {length} samples is longer than the signal of {samples}")
+
+    shape = len(signal), (samples - length) // step + 1, length
+    strides = signal.strides[0], step * signal.itemsize, signal.itemsize
+    frames = xp.lib.stride_tricks.as_strided(signal, shape, strides)
+    if window is not None:
+        frames = frames * window
+    fft = xp.kernels.fft
+    y = (fft.rfft if onesided and signal.dtype.kind != "c" else fft.fft)(xp, frames, length)
+    return _to_parts(xp, y[..., : length // 2 + 1] if onesided else y, x.dtype)
+
+
+def _cosine_window(
+    xp: Namespace, size: np.ndarray, coefficients: Sequence[float], periodic: int, code: int
+) -> Array:
+    length = _integer("size", size, 0)
+    period = length if periodic else length - 1
+    angles = xp.arange(length, dtype=np.float64) * (math.tau / period if period else math.nan)
+    window = sum(c * xp.cos(k * angles) for k, c in enumerate(coefficients))
+    dtype = dtypes.storage(dtypes.from_onnx(code))
+    # An integer window is 1 at its peak alone, which float64 may miss by a rounding error.
+    return (window if dtype.kind == "f" else window.astype(np.float32)).astype(dtype)
+
+
+@op("HannWindow", since=17, host=[0], generates=True)
+def hann_window(xp: Namespace, size: np.ndarray, *, periodic: int, output_datatype: int) -> Array:
+    return _cosine_window(xp, size, (0.5, -0.5), periodic, output_datatype)
+
+
+@op("HammingWindow", since=17, host=[0], generates=True)
+def hamming_window(
+    xp: Namespace,
+    size: np.ndarray,
+    *,
+    periodic: int,
+    output_datatype: int,
+    alpha: float = 25 / 46,  # fixed, until later opsets made them attributes with other defaults
+    beta: float = 21 / 46,
+) -> Array:
+    return _cosine_window(xp, size, (alpha, -beta), periodic, output_datatype)
+
+
+@op("BlackmanWindow", since=17, host=[0], generates=True)
+def blackman_window(
+    xp: Namespace, size: np.ndarray, *, periodic: int, output_datatype: int
+) -> Array:
+    return _cosine_window(xp, size, (0.42, -0.5, 0.08), periodic, output_datatype)
+
+
+@op("MelWeightMatrix", since=17, host=[0, 1, 2, 3, 4], generates=True)
+def mel_weight_matrix(
+    xp: Namespace,
+    num_mel_bins: np.ndarray,
+    dft_length: np.ndarray,
+    sample_rate: np.ndarray,
+    lower_edge_hertz: np.ndarray,
+    upper_edge_hertz: np.ndarray,
+    *,
+    output_datatype: int,
+) -> Array:
+    bands = _integer("num_mel_bins", num_mel_bins, 0)
+    length, rate = _integer("dft_length", dft_length, 0), _integer("sample_rate", sample_rate, 1)
+    hertz = np.array([lower_edge_hertz.item(), upper_edge_hertz.item()], np.float64)
+    low, high = 2595 * np.log10(1 + hertz / 700)
+    # As in onnxruntime and the standard's test, the last corner stops a step short of `high`.
+    mels = low + np.arange(bands + 2) * ((high - low) / (bands + 2))
+    corners = np.floor((length + 1) * 700 * (10 ** (mels / 2595) - 1) / rate)
+    if not 0 <= hertz[0] <= hertz[1] or not corners[-1] <= length // 2:
+        raise InputError(f"the edges are {hertz.tolist()} Hz, expected a range in [0, {rate / 2}]")
+
+    corners = xp.upload(corners)
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    bins = xp.arange(length // 2 + 1, dtype=np.float64)[:, None]
+    widths = xp.maximum(xp.where(bins < peak, peak - left, right - peak), 1)
+    triangles = xp.maximum(1 - xp.abs(bins - peak) / widths, 0)
+    return triangles.astype(dtypes.storage(dtypes.from_onnx(output_datatype)))

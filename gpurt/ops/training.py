@@ -1,0 +1,156 @@
+"""The losses, and the optimisers of `ai.onnx.preview.training`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import chain
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError, ModelError
+from gpurt.ops.registry import op
+
+TRAINING = "ai.onnx.preview.training"
+
+
+@op("NegativeLogLikelihoodLoss", since=12, widen_half=True)
+def negative_log_likelihood(
+    xp: Namespace,
+    x: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    ignore_index: int | None,
+    reduction: str,
+) -> Array:
+    if reduction not in ("none", "sum", "mean"):
+        raise ModelError(f"reduction is {reduction!r}, expected 'none', 'sum' or 'mean'")
+    classes = _class_count(x, target, weight)
+    target = target.astype(np.int64, copy=False)
+    counted = xp.ones(target.shape, bool) if ignore_index is None else target != ignore_index
+    label = xp.clip(target, 0, classes - 1)
+    xp.require((label == target) | ~counted, f"a target is outside the {classes} classes")
+
+    weights = counted.astype(x.dtype) if weight is None else xp.where(counted, weight[label], 0)
+    picked = xp.take_along_axis(x, label[:, None], axis=1)[:, 0]
+    loss = xp.where(counted, -picked * weights, 0)  # an ignored score may be infinite
+    if reduction == "none":
+        return loss
+    total = loss.sum(dtype=np.float64)
+    return (total if reduction == "sum" else total / weights.sum(dtype=np.float64)).astype(x.dtype)
+
+
+@op("SoftmaxCrossEntropyLoss", since=12, widen_half=True)
+def softmax_cross_entropy(
+    xp: Namespace,
+    scores: Array,
+    labels: Array,
+    weights: Array | None = None,
+    *,
+    ignore_index: int | None,
+    reduction: str,
+) -> tuple[Array, Array]:
+    _class_count(scores, labels, weights)
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    # Leaving the top class's 1 out of the sum keeps a loss that is far below rounding error.
+    top = shifted == 0
+    others = xp.where(top, 0, xp.exp(shifted)).sum(axis=1, keepdims=True)
+    ties = top.sum(axis=1, keepdims=True, dtype=scores.dtype) - 1
+    log_probabilities = shifted - xp.log1p(others + ties)
+    loss = negative_log_likelihood(
+        xp, log_probabilities, labels, weights, ignore_index=ignore_index, reduction=reduction
+    )
+    return loss, log_probabilities
+
+
+def _class_count(x: Array, target: Array, weight: Array | None) -> int:
+    if x.ndim < 2 or not x.shape[1] or target.shape != (x.shape[0], *x.shape[2:]):
+        shapes = f"{list(x.shape)} and {list(target.shape)}"
+        raise InputError(f"scores and targets are {shapes}, expected [N, C, ...] and [N, ...]")
+    if weight is not None and weight.shape != x.shape[1:2]:
+        raise InputError(f"the weights have shape {list(weight.shape)}, expected [{x.shape[1]}]")
+    return x.shape[1]
+
+
+def _update_each(
+    update: Callable[..., tuple[Array, ...]], tensors: Sequence[Array], kinds: int
+) -> tuple[Array, ...]:
+    """Inputs and outputs are grouped by kind: all the variables, all their gradients and so on."""
+    count, extra = divmod(len(tensors), kinds)
+    if extra:
+        raise ModelError(f"it has {len(tensors)} tensors, expected {kinds} for each variable")
+    results = [
+        [y.astype(tensors[i].dtype, copy=False) for y in update(*tensors[i::count])]
+        for i in range(count)
+    ]
+    return tuple(chain.from_iterable(zip(*results, strict=True)))
+
+
+@op("Adagrad", domain=TRAINING, host=[1])
+def adagrad(
+    xp: Namespace,
+    rate: Array,
+    step: np.ndarray,
+    *tensors: Array,
+    decay_factor: float,
+    epsilon: float,
+    norm_coefficient: float,
+) -> tuple[Array, ...]:
+    rate = rate.reshape(()) / (1 + step.item() * decay_factor)
+
+    def update(x: Array, gradient: Array, squares: Array) -> tuple[Array, ...]:
+        gradient = norm_coefficient * x + gradient
+        squares = squares + gradient * gradient
+        return x - rate * gradient / (xp.sqrt(squares) + epsilon), squares
+
+    return _update_each(update, tensors, 3)
+
+
+@op("Adam", domain=TRAINING, host=[1])
+def adam(
+    xp: Namespace,
+    rate: Array,
+    step: np.ndarray,
+    *tensors: Array,
+    alpha: float,
+    beta: float,
+    epsilon: float,
+    norm_coefficient: float,
+    norm_coefficient_post: float,
+) -> tuple[Array, ...]:
+    t = step.item()
+    rate = rate.reshape(()) * (math.sqrt(1 - beta**t) / (1 - alpha**t) if t > 0 else 1)
+
+    def update(x: Array, gradient: Array, mean: Array, squares: Array) -> tuple[Array, ...]:
+        gradient = norm_coefficient * x + gradient
+        mean = alpha * mean + (1 - alpha) * gradient
+        squares = beta * squares + (1 - beta) * gradient * gradient
+        moved = x - rate * mean / (xp.sqrt(squares) + epsilon)
+        return (1 - norm_coefficient_post) * moved, mean, squares
+
+    return _update_each(update, tensors, 4)
+
+
+@op("Momentum", domain=TRAINING, host=[1])
+def momentum(
+    xp: Namespace,
+    rate: Array,
+    step: np.ndarray,
+    *tensors: Array,
+    alpha: float,
+    beta: float,
+    mode: str,
+    norm_coefficient: float,
+) -> tuple[Array, ...]:
+    if mode not in ("standard", "nesterov"):
+        raise ModelError(f"mode is {mode!r}, expected 'standard' or 'nesterov'")
+
+    def update(x: Array, gradient: Array, velocity: Array) -> tuple[Array, ...]:
+        gradient = norm_coefficient * x + gradient
+        velocity = alpha * velocity + (beta if step.item() > 0 else 1) * gradient
+        direction = gradient + alpha * velocity if mode == "nesterov" else velocity
+        return x - rate.reshape(()) * direction, velocity
+
+    return _update_each(update, tensors, 3)
