@@ -117,10 +117,6 @@ def _trie(groups: list[tuple[np.ndarray, np.ndarray]], vocabulary_size: int) -> 
 def _column_weights(weights: Sequence[float], columns: np.ndarray, width: int) -> np.ndarray:
     if len(weights) != len(columns):
         raise ModelError(f"it has {len(weights)} weights for {len(columns)} ngram_indexes")
-    # The spec lists weights in the pool's order, but skl2onnx writes them, and onnxruntime and
-    # onnx.reference read them, in the output's. Only when there are too few can that not be meant.
-    if len(weights) >= width:
-        return np.array(weights[:width], np.float32)
     spread = np.zeros(width, np.float32)
     spread[columns] = weights
     return spread

@@ -52,7 +52,11 @@ def string_concat(xp: Namespace, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def string_split(
     xp: Namespace, x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1
 ) -> tuple[np.ndarray, np.ndarray]:
-    return _padded([item.split(delimiter or None, maxsplit) for item in x.flat], "", x.shape)
+    if delimiter:  # an empty string has no parts, as in onnxruntime
+        rows = [item.split(delimiter, maxsplit) if item else [] for item in x.flat]
+    else:
+        rows = [item.rstrip().split(None, maxsplit) for item in x.flat]
+    return _padded(rows, "", x.shape)
 
 
 @op("RegexFullMatch", since=20, prepared=True)
