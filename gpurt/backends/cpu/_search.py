@@ -1,0 +1,47 @@
+"""Binary search for compiled loops; the keys are those of `gpurt/tabular/keys.py`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.cpu.jit import jit
+
+TILE = 256  # searches that advance together
+
+u32, u64 = np.uint32, np.uint64  # Numba checks signed indices for wrap-around, which is slow
+
+
+@jit
+def key_of(x: Any) -> Any:
+    if isinstance(x, np.float32):
+        bits32 = np.float32(x).view(np.int32)
+        size32 = bits32 & 0x7FFFFFFF
+        return np.int64(-(2**31) if size32 > 0x7F800000 else -size32 if bits32 < 0 else size32)
+    if isinstance(x, np.float64):
+        bits = np.float64(x).view(np.int64)
+        size = bits & 0x7FFFFFFFFFFFFFFF
+        return np.int64(
+            -0x7FFFFFFFFFFFFFFF - 1 if size > 0x7FF0000000000000 else -size if bits < 0 else size
+        )
+    return np.int64(x)
+
+
+@jit
+def count_up_to(keys: Any, start: int, end: int, wanted: Any, count: int, out: Any) -> None:
+    """For each of the first `count` wanted keys, how many of `keys[start:end]` are at most it.
+
+    The searches take each step together and without branches, so their loads overlap.
+    """
+    lanes, left = u64(count), end - start
+    for i in range(lanes):
+        out[i] = 0
+    while left > 0:
+        # The answer is within `left` of out[i]. Whichever way the probe goes, it is then within
+        # left // 2: a step of `half` moves the window up, and no step leaves it where it is.
+        half = (left + 1) // 2
+        probe, step = u64(start + half - 1), u32(half)
+        for i in range(lanes):
+            out[i] += step & -u32(keys[probe + out[i]] <= wanted[i])
+        left -= half

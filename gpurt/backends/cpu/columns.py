@@ -1,0 +1,103 @@
+"""Build a feature matrix from column recipes, on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.backends.cpu._search import TILE, count_up_to, key_of, u64
+from gpurt.backends.cpu.jit import jit
+from gpurt.tabular.columns import (
+    END_KEY,
+    END_STEP,
+    FIRST_KEY,
+    FIRST_STEP,
+    INDEX,
+    SOURCE,
+    TARGET,
+    Action,
+    PackedColumns,
+)
+from gpurt.types import TensorType
+
+_ROUND, _ADD, _MULTIPLY, _DIVIDE, _REPLACE, _ = (action.value for action in Action)
+
+
+def prepare(
+    xp: Namespace, packed: PackedColumns, sources: Sequence[TensorType], dtype: np.dtype
+) -> Callable[[Sequence[Array], int], Array]:
+    """The function from the inputs, each `[rows, its width]`, and `rows` to the matrix."""
+    # A compiled call is slow to take many arrays, so inputs of one dtype are joined first.
+    groups = []
+    for kind in {source.dtype for source in sources}:
+        members = [i for i, source in enumerate(sources) if source.dtype == kind]
+        widths = np.array([source.size if source.dtype == kind else 0 for source in sources])
+        columns = packed.columns[np.isin(packed.columns[:, SOURCE], members)]
+        columns[:, INDEX] += (np.cumsum(widths) - widths)[columns[:, SOURCE]]
+        groups.append((members, columns))
+    recipes, width = (packed.steps, packed.keys, packed.values), len(packed.columns)
+
+    def make(inputs: Sequence[Array], rows: int) -> Array:
+        out = np.empty((rows, width), dtype)
+        for members, columns in groups:
+            joined = inputs[members[0]]
+            if len(members) > 1:
+                joined = np.concatenate([inputs[i] for i in members], axis=1)
+            _make(np.ascontiguousarray(joined), columns, *recipes, out)
+        return out
+
+    return make
+
+
+@jit
+def _make(source: Any, columns: Any, steps: Any, keys: Any, values: Any, out: Any) -> None:
+    x, wanted, past = np.empty(TILE), np.empty(TILE, np.int64), np.empty(TILE, np.uint32)
+    for first in range(0, len(source), TILE):
+        top, count = u64(first), u64(min(TILE, len(source) - first))
+        for c in range(len(columns)):
+            index, target = u64(columns[c, INDEX]), u64(columns[c, TARGET])
+            start, end = columns[c, FIRST_KEY], columns[c, END_KEY]
+            first_step, end_step = columns[c, FIRST_STEP], columns[c, END_STEP]
+            if end >= 0:
+                for i in range(count):
+                    wanted[i] = _wide_key(source[top + i, index])
+                count_up_to(keys, start, end, wanted, count, past)
+                for i in range(count):
+                    at = u64(start + max(np.int64(past[i]) - 1, 0))
+                    x[i] = values[at if keys[at] == wanted[i] else u64(end)]
+            elif first_step < end_step and steps[first_step, 0] == _ROUND:
+                for i in range(count):  # past 2**53, going by way of double would round twice
+                    x[i] = np.float32(source[top + i, index])
+            else:
+                for i in range(count):
+                    x[i] = source[top + i, index]
+            for s in range(first_step, end_step):
+                _apply(steps[s, 0], steps[s, 1], steps[s, 2], x, count)
+            for i in range(count):
+                out[top + i, target] = x[i]
+
+
+@jit
+def _wide_key(x: Any) -> Any:
+    return key_of(np.float64(x)) if isinstance(x, np.float32) else key_of(x)
+
+
+@jit
+def _apply(action: float, a: float, b: float, x: Any, count: Any) -> None:
+    for i in range(count):  # the compiler moves the choice out of the loop
+        if action == _ROUND:
+            x[i] = np.float32(x[i])
+        elif action == _ADD:
+            x[i] += a
+        elif action == _MULTIPLY:
+            x[i] *= a
+        elif action == _DIVIDE:
+            x[i] /= a
+        elif action == _REPLACE:
+            x[i] = b if (x[i] == a) | (math.isnan(x[i]) & math.isnan(a)) else x[i]
+        else:
+            x[i] = x[i] > a

@@ -1,0 +1,191 @@
+"""LabelEncoder, CategoryMapper and OneHotEncoder, lowered to four small operators.
+
+Only `Encode`, and `Take` from a table of strings, touch strings. So text becomes integer codes
+once on the way in and is put back on the way out, and everything between stays on the device.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.errors import ModelError
+from gpurt.graph import INTERNAL, ML
+from gpurt.ops.builder import Builder
+from gpurt.ops.registry import op
+from gpurt.tabular.keys import LookupTable
+from gpurt.types import TensorType
+
+_NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64)))
+
+
+@op("Encode", domain=INTERNAL, prepared=True)
+def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[Array], Array]:
+    """Strings to int32 codes."""
+
+    def run(x: np.ndarray) -> np.ndarray:
+        found = map(codes.get, x.ravel().tolist(), itertools.repeat(unknown))
+        return np.fromiter(found, np.int32, x.size).reshape(x.shape)
+
+    return run
+
+
+@op("Lookup", domain=INTERNAL, prepared=True)
+def lookup(xp: Namespace, *, table: LookupTable) -> Callable[[Array], Array]:
+    """Numbers to numbers, by binary search."""
+    return xp.kernels.lookup.prepare(xp, table)
+
+
+@op("Take", domain=INTERNAL, prepared=True)
+def take(xp: Namespace, *, table: np.ndarray) -> Callable[[Array], Array]:
+    """Codes, which are in range by construction, to the entries of a table."""
+    return xp.upload(table).take
+
+
+@op("Indicator", domain=INTERNAL, prepared=True)
+def indicator(
+    xp: Namespace, *, depth: int, strict: bool, out_types: Any
+) -> Callable[[Array], Array]:
+    """Codes to one-hot rows. The code `depth` is an unknown category."""
+    values = xp.upload(np.array([0, 1], out_types[0].dtype))
+
+    def run(codes: Array) -> Array:
+        if strict:
+            xp.require(codes < depth, "an input is in none of the categories, and zeros is 0")
+        return xp.kernels.one_hot.scatter(xp, codes, depth, codes.ndim, values, 0)
+
+    return run
+
+
+@op("Truncate", domain=INTERNAL)
+def truncate(xp: Namespace, x: Array) -> Array:
+    return xp.trunc(x)
+
+
+def emit_take(builder: Builder, codes: str, table: np.ndarray) -> str:
+    type_ = TensorType(table.dtype, builder.tensor(codes).shape)
+    return builder.emit("Take", [codes], type_, table=table)
+
+
+def emit_map(
+    builder: Builder, x: str, keys: np.ndarray, values: np.ndarray, last_wins: bool = True
+) -> str:
+    """Map each element of `x` from `keys` to `values`, whose extra last entry is the default."""
+    source = builder.tensor(x)
+    if len(values) != len(keys) + 1:
+        raise ModelError(f"it has {len(keys)} keys but {len(values) - 1} values")
+    if source.dtype == keys.dtype == dtypes.STRING:
+        return emit_take(builder, _emit_encode(builder, x, keys, last_wins), values)
+    if source.dtype not in _NUMERIC_KEYS or source.dtype.kind != keys.dtype.kind:
+        found = f"its input is {dtypes.name(source.dtype)}"
+        raise ModelError(f"{found}, but its keys are {dtypes.name(keys.dtype)}")
+    if values.dtype == dtypes.STRING:
+        return emit_take(builder, emit_map(builder, x, keys, _codes(keys), last_wins), values)
+
+    with np.errstate(over="ignore"):
+        own = keys.astype(source.dtype)
+    possible = (own == keys) | (keys != keys)  # no input can equal the others
+    table = LookupTable.build(own[possible], values[np.append(possible, True)], last_wins)
+    return builder.emit("Lookup", [x], TensorType(values.dtype, source.shape), table=table)
+
+
+def _emit_encode(builder: Builder, x: str, keys: np.ndarray, last_wins: bool) -> str:
+    order = slice(None, None, 1 if last_wins else -1)
+    codes = dict(zip(keys.tolist()[order], range(len(keys))[order], strict=True))
+    type_ = TensorType(dtypes.INT32, builder.tensor(x).shape)
+    return builder.emit("Encode", [x], type_, codes=codes, unknown=len(keys))
+
+
+def _codes(keys: np.ndarray) -> np.ndarray:
+    return np.arange(len(keys) + 1, dtype=np.int32)
+
+
+def _with_default(values: np.ndarray, default: Any) -> np.ndarray:
+    return np.append(values, np.array([default], values.dtype))
+
+
+def _one_of(prefix: str, attributes: dict[str, Any]) -> np.ndarray:
+    given = {name: value for name, value in attributes.items() if name.startswith(prefix)}
+    filled = {name: value for name, value in given.items() if value.size} or given
+    if len(filled) != 1:
+        raise ModelError(f"expected exactly one {prefix}* attribute, found {sorted(filled)}")
+    return filled.popitem()[1].ravel()
+
+
+def _label_encoder(builder: Builder, x: str, attributes: dict[str, Any], last_wins: bool) -> str:
+    keys, values = _one_of("keys_", attributes), _one_of("values_", attributes)
+    kinds = {"O": "default_string", "f": "default_float", "i": "default_int64"}
+    if values.dtype.kind not in kinds:
+        raise ModelError(f"its values are {dtypes.name(values.dtype)}, which it cannot produce")
+    default = attributes[kinds[values.dtype.kind]]
+    if (tensor := attributes.get("default_tensor")) is not None:
+        if tensor.size != 1 or tensor.dtype != values.dtype:
+            raise ModelError(f"default_tensor must be one {dtypes.name(values.dtype)}")
+        default = tensor.item()
+    return emit_map(builder, x, keys, _with_default(values, default), last_wins)
+
+
+@op("LabelEncoder", since=4, domain=ML, lowering=True)
+def label_encoder(builder: Builder, x: str, **attributes: Any) -> str:
+    return _label_encoder(builder, x, attributes, last_wins=True)
+
+
+@op("LabelEncoder", since=2, domain=ML, lowering=True)
+def label_encoder_2(builder: Builder, x: str, **attributes: Any) -> str:
+    # The spec is silent on repeated keys here, and onnxruntime keeps the first.
+    return _label_encoder(builder, x, attributes, last_wins=False)
+
+
+@op("LabelEncoder", since=1, domain=ML, lowering=True)
+def label_encoder_1(
+    builder: Builder, x: str, *, classes_strings: np.ndarray | None, **defaults: Any
+) -> str:
+    positions = np.arange(0 if classes_strings is None else len(classes_strings), dtype=np.int64)
+    return category_mapper(
+        builder, x, cats_strings=classes_strings, cats_int64s=positions, **defaults
+    )
+
+
+@op("CategoryMapper", domain=ML, lowering=True)
+def category_mapper(
+    builder: Builder,
+    x: str,
+    *,
+    cats_strings: np.ndarray | None,
+    cats_int64s: np.ndarray | None,
+    default_string: str,
+    default_int64: int,
+    **_: Any,
+) -> str:
+    if cats_strings is None or cats_int64s is None:
+        raise ModelError("its list of categories is missing")
+    if builder.tensor(x).dtype == dtypes.STRING:
+        return emit_map(builder, x, cats_strings, _with_default(cats_int64s, default_int64))
+    return emit_map(builder, x, cats_int64s, _with_default(cats_strings, default_string))
+
+
+@op("OneHotEncoder", domain=ML, lowering=True)
+def one_hot_encoder(
+    builder: Builder, x: str, *, zeros: int, score_dtype: np.dtype, **cats: Any
+) -> str:
+    source, categories = builder.tensor(x), _one_of("cats_", cats)
+    depth, positions = len(categories), _codes(categories)
+    if source.dtype == categories.dtype == dtypes.STRING:
+        codes = _emit_encode(builder, x, categories, last_wins=True)
+    elif source.dtype.kind == "f" and categories.dtype.kind == "i":
+        # Floats count as the integers that they truncate to, and NaN as none of them.
+        held = np.append([float(c) == c for c in categories.tolist()], True).astype(bool)
+        keys, whole = (
+            categories[held[:-1]].astype(np.float64),
+            builder.emit("Truncate", [x], source),
+        )
+        codes = emit_map(builder, whole, keys, positions[held])
+    else:
+        codes = emit_map(builder, x, categories, positions)
+    type_ = TensorType(score_dtype, None if source.shape is None else (*source.shape, depth))
+    return builder.emit("Indicator", [codes], type_, depth=depth, strict=not zeros)

@@ -1,0 +1,98 @@
+"""The operators on maps. A map is a dict, so these run on the host."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Namespace
+from gpurt.errors import InputError, ModelError
+from gpurt.graph import ML
+from gpurt.ops.ml.common import class_labels, numeric
+from gpurt.ops.registry import op
+from gpurt.types import MapType, SequenceType, TensorType, Type, element
+
+_CASTS = {"TO_FLOAT": dtypes.FLOAT32, "TO_STRING": dtypes.STRING, "TO_INT64": dtypes.INT64}
+
+
+def _zipmap_type(types: Sequence[Type], attributes: Any) -> list[Type]:
+    item = TensorType(numeric(types[0]).dtype)
+    return [SequenceType(MapType(class_labels(attributes).dtype, item))]
+
+
+@op("ZipMap", domain=ML, prepared=True, infer=_zipmap_type)
+def zip_map(xp: Namespace, **attributes: Any) -> Callable[[np.ndarray], list[dict[Any, float]]]:
+    keys = class_labels(attributes).tolist()
+
+    def run(x: np.ndarray) -> list[dict[Any, float]]:
+        if x.ndim not in (1, 2) or x.shape[-1] != len(keys):
+            raise InputError(f"its input has shape {list(x.shape)}, expected {len(keys)} columns")
+        # Tuples that die at once: a list for each row would keep the garbage collector busy.
+        rows = zip(*x.reshape(-1, len(keys)).T.tolist(), strict=True)
+        return list(map(dict, map(zip, itertools.repeat(keys), rows)))
+
+    return run
+
+
+def _map(type_: Type) -> MapType:
+    if not isinstance(type_, MapType):
+        raise ModelError(f"its input is a {type_}, expected a map")
+    return type_
+
+
+def _vocabulary(source: Type, attributes: Any) -> np.ndarray:
+    name = "string_vocabulary" if _map(source).key == dtypes.STRING else "int64_vocabulary"
+    if name not in attributes:
+        raise ModelError(f"its input is a {source}, so it needs {name}")
+    return attributes[name]
+
+
+def _vectorizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
+    return [TensorType(element(types[0]), (1, len(_vocabulary(types[0], attributes))))]
+
+
+@op("DictVectorizer", domain=ML, prepared=True, infer=_vectorizer_type)
+def dict_vectorizer(
+    xp: Namespace, *, in_types: Any, **attributes: Any
+) -> Callable[[dict[Any, Any]], np.ndarray]:
+    """Keys outside the vocabulary are ignored, as scikit-learn and onnxruntime ignore them."""
+    keys, dtype = _vocabulary(in_types[0], attributes).tolist(), element(in_types[0])
+    absent = itertools.repeat("" if dtype == dtypes.STRING else 0)
+    return lambda x: np.array([list(map(x.get, keys, absent))], dtype)
+
+
+def _cast_map_type(types: Sequence[Type], attributes: Any) -> list[Type]:
+    form, to, length = attributes["map_form"], attributes["cast_to"], attributes["max_map"]
+    if _map(types[0]).key != dtypes.INT64:
+        raise ModelError(f"its input is a {types[0]}, expected int64 keys")
+    if form not in ("DENSE", "SPARSE") or to not in _CASTS or (form == "SPARSE" and length < 1):
+        raise ModelError(f"map_form {form!r}, cast_to {to!r} and max_map {length} are not valid")
+    return [TensorType(_CASTS[to], (1, length if form == "SPARSE" else None))]
+
+
+@op("CastMap", domain=ML, infer=_cast_map_type)
+def cast_map(
+    xp: Namespace, x: dict[int, Any], *, cast_to: str, map_form: str, max_map: int
+) -> np.ndarray:
+    keys, dtype = sorted(x), _CASTS[cast_to]
+    if map_form == "DENSE":
+        return np.array([[_cast(x[key], dtype) for key in keys]], dtype)
+    if keys and keys[0] < 0:
+        raise InputError(f"the key {keys[0]} is negative, so it is no position")
+    out = np.full(
+        (1, max_map), "0.f" if dtype == dtypes.STRING else 0, dtype
+    )  # as onnxruntime pads
+    kept = [key for key in keys if key < max_map]
+    out[0, kept] = [_cast(x[key], dtype) for key in kept]
+    return out
+
+
+def _cast(value: str | float, dtype: np.dtype) -> str | float | int:
+    if dtype == dtypes.STRING:
+        return value if isinstance(value, str) else f"{value:f}"
+    is_whole = isinstance(value, str) and value.strip().lstrip("+-").isdigit()
+    return float(value) if dtype.kind == "f" else int(value if is_whole else float(value))

@@ -1,0 +1,178 @@
+"""Scaler, Imputer and Binarizer, lowered to column recipes; and the other feature operators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError, ModelError
+from gpurt.graph import INTERNAL, ML
+from gpurt.ops.builder import Builder
+from gpurt.ops.ml.common import numeric, working_dtype
+from gpurt.ops.registry import op
+from gpurt.tabular import columns as recipes
+from gpurt.tabular.columns import ROUND, Action, Column, Step, in_dtype
+from gpurt.types import TensorType, Type
+
+
+@op("Columns", domain=INTERNAL, prepared=True)
+def make_columns(
+    xp: Namespace, *, columns: Sequence[Column], in_types: Any, out_types: Any
+) -> Callable[..., Array]:
+    """A matrix from inputs whose rows have fixed shapes: many preprocessing nodes, fused."""
+    sources = [TensorType(type_.dtype, type_.shape[1:]) for type_ in in_types]
+    make = xp.kernels.columns.prepare(xp, recipes.pack(columns), sources, out_types[0].dtype)
+    flat = all(source.rank == 1 for source in sources)
+
+    def run(*inputs: Array) -> Array:
+        if len(rows := set(map(len, inputs))) > 1:
+            raise InputError(f"its inputs have different numbers of rows: {sorted(rows)}")
+        if not flat:
+            inputs = tuple(x.reshape(len(x), math.prod(x.shape[1:])) for x in inputs)
+        return make(inputs, rows.pop())
+
+    return run
+
+
+@op("Featurewise", domain=INTERNAL, prepared=True)
+def featurewise(
+    xp: Namespace, *, steps: Sequence[Sequence[Step]], in_types: Any, out_types: Any
+) -> Callable[[Array], Array]:
+    """Steps for each feature along the last axis, or one list of steps for them all."""
+    packed = recipes.pack([Column(0, i, tuple(own)) for i, own in enumerate(steps)])
+    source = TensorType(in_types[0].dtype, (len(steps),))
+    make = xp.kernels.columns.prepare(xp, packed, [source], out_types[0].dtype)
+
+    def run(x: Array) -> Array:
+        _check_features(x, len(steps))
+        return make([x.reshape(-1, len(steps))], x.size // len(steps)).reshape(x.shape)
+
+    return run
+
+
+@op("ReplaceIntegers", domain=INTERNAL, prepared=True)
+def replace_integers(xp: Namespace, *, old: int, new: np.ndarray) -> Callable[[Array], Array]:
+    fills = xp.upload(new if len(new) > 1 else new.reshape(()))
+
+    def run(x: Array) -> Array:
+        _check_features(x, len(new))
+        return xp.where(x == np.int64(old), fills, x)
+
+    return run
+
+
+@op("ExceedsInteger", domain=INTERNAL)
+def exceeds_integer(xp: Namespace, x: Array, *, threshold: float) -> Array:
+    return (x > np.float64(threshold)).astype(x.dtype)
+
+
+def _check_features(x: Array, count: int) -> None:
+    if count > 1 and x.shape[-1:] != (count,):
+        raise InputError(f"its input has shape {list(x.shape)}, expected {count} features")
+
+
+@op("Scaler", domain=ML, lowering=True)
+def scaler(
+    builder: Builder, x: str, *, score_dtype: np.dtype, offset: Any = (), scale: Any = ()
+) -> str:
+    source = numeric(builder.tensor(x))
+    offset, scale = offset if len(offset) else [0.0], scale if len(scale) else [1.0]
+    if len(offset) != len(scale) and 1 not in (len(offset), len(scale)):
+        raise ModelError(f"it has {len(offset)} offsets but {len(scale)} scales")
+    dtype = working_dtype(source.dtype)
+    first = [ROUND] if source.dtype.kind == "i" else []
+    last = [ROUND] if dtype.itemsize > score_dtype.itemsize else []
+    steps = [
+        [*first, *in_dtype(dtype, Action.ADD, -a), *in_dtype(dtype, Action.MULTIPLY, b), *last]
+        for a, b in np.broadcast(offset, scale)
+    ]
+    return builder.emit("Featurewise", [x], TensorType(score_dtype, source.shape), steps=steps)
+
+
+@op("Imputer", domain=ML, lowering=True)
+def imputer(builder: Builder, x: str, **attributes: Any) -> str:
+    source = numeric(builder.tensor(x))
+    kind = "float" if source.dtype.kind == "f" else "int64"
+    old, new = attributes[f"replaced_value_{kind}"], attributes.get(f"imputed_value_{kind}s", ())
+    if not len(new):
+        raise ModelError(f"its input is a {source}, so it needs imputed_value_{kind}s")
+    if kind == "int64":
+        return builder.emit("ReplaceIntegers", [x], source, old=old, new=new.astype(source.dtype))
+    steps = [in_dtype(source.dtype, Action.REPLACE, old, value) for value in new]
+    return builder.emit("Featurewise", [x], source, steps=steps)
+
+
+@op("Binarizer", domain=ML, lowering=True)
+def binarizer(builder: Builder, x: str, *, threshold: float) -> str:
+    source = numeric(builder.tensor(x))
+    if source.dtype.kind == "i":
+        return builder.emit("ExceedsInteger", [x], source, threshold=threshold)
+    return builder.emit("Featurewise", [x], source, steps=[[(Action.EXCEEDS, threshold, 0.0)]])
+
+
+def _normalizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
+    if attributes["norm"] not in ("MAX", "L1", "L2"):
+        raise ModelError(f"norm is {attributes['norm']!r}, expected 'MAX', 'L1' or 'L2'")
+    return [TensorType(attributes["score_dtype"], numeric(types[0]).shape)]
+
+
+@op("Normalizer", domain=ML, infer=_normalizer_type)
+def normalizer(xp: Namespace, x: Array, *, norm: str, score_dtype: np.dtype) -> Array:
+    if x.ndim not in (1, 2):
+        raise InputError(f"its input has rank {x.ndim}, expected [rows, features]")
+    astype = xp.kernels.elementwise.astype
+    x = astype(xp, x, working_dtype(x.dtype))
+    if x.size:
+        sizes = x if norm == "MAX" else xp.abs(x) if norm == "L1" else xp.square(x)
+        divisor = (xp.max if norm == "MAX" else xp.sum)(sizes, axis=-1, keepdims=True)
+        x = x / xp.where(divisor == 0, 1, xp.sqrt(divisor) if norm == "L2" else divisor)
+    return astype(xp, x, score_dtype)
+
+
+def _extractor_type(types: Sequence[Any], attributes: Any) -> list[Type]:
+    x, indices = types
+    if not isinstance(x, TensorType) or getattr(indices, "dtype", None) != dtypes.INT64:
+        raise ModelError(f"its inputs are {x} and {indices}, expected a tensor and int64 indices")
+    return [TensorType(x.dtype, (*(x.shape[:-1] or (1,)), indices.size) if x.shape else None)]
+
+
+@op("ArrayFeatureExtractor", domain=ML, infer=_extractor_type, exact=True)
+def array_feature_extractor(xp: Namespace, x: Array, indices: Array) -> Array:
+    if not x.ndim:
+        raise InputError("its input is a scalar, expected at least a vector")
+    x = x[None] if x.ndim == 1 else x  # the spec is silent, and converters rely on this
+    return xp.kernels.gather.take(xp, x, indices.reshape(-1), x.ndim - 1)
+
+
+def _vectorizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
+    widths, shapes = attributes.get("inputdimensions"), [numeric(t).shape for t in types]
+    if widths is not None and (len(widths) != len(types) or widths.min() < 0):
+        raise ModelError(f"inputdimensions is {widths}, expected a width for {len(types)} inputs")
+    rows = None if not shapes[0] else shapes[0][0] if len(shapes[0]) > 1 else 1
+    width = None if widths is None else sum(widths.tolist())
+    return [TensorType(attributes["score_dtype"], (rows, width))]
+
+
+@op("FeatureVectorizer", domain=ML, infer=_vectorizer_type)
+def feature_vectorizer(
+    xp: Namespace, *inputs: Array, inputdimensions: np.ndarray | None, score_dtype: np.dtype
+) -> Array:
+    """Each input is cut, or padded with zeros, to its stated width."""
+    blocks = [
+        x.reshape(len(x), math.prod(x.shape[1:])) if x.ndim > 1 else x.reshape(1, -1)
+        for x in inputs
+    ]
+    if len({len(block) for block in blocks}) > 1:
+        raise InputError("its inputs have different numbers of rows")
+    widths = [b.shape[1] for b in blocks] if inputdimensions is None else inputdimensions.tolist()
+    out, start = xp.zeros((len(blocks[0]), sum(widths)), score_dtype), 0
+    for block, width in zip(blocks, widths, strict=True):
+        kept = xp.kernels.elementwise.astype(xp, block[:, :width], score_dtype)
+        out[:, start : start + kept.shape[1]] = kept
+        start += width
+    return out

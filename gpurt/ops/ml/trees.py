@@ -1,0 +1,92 @@
+"""The three tree ensemble operators, all lowered to one `Forest`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.errors import ModelError
+from gpurt.graph import INTERNAL, ML
+from gpurt.ops.builder import Builder
+from gpurt.ops.ml.common import (
+    as_matrix,
+    class_labels,
+    emit_model,
+    label_codes,
+    numeric,
+    working_dtype,
+)
+from gpurt.ops.registry import op
+from gpurt.tabular.forest import pack
+from gpurt.tabular.scoring import Aggregate, Mirror, Scoring, Transform, parse
+from gpurt.tabular.trees import Trees, from_node_lists, from_split_lists, list_or_tensor
+
+
+@op("Forest", domain=INTERNAL, prepared=True, widen_half=True)
+def forest(
+    xp: Namespace, *, trees: Trees, scoring: Scoring, in_types: Any
+) -> Callable[[Array], Any]:
+    dtype, width = working_dtype(in_types[0].dtype), trees.width
+    walk = xp.kernels.forest.prepare(xp, pack(trees, dtype, scoring.aggregate))
+    finish = xp.kernels.scores.prepare(xp, replace(scoring, dtype=working_dtype(scoring.dtype)))
+    return lambda x: finish(walk(as_matrix(xp, x, dtype, width, exact=False)))
+
+
+@op("TreeEnsemble", since=5, domain=ML, lowering=True)
+def tree_ensemble(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...]:
+    dtype = builder.tensor(x).dtype
+    if dtype not in (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64):
+        raise ModelError(f"its input is {dtypes.name(dtype)}, expected float16, float or double")
+    return _regressor(builder, x, from_split_lists(attributes), attributes | {"score_dtype": dtype})
+
+
+@op("TreeEnsembleRegressor", domain=ML, lowering=True)
+def tree_regressor(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...]:
+    numeric(builder.tensor(x))
+    highest = int(list_or_tensor(attributes, "target_ids").max(initial=0))
+    trees = from_node_lists(attributes, "target", attributes.get("n_targets", highest + 1))
+    return _regressor(builder, x, trees, attributes)
+
+
+def _regressor(
+    builder: Builder, x: str, trees: Trees, attributes: dict[str, Any]
+) -> tuple[str, ...]:
+    aggregate = parse(Aggregate, "aggregate_function", attributes["aggregate_function"])
+    scoring = Scoring(
+        _base_values(attributes, trees.targets),
+        attributes["score_dtype"],
+        parse(Transform, "post_transform", attributes["post_transform"]),
+        aggregate=aggregate,
+        divisor=max(len(trees.roots), 1) if aggregate == Aggregate.AVERAGE else 1,
+    )
+    return emit_model(builder, "Forest", x, None, trees=trees, scoring=scoring)
+
+
+@op("TreeEnsembleClassifier", domain=ML, lowering=True)
+def tree_classifier(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...]:
+    numeric(builder.tensor(x))
+    labels = class_labels(attributes)
+    trees = from_node_lists(attributes, "class", len(labels))
+    transform = parse(Transform, "post_transform", attributes["post_transform"])
+    base, mirror = _base_values(attributes, len(labels)), Mirror.NONE
+    if len(labels) == 2 and not trees.vote_target.any():
+        # Converters write a binary model as votes for class 0 that score class 1. Whether that
+        # score is a probability or a margin is not stated, and shows only in the weights' signs.
+        as_is = transform in (Transform.NONE, Transform.PROBIT) and (trees.vote_weight >= 0).all()
+        trees, base = replace(trees, targets=1), base[:1]
+        mirror = Mirror.PROBABILITY if as_is else Mirror.MARGIN
+    scoring = Scoring(base, attributes["score_dtype"], transform, mirror, label_codes(labels))
+    return emit_model(builder, "Forest", x, labels, trees=trees, scoring=scoring)
+
+
+def _base_values(attributes: dict[str, Any], targets: int) -> np.ndarray:
+    given, base = list_or_tensor(attributes, "base_values"), np.zeros(targets)
+    if len(given) not in (0, targets) and (len(given), targets) != (1, 2):
+        raise ModelError(f"it has {len(given)} base values for {targets} classes or targets")
+    base[: len(given)] = given
+    return base

@@ -1,0 +1,47 @@
+"""OneHot."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError
+from gpurt.ops.registry import op
+
+
+@op("OneHot", since=11, host=[1], generates=True, exact=True)
+def one_hot(xp: Namespace, indices: Array, depth: np.ndarray, values: Array, *, axis: int) -> Array:
+    return _one_hot(xp, indices, depth, values, axis, wraps=True)
+
+
+@op("OneHot", since=9, host=[1], generates=True, exact=True)
+def one_hot_9(
+    xp: Namespace, indices: Array, depth: np.ndarray, values: Array, *, axis: int
+) -> Array:
+    return _one_hot(xp, indices, depth, values, axis, wraps=False)
+
+
+def _one_hot(
+    xp: Namespace, indices: Array, depth: np.ndarray, values: Array, axis: int, wraps: bool
+) -> Array:
+    if depth.size != 1 or not 0 <= depth.item() < 2**62:
+        raise InputError(f"depth is {depth}, expected one number from 0 up")
+    if values.size != 2:
+        raise InputError(f"values has {values.size} elements, expected the off and the on value")
+    if not -indices.ndim - 1 <= axis <= indices.ndim:
+        raise InputError(f"axis is {axis}, expected {-indices.ndim - 1} to {indices.ndim}")
+    length, axis = int(depth.item()), axis % (indices.ndim + 1)
+    if length * indices.size * values.itemsize >= 2**62:
+        raise MemoryError(f"the output would have {length * indices.size:,} elements")
+    indices, lowest = _as_integers(xp, indices), -length if wraps else 0
+    return xp.kernels.one_hot.scatter(xp, indices, length, axis, values.reshape(2), lowest)
+
+
+def _as_integers(xp: Namespace, indices: Array) -> Array:
+    """int32 or int64 indices. What no int64 can hold, NaN included, stays out of range."""
+    if indices.dtype in (np.int32, np.int64):
+        return indices
+    if indices.dtype.kind == "f" or indices.dtype == np.uint64:
+        wide = indices.astype(np.float64)
+        indices = xp.where(xp.abs(wide) < 2.0**62, wide, 2.0**62)
+    return xp.asarray(indices).astype(np.int64)

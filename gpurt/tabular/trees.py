@@ -1,0 +1,215 @@
+"""One description of a tree ensemble, read and validated from any of ONNX's three."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from gpurt import limits
+from gpurt.errors import ModelError
+
+
+class Mode(IntEnum):
+    """Numbered as `TreeEnsemble` numbers them."""
+
+    LEQ = 0
+    LT = 1
+    GTE = 2
+    GT = 3
+    EQ = 4
+    NEQ = 5
+    MEMBER = 6
+
+
+_LEAF = -1
+_MODES = {f"BRANCH_{mode.name}": mode.value for mode in Mode if mode != Mode.MEMBER} | {
+    "LEAF": _LEAF
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Splits and leaves. A *reference* is a split's index, or `~index` for a leaf.
+
+    Splits may share children, so a tree is really an acyclic graph.
+    """
+
+    roots: np.ndarray  # references
+    # One entry for each split:
+    feature: np.ndarray
+    mode: np.ndarray
+    threshold: np.ndarray  # float64
+    missing_is_true: np.ndarray
+    children: np.ndarray  # [splits, 2] references: where true leads, and where false does
+    # One entry for each vote that a leaf casts:
+    vote_leaf: np.ndarray
+    vote_target: np.ndarray
+    vote_weight: np.ndarray
+    leaves: int
+    targets: int
+    # One entry for each member of a MEMBER split's set:
+    member_split: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    member_value: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float64))
+
+    @property
+    def width(self) -> int:
+        """How many columns the input must have."""
+        return int(self.feature.max(initial=-1)) + 1
+
+    def validated(self) -> Trees:
+        if not 0 < self.targets <= limits.MAX_TARGETS:
+            raise ModelError(f"it has {self.targets} targets, expected 1 to {limits.MAX_TARGETS}")
+        _check_range("a tree's feature id", self.feature, 2**31 - 1)
+        _check_range("a leaf's class or target id", self.vote_target, self.targets)
+        _check_range("a tree node's mode", self.mode, len(Mode))
+        if sum(map(len, levels(self.children))) < len(self.children):
+            raise ModelError("a tree has a cycle: a split leads back to itself or to an ancestor")
+        return self
+
+
+def levels(children: np.ndarray) -> list[np.ndarray]:
+    """The splits by depth, each one after all its parents. Splits in or below a cycle are left out."""
+    parents = np.bincount(children[children >= 0], minlength=len(children))
+    level, found = np.flatnonzero(parents == 0), []
+    while len(level):
+        found.append(level)
+        below = children[level]
+        below, counts = np.unique(below[below >= 0], return_counts=True)
+        parents[below] -= counts
+        level = below[parents[below] == 0]
+    return found
+
+
+def from_node_lists(attributes: Mapping[str, Any], prefix: str, targets: int) -> Trees:
+    """From `TreeEnsembleClassifier` (`prefix` "class") or `TreeEnsembleRegressor` ("target")."""
+    names = ["treeids", "nodeids", "featureids", "modes", "values", "truenodeids", "falsenodeids"]
+    tree, node, feature, modes, threshold, yes, no = _lists(attributes, "nodes", names)
+    missing = _missing_flags(attributes, len(tree))
+    votes = _lists(attributes, prefix, ["treeids", "nodeids", "ids", "weights"])
+    if unknown := set(modes).difference(_MODES):
+        raise ModelError(f"a tree node has mode {min(unknown)!r}, expected one of {list(_MODES)}")
+    mode = np.fromiter(map(_MODES.__getitem__, modes), np.int64, len(modes))
+
+    index = _NodeIndex(tree, node)
+    is_split = mode != _LEAF
+    reference = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split))
+    below = np.stack([index.find(tree[is_split], ids[is_split], "a split") for ids in (yes, no)], 1)
+    voters = reference[index.find(votes[0], votes[1], "a vote")]
+    on_leaf = voters < 0  # old converters also wrote votes for splits, which never count
+
+    # A tree's root is its first node that is no one's child; without one, it has a cycle.
+    has_parent = np.isin(np.arange(len(tree)), below)
+    by_tree = np.lexsort((has_parent, tree))
+    roots = by_tree[np.unique(tree[by_tree], return_index=True)[1]]
+    return Trees(
+        roots=reference[roots],
+        feature=feature[is_split],
+        mode=mode[is_split],
+        threshold=threshold[is_split].astype(np.float64),
+        missing_is_true=missing[is_split],
+        children=reference[below],
+        vote_leaf=~voters[on_leaf],
+        vote_target=votes[2][on_leaf],
+        vote_weight=votes[3][on_leaf],
+        leaves=int((~is_split).sum()),
+        targets=targets,
+    ).validated()
+
+
+def from_split_lists(attributes: Mapping[str, Any]) -> Trees:
+    """From `TreeEnsemble`, which lists splits and leaves apart."""
+    names = [
+        "featureids",
+        "modes",
+        "splits",
+        "truenodeids",
+        "falsenodeids",
+        "trueleafs",
+        "falseleafs",
+    ]
+    feature, mode, threshold, *links = _lists(attributes, "nodes", names)
+    target, weight = _lists(attributes, "leaf", ["targetids", "weights"])
+    ids, is_leaf = np.stack(links[:2], 1), np.stack(links[2:], 1) != 0
+    _check_range("a tree's child node id", ids[~is_leaf], len(feature))
+    _check_range("a tree's leaf id", ids[is_leaf], len(target))
+    _check_range("a tree's root", attributes["tree_roots"], len(feature))
+
+    members = np.ravel(attributes.get("membership_values", ())).astype(np.float64)
+    ends, owners = np.isnan(members), np.flatnonzero(mode == Mode.MEMBER)
+    sets = int(ends.sum()) + int(members.size > 0 and not ends[-1])
+    if sets != len(owners):
+        raise ModelError(f"membership_values has {sets} sets for {len(owners)} MEMBER splits")
+    return Trees(
+        roots=attributes["tree_roots"],
+        feature=feature,
+        mode=mode.astype(np.int64),
+        threshold=threshold.astype(np.float64),
+        missing_is_true=_missing_flags(attributes, len(feature)),
+        children=np.where(is_leaf, ~ids, ids),
+        vote_leaf=np.arange(len(target)),
+        vote_target=target,
+        vote_weight=weight,
+        leaves=len(target),
+        targets=attributes.get("n_targets", int(target.max(initial=0)) + 1),
+        member_split=owners[np.cumsum(ends)[~ends]],
+        member_value=members[~ends],
+    ).validated()
+
+
+def list_or_tensor(attributes: Mapping[str, Any], name: str) -> np.ndarray:
+    """A list attribute, or its `_as_tensor` twin that can hold doubles."""
+    tensor, listed = attributes.get(f"{name}_as_tensor"), attributes.get(name)
+    if tensor is not None and tensor.size:
+        return tensor.ravel()
+    return np.zeros(0, np.int64) if listed is None else listed.ravel()
+
+
+def _lists(attributes: Mapping[str, Any], prefix: str, names: list[str]) -> list[np.ndarray]:
+    lists = {f"{prefix}_{name}": list_or_tensor(attributes, f"{prefix}_{name}") for name in names}
+    if len({len(values) for values in lists.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(values)}" for name, values in lists.items())
+        raise ModelError(f"the lists that describe its trees differ in length: {lengths}")
+    return list(lists.values())
+
+
+def _missing_flags(attributes: Mapping[str, Any], count: int) -> np.ndarray:
+    flags = list_or_tensor(attributes, "nodes_missing_value_tracks_true")
+    if len(flags) not in (0, count):
+        raise ModelError(
+            f"nodes_missing_value_tracks_true has {len(flags)} flags for {count} nodes"
+        )
+    return flags != 0 if len(flags) else np.zeros(count, bool)
+
+
+def _check_range(what: str, values: np.ndarray, end: int) -> None:
+    if (wrong := values[(values < 0) | (values >= end)]).size:
+        raise ModelError(f"{what} is {wrong[0]}, expected 0 to {end - 1}")
+
+
+class _NodeIndex:
+    """Finds a node's position from its tree id and node id, which can be any integers."""
+
+    def __init__(self, tree: np.ndarray, node: np.ndarray) -> None:
+        self._tree, self._node = tree, node
+        self._tree_ids, self._node_ids = np.unique(tree), np.unique(node)
+        self._keys, self._positions = np.unique(self._key(tree, node), return_index=True)
+        if len(self._keys) < len(tree):
+            at = np.setdiff1d(np.arange(len(tree)), self._positions)[0]
+            raise ModelError(f"tree {tree[at]} has two nodes with id {node[at]}")
+
+    def _key(self, tree: np.ndarray, node: np.ndarray) -> np.ndarray:
+        ranks = np.searchsorted(self._tree_ids, tree), np.searchsorted(self._node_ids, node)
+        return ranks[0] * len(self._node_ids) + ranks[1]
+
+    def find(self, tree: np.ndarray, node: np.ndarray, who: str) -> np.ndarray:
+        if len(tree) and not len(self._keys):
+            raise ModelError(f"{who} names a node, but no tree has any")
+        at = self._positions.take(np.searchsorted(self._keys, self._key(tree, node)), mode="clip")
+        if (wrong := np.flatnonzero((self._tree[at] != tree) | (self._node[at] != node))).size:
+            name = f"node {node[wrong[0]]} of tree {tree[wrong[0]]}"
+            raise ModelError(f"{who} names {name}, which does not exist")
+        return at
