@@ -47,6 +47,13 @@ def lengths_of(values: Integers, name: str) -> list[int]:
     return lengths
 
 
+def allocatable(shape: Sequence[int]) -> tuple[int, ...]:
+    """A shape that a model has asked for, checked so that no count of its bytes can overflow."""
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+        raise InputError(f"its result would have shape {list(shape)}")
+    return tuple(shape)
+
+
 def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     """The shape as three lengths: all that is before the axis, the axis, and all after it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])

@@ -10,7 +10,7 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import lengths_of, single
+from gpurt.ops.axes import allocatable, integers, single
 from gpurt.ops.registry import op
 from gpurt.types import TensorType
 
@@ -20,10 +20,19 @@ def constant_of_shape(xp: Namespace, shape: np.ndarray, *, value: np.ndarray | N
     fill = np.zeros(1, np.float32) if value is None else dtypes.widen(value)
     if fill.size != 1:
         raise InputError(f"value has shape {list(fill.shape)}, expected one element")
-    # Filled as an integer, so that -0.0 and subnormals arrive as they are.
-    result, bits = xp.empty(lengths_of(shape, "shape"), fill.dtype), f"u{fill.itemsize}"
-    result.view(bits).fill(fill.view(bits).flat[0])
+    return filled(xp, allocatable(integers(shape)), fill.flat[0])
+
+
+def filled(xp: Namespace, shape: Sequence[int], value: np.generic) -> Array:
+    """`xp.full` by way of an integer, so that -0.0 and subnormals arrive as they are."""
+    result, bits = xp.empty(shape, value.dtype), f"u{value.itemsize}"
+    result.view(bits).fill(value.view(bits))
     return result
+
+
+def blank(xp: Namespace, shape: Sequence[int], dtype: np.dtype) -> Array:
+    """Zeros, False or empty strings."""
+    return xp.full(shape, "", dtype) if dtype == dtypes.STRING else xp.zeros(shape, dtype)
 
 
 @op("Range", since=11, host=[0, 1, 2], generates=True, widen_half=True)
@@ -36,9 +45,7 @@ def range_(
     count = (
         math.ceil((last - first) / step) if isinstance(step, float) else -((first - last) // step)
     )
-    if count >= 2**56:
-        raise InputError(f"the range from {first} to {last} in steps of {step} is too long")
-    values = xp.arange(max(count, 0), dtype=start.dtype)
+    values = xp.arange(*allocatable([max(count, 0)]), dtype=start.dtype)
     if step != 1:
         values *= start.dtype.type(step)
     if first != 0 or step < 0:  # adding 0 mends the sign of 0 * step

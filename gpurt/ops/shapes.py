@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import Integers, axes_of, axis_of, integers, lengths_of
+from gpurt.ops.axes import Integers, allocatable, axes_of, axis_of, integers
 from gpurt.ops.registry import op
 
 
@@ -33,7 +33,7 @@ def reshape(xp: Namespace, x: Array, shape: np.ndarray, *, allowzero: int = 0) -
         lengths[lengths.index(-1)] = x.size // rest
     if math.prod(lengths) != x.size or min(lengths, default=0) < 0:
         raise InputError(f"cannot reshape {list(x.shape)} to {integers(shape)}")
-    return x.reshape(lengths)
+    return x.reshape(lengths if x.size else allocatable(lengths))
 
 
 @op("Flatten", exact=True)
@@ -81,5 +81,5 @@ def transpose(xp: Namespace, x: Array, *, perm: Integers | None) -> Array:
 
 @op("Expand", since=8, host=[1], generates=True, exact=True)
 def expand(xp: Namespace, x: Array, shape: np.ndarray) -> Array:
-    target = np.broadcast_shapes(x.shape, tuple(lengths_of(shape, "shape")))
+    target = allocatable(np.broadcast_shapes(x.shape, allocatable(integers(shape))))
     return x.reshape(target) if math.prod(target) == x.size else xp.broadcast_to(x, target)

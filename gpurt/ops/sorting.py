@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import axis_of, resized, single
+from gpurt.ops.masks import order_keys, true_positions, will_wait
 from gpurt.ops.registry import op
 
 
@@ -29,3 +32,27 @@ def top_k(
 @op("TopK", widen_half=True, exact=True)
 def top_k_1(xp: Namespace, x: Array, *, axis: int, k: int) -> tuple[Array, Array]:
     return top_k(xp, x, k, axis=axis)
+
+
+@op("Unique", since=11, exact=True)
+def unique(xp: Namespace, x: Array, *, axis: int | None, sorted: int) -> tuple[Array, ...]:
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, axis_of(axis, x.ndim))
+    count, take = x.shape[axis], xp.kernels.gather.take
+    if not count:
+        return (x, *(xp.empty(0, np.int64) for _ in range(3)))
+    will_wait(xp, x)
+    slices = xp.moveaxis(x, axis, 0).reshape(count, math.prod(resized(x.shape, axis)))
+    keys = order_keys(xp, slices) if x.size else xp.zeros((count, 1), np.int64)
+    order = xp.lexsort(xp.ascontiguousarray(keys.T[::-1]))
+
+    keys, is_new = keys[order], xp.ones(count + 1, bool)
+    is_new[1:-1] = (keys[1:] != keys[:-1]).any(axis=1)
+    bounds = true_positions(xp, is_new)
+    firsts, counts = order[bounds[:-1]], bounds[1:] - bounds[:-1]
+    inverse = xp.empty(count, np.int64)
+    inverse[order] = xp.cumsum(is_new[:-1], dtype=np.int64) - 1
+    if not sorted:
+        by_arrival = xp.argsort(firsts)
+        firsts, counts = firsts[by_arrival], counts[by_arrival]
+        inverse = xp.argsort(by_arrival)[inverse]
+    return take(xp, x, firsts, axis), firsts, inverse, counts

@@ -1,0 +1,98 @@
+"""Grow or crop a tensor at its edges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError
+from gpurt.ops.axes import Integers, allocatable, axes_of, integers, lengths_of
+from gpurt.ops.fills import blank, filled
+from gpurt.ops.registry import op
+
+Margins = Sequence[tuple[int, int]]  # before and after, for each axis; a negative one crops
+
+
+@op("Pad", since=11, host=[1, 3], generates=True, exact=True)
+def pad(
+    xp: Namespace,
+    x: Array,
+    pads: Integers,
+    value: Array | None = None,
+    axes: Integers | None = None,
+    *,
+    mode: str,
+) -> Array:
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise InputError(f"mode is '{mode}', expected 'constant', 'edge', 'reflect' or 'wrap'")
+    chosen, amounts = axes_of(range(x.ndim) if axes is None else axes, x.ndim), integers(pads)
+    if len(amounts) != 2 * len(chosen):
+        raise InputError(f"pads has {len(amounts)} values, expected {2 * len(chosen)}")
+    given = {axis: (amounts[i], amounts[len(chosen) + i]) for i, axis in enumerate(chosen)}
+    margins = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+    shape = allocatable([n + sum(margin) for n, margin in zip(x.shape, margins, strict=True)])
+
+    kept = x[(*map(_remainder, x.shape, margins), ...)]
+    if kept.shape == shape:
+        return kept
+    if 0 in shape:
+        return xp.empty(shape, x.dtype)
+    if mode == "constant":
+        return _on_background(xp, kept, shape, margins, value)
+    if not kept.size:
+        raise InputError(f"mode '{mode}' has no elements to repeat")
+    for axis, (before, _) in enumerate(margins):
+        if kept.shape[axis] != shape[axis]:
+            positions = np.arange(shape[axis]) - max(before, 0)
+            sources = xp.upload(_folded(positions, kept.shape[axis], mode))
+            kept = xp.kernels.gather.take(xp, kept, sources, axis)
+    return kept
+
+
+@op("Pad", since=2, generates=True, exact=True)
+def pad_2(xp: Namespace, x: Array, *, pads: Integers, mode: str, value: float) -> Array:
+    return pad(xp, x, pads, filled(xp, (), x.dtype.type(value)) if value else None, mode=mode)
+
+
+def _remainder(length: int, margin: tuple[int, int]) -> slice:
+    """What is left of an axis after cropping."""
+    return slice(min(max(-margin[0], 0), length), max(length + margin[1], 0))
+
+
+def _on_background(
+    xp: Namespace, x: Array, shape: Sequence[int], margins: Margins, value: Array | None
+) -> Array:
+    if value is None or not value.size:
+        result = blank(xp, shape, x.dtype)
+    elif value.size == 1:
+        result = xp.broadcast_to(value.reshape(()), shape).copy()
+    else:
+        raise InputError(f"constant_value has shape {list(value.shape)}, expected one element")
+    if x.size:
+        starts = [max(before, 0) for before, _ in margins]
+        result[tuple(slice(i, i + n) for i, n in zip(starts, x.shape, strict=True))] = x
+    return result
+
+
+def _folded(positions: np.ndarray, length: int, mode: str) -> np.ndarray:
+    """The element of an axis that stands at each position, inside the axis or beyond it."""
+    if mode == "wrap":
+        return positions % length
+    if mode == "edge" or length == 1:
+        return positions.clip(0, length - 1)
+    last = length - 1
+    return last - abs(positions % (2 * last) - last)
+
+
+@op("CenterCropPad", since=18, host=[1], generates=True, exact=True)
+def center_crop_pad(xp: Namespace, x: Array, shape: np.ndarray, *, axes: Integers | None) -> Array:
+    chosen = axes_of(range(x.ndim) if axes is None else axes, x.ndim)
+    lengths = lengths_of(shape, "shape")
+    if len(lengths) != len(chosen):
+        raise InputError(f"shape has {len(lengths)} lengths, expected {len(chosen)}")
+    growth = [length - x.shape[axis] for axis, length in zip(chosen, lengths, strict=True)]
+    before = [n // 2 if n > 0 else -(-n // 2) for n in growth]
+    after = [n - first for n, first in zip(growth, before, strict=True)]
+    return pad(xp, x, before + after, None, chosen, mode="constant")
