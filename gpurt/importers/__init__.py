@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpurt.errors import DATA_ERRORS, Error, ModelError
+from gpurt.importers.circle import is_circle, parse_circle
 from gpurt.importers.model import Model
 from gpurt.importers.onnx_model import import_onnx, parse_onnx
 from gpurt.importers.source import Source
@@ -13,7 +14,8 @@ __all__ = ["Model", "Source", "load"]
 def load(source: Source) -> Model:
     """Import a model. Every refusal starts with the file's name."""
     try:
-        return import_onnx(parse_onnx(source.content), source.folders)
+        parse = parse_circle if is_circle(source.content) else parse_onnx
+        return import_onnx(parse(source.content), source.folders)
     except Error as error:
         raise type(error)(f"{source.name}: {error}") from error
     except (MemoryError, *DATA_ERRORS) as error:

@@ -1,0 +1,193 @@
+"""Turn a network into an ONNX model: validate each operator, then build it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from gpurt import dtypes
+from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
+from gpurt.importers.circle import quantisation
+from gpurt.importers.circle.emitter import Emitter
+from gpurt.importers.circle.network import Network, Operator, Quantisation, Shape, Tensor
+from gpurt.importers.circle.operators import BUILDERS, activations
+from gpurt.importers.circle.reader import default_options
+from gpurt.importers.circle.registry import Builder, Numbers
+from gpurt.importers.circle.rules import require
+from gpurt.importers.circle.values import Value
+from gpurt.ops.binding import blame
+
+
+def lower(network: Network) -> onnx.ModelProto:
+    _refuse_unsupported(network.operators)
+    require(network.outputs, "the model has no outputs")
+    return _Lowering(network).run()
+
+
+def _refuse_unsupported(operators: Sequence[Operator]) -> None:
+    """Raise one error that lists every kind of operator that has no builder."""
+    first = {op.name: op for op in reversed(operators) if op.name not in BUILDERS}
+    if first:
+        listed = ", ".join(op.label for op in sorted(first.values(), key=lambda op: op.position))
+        raise UnsupportedError(f"unsupported operators: {listed}")
+
+
+class _Lowering:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._values: dict[Tensor, Value] = {}
+        self._reals: dict[Tensor, Value] = {}  # of the quantised tensors
+
+        ends = _distinct(name for name, _ in (*network.inputs, *network.outputs))
+        self._input_names = ends[: len(network.inputs)]
+        self._output_names = ends[len(network.inputs) :]
+        # A run may ask for any computed tensor by its name, unless an input or output has taken it.
+        computed = {t.name: t for op in network.operators for t in op.outputs}
+        self._inner = {name: computed[name] for name in computed.keys() - {"", *ends}}
+        self._g = Emitter([*ends, *self._inner])
+
+    def run(self) -> onnx.ModelProto:
+        network, model = self._network, self._g.model
+        model.graph.name, model.doc_string = network.name, network.description
+        for name, (_, tensor) in zip(self._input_names, network.inputs, strict=True):
+            _check_supported(tensor)
+            self._values[tensor] = Value.named(name, tensor.dtype, tensor.shape)
+            model.graph.input.append(self._declare(name, tensor, tensor.shape))
+
+        for op in network.operators:
+            self._g.label = op.label
+            try:
+                self._lower(op, BUILDERS[op.name])
+            except (Error, *DATA_ERRORS) as error:
+                raise blame(error, op.label, default=ModelError) from error
+
+        for name, (_, tensor) in zip(self._output_names, network.outputs, strict=True):
+            self._g.label, value = f"output {name}", self._value(tensor)
+            self._g.publish(name, value)
+            model.graph.output.append(self._declare(name, tensor, _merged(value, tensor)))
+        return model
+
+    def _declare(self, name: str, tensor: Tensor, shape: Shape) -> onnx.ValueInfoProto:
+        if found := tensor.quantisation:  # callers need it to make sense of the integers
+            fields = {"scale": found.scale.tolist(), "zero_point": found.zero_point.tolist()}
+            self._g.model.metadata_props.add(key=f"quantization.{name}", value=json.dumps(fields))
+        return helper.make_tensor_value_info(name, dtypes.to_onnx(tensor.dtype), shape)
+
+    def _lower(self, op: Operator, builder: Builder) -> None:
+        op = _completed(op, builder)
+        real = _computes_on_reals(op, builder)
+        inputs = [self._input(op, builder, i, real) for i in range(len(op.inputs))]
+        builder.validate(op, *inputs)
+        if builder.fused:
+            activations.require_known(op.options.fusedActivationFunction)
+
+        results = builder.build(self._g, op, *inputs)
+        results = [results] if isinstance(results, Value) else results
+        for tensor, result in zip(op.outputs, results, strict=True):
+            if builder.fused:
+                result = activations.apply(self._g, op.options.fusedActivationFunction, result)
+            if real and (scale := _scale_of(tensor)):
+                result = quantisation.quantise(self._g, result, scale)
+            self._define(tensor, result)
+
+    def _define(self, tensor: Tensor, value: Value) -> None:
+        what = f"its output '{tensor.name}'"
+        require(tensor not in self._values, f"{what} already has a value")
+        require(value.dtype == tensor.dtype, f"{what} must have the type {value.dtype}")
+        self._values[tensor] = value
+        if self._inner.get(tensor.name) is tensor and not value.is_constant:
+            self._g.publish(tensor.name, value)
+
+    def _value(self, tensor: Tensor) -> Value:
+        if tensor not in self._values:
+            _check_supported(tensor)
+            if tensor.is_variable and tensor.data is None:
+                raise UnsupportedError(f"tensor '{tensor.name}' is a variable")
+            if tensor.data is None:
+                raise ModelError(f"tensor '{tensor.name}' is read before anything writes it")
+            self._values[tensor] = Value.constant(tensor.data)
+        return self._values[tensor]
+
+    def _input(self, op: Operator, builder: Builder, index: int, real: bool) -> Value | None:
+        tensor, role = op.inputs[index], builder.role(index)
+        if tensor is None or (tensor.is_variable and role.endswith("_state")):
+            return None  # a recurrent layer starts every run afresh
+        value = self._value(tensor)
+        if not real:
+            return value
+        if value.is_constant and (value.dtype, op.outputs[0].dtype) == (np.float16, np.float32):
+            return self._g.cast(value, np.float32)
+        if role.endswith("bias") and value.dtype.kind == "i":
+            scales = [scale for t in op.inputs[:index] if (scale := _scale_of(t))]
+            in_layer = role == "bias" and len(scales) == 2
+            scale = quantisation.of_bias(*scales) if in_layer else tensor.quantisation
+            return quantisation.dequantise(self._g, value, scale) if scale else value
+        if (scale := _scale_of(tensor)) and tensor not in self._reals:
+            self._reals[tensor] = quantisation.dequantise(self._g, value, scale)
+        return self._reals.get(tensor, value)
+
+
+def _completed(op: Operator, builder: Builder) -> Operator:
+    """The operator with its counts checked, and omitted inputs and options filled in."""
+    if op.refusal:
+        raise UnsupportedError(f"{op.refusal} is not supported")
+    count, most = len(op.inputs), len(builder.inputs)
+    optional = [role.endswith("?") for role in builder.inputs]
+    least = most - optional[::-1].index(False)
+    if count < least or (count > most and not builder.is_variadic):
+        wanted = f"{least} to {most}" if least < most else f"{most}"
+        wanted += " or more" if builder.is_variadic else ""
+        raise ModelError(f"it takes {wanted} inputs ({', '.join(builder.inputs)}), not {count}")
+    for i, tensor in enumerate(op.inputs):
+        require(tensor or optional[min(i, most - 1)], f"its input {builder.role(i)} is missing")
+    outputs = builder.outputs or max(len(op.outputs), 1)
+    require(len(op.outputs) == outputs, f"it has {len(op.outputs)} outputs, expected {outputs}")
+    for tensor in op.outputs:
+        _check_supported(tensor)
+
+    options = op.options
+    if builder.options and type(options).__name__ != f"{builder.options}T":
+        options = default_options(builder.options)
+    return replace(op, inputs=op.inputs + (None,) * (most - count), options=options)
+
+
+def _check_supported(tensor: Tensor) -> None:
+    if tensor.refusal:
+        raise UnsupportedError(f"tensor '{tensor.name}' uses {tensor.refusal}: not supported")
+
+
+def _scale_of(tensor: Tensor | None) -> Quantisation | None:
+    """Wider integers are indices or biases, whatever scale they carry."""
+    return tensor.quantisation if tensor and tensor.dtype.itemsize <= 2 else None
+
+
+def _computes_on_reals(op: Operator, builder: Builder) -> bool:
+    if builder.numbers is not Numbers.MOVED:
+        return builder.numbers is Numbers.REAL
+    if op.outputs[0].dtype.kind == "f" or (builder.fused and op.options.fusedActivationFunction):
+        return True
+    sides = [[s for t in side if (s := _scale_of(t))] for side in (op.inputs, op.outputs)]
+    return all(sides) and any(scale != sides[1][0] for scale in itertools.chain(*sides))
+
+
+def _merged(value: Value, declared: Tensor) -> Shape:
+    """The inferred shape, with the declared lengths where inference found none."""
+    if value.rank != len(declared.shape):
+        return value.shape
+    return tuple(d if n is None else n for n, d in zip(value.shape, declared.shape, strict=True))
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """The names, with a number added to each that repeats an earlier one."""
+    taken: dict[str, None] = {}
+    for position, name in enumerate(names):
+        while not name or name in taken:
+            name += f"_{position}"
+        taken[name] = None
+    return list(taken)

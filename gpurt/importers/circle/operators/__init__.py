@@ -1,0 +1,21 @@
+"""One validator and one builder for each operator, a family to a file."""
+
+from gpurt.importers.circle.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    blocks,
+    convolution,
+    dense,
+    indexing,
+    normalisation,
+    one_hot,
+    padding,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    slicing,
+)
+from gpurt.importers.circle.registry import BUILDERS
+
+__all__ = ["BUILDERS"]

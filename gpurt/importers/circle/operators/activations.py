@@ -1,0 +1,83 @@
+"""Activations, as operators of their own and fused into others."""
+
+from __future__ import annotations
+
+from gpurt.errors import UnsupportedError
+from gpurt.importers.circle import rules
+from gpurt.importers.circle.emitter import Emitter
+from gpurt.importers.circle.network import MAX_RANK, Operator
+from gpurt.importers.circle.registry import builds
+from gpurt.importers.circle.values import Value
+
+_FUSED = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
+_SIGN_BIT = 5
+_BOUNDS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+_PLAIN = {
+    "ELU": "Elu",
+    "HARD_SWISH": "HardSwish",
+    "LOGISTIC": "Sigmoid",
+    "RELU": "Relu",
+    "TANH": "Tanh",
+}
+
+
+def require_known(code: int) -> None:
+    if code not in _FUSED:
+        name = "SIGN_BIT" if code == _SIGN_BIT else code
+        raise UnsupportedError(f"the fused activation {name} is not supported")
+
+
+def apply(g: Emitter, code: int, x: Value) -> Value:
+    """Apply an `ActivationFunctionType`."""
+    return _activate(g, _FUSED[code], x) if code else x
+
+
+def _activate(g: Emitter, name: str, x: Value) -> Value:
+    return g.map("Clip", x, *_BOUNDS[name]) if name in _BOUNDS else g.map(_PLAIN[name], x)
+
+
+def _validate(op: Operator, x: Value) -> None:
+    rules.require_real(input=x)
+
+
+@builds(" ".join([*_PLAIN, *_BOUNDS]), "input", _validate)
+def _activation(g: Emitter, op: Operator, x: Value) -> Value:
+    return _activate(g, op.name, x)
+
+
+@builds("LEAKY_RELU", "input", _validate, options="LeakyReluOptions")
+def _leaky_relu(g: Emitter, op: Operator, x: Value) -> Value:
+    return g.map("LeakyRelu", x, alpha=op.options.alpha)
+
+
+@builds("GELU", "input", _validate, options="GeluOptions")
+def _gelu(g: Emitter, op: Operator, x: Value) -> Value:
+    return g.map("Gelu", x, approximate="tanh" if op.options.approximate else "none")
+
+
+def _validate_prelu(op: Operator, x: Value, alpha: Value) -> None:
+    rules.require_real(input=x, alpha=alpha)
+    rules.require_rank(0, x.rank, alpha=alpha)
+    rules.require_broadcast(x.shape, alpha.shape)
+
+
+@builds("PRELU", "input alpha", _validate_prelu)
+def _prelu(g: Emitter, op: Operator, x: Value, alpha: Value) -> Value:
+    return g.map("PRelu", x, alpha)
+
+
+def _validate_softmax(op: Operator, x: Value) -> None:
+    rules.require_real(input=x)
+    rules.require_rank(1, MAX_RANK, input=x)
+
+
+@builds("SOFTMAX", "input", _validate_softmax, options="SoftmaxOptions")
+def _softmax(g: Emitter, op: Operator, x: Value) -> Value:
+    if op.options.beta != 1:
+        x = g.map("Mul", x, op.options.beta)
+    return g.op("Softmax", x, axis=-1)
+
+
+@builds("LOG_SOFTMAX", "input", _validate_softmax)
+def _log_softmax(g: Emitter, op: Operator, x: Value) -> Value:
+    return g.op("LogSoftmax", x, axis=-1)

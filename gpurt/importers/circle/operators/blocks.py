@@ -1,0 +1,81 @@
+"""Move blocks of pixels between an image's space and its channels or its batch."""
+
+from __future__ import annotations
+
+import math
+
+from gpurt.importers.circle import rules
+from gpurt.importers.circle.emitter import Emitter
+from gpurt.importers.circle.network import Operator
+from gpurt.importers.circle.operators.padding import pad_with_zero
+from gpurt.importers.circle.registry import Numbers, builds
+from gpurt.importers.circle.values import Value
+
+
+def _validate_depth(op: Operator, x: Value) -> None:
+    size = op.options.blockSize
+    rules.require_rank(4, input=x)
+    rules.require_at_least(1, block_size=size)
+    divided = (
+        [(x.shape[3], size**2)]
+        if op.name == "DEPTH_TO_SPACE"
+        else [(n, size) for n in x.shape[1:3]]
+    )
+    whole = all((length or 0) % block == 0 for length, block in divided)
+    rules.require(whole, f"input {rules.spell(x.shape)} must divide into blocks of {size}")
+
+
+@builds(
+    "DEPTH_TO_SPACE", "input", _validate_depth, options="DepthToSpaceOptions", numbers=Numbers.RAW
+)
+def _depth_to_space(g: Emitter, op: Operator, x: Value) -> Value:
+    return g.op("DepthToSpace", x.channels_first(), blocksize=op.options.blockSize).channels_last()
+
+
+@builds(
+    "SPACE_TO_DEPTH", "input", _validate_depth, options="SpaceToDepthOptions", numbers=Numbers.RAW
+)
+def _space_to_depth(g: Emitter, op: Operator, x: Value) -> Value:
+    return g.op("SpaceToDepth", x.channels_first(), blocksize=op.options.blockSize).channels_last()
+
+
+def _validate_batch(op: Operator, x: Value, block: Value, margins: Value) -> None:
+    rules.require_rank(3, 4, input=x)
+    rules.require_integers(block_shape=block, margins=margins)
+    rules.require_constant(block_shape=block)
+    rules.require_shape((x.rank - 2,), block_shape=block)
+    rules.require_shape((x.rank - 2, 2), margins=margins)
+    rules.require_at_least(1, block_shape=block)
+    rules.require_at_least(0, margins=margins)
+
+
+def _join(g: Emitter, *parts: Value | list[int]) -> Value:
+    return g.op("Concat", *parts, axis=0)
+
+
+@builds("SPACE_TO_BATCH_ND", "input block_shape paddings", _validate_batch, numbers=Numbers.RAW)
+def _space_to_batch(g: Emitter, op: Operator, x: Value, block: Value, paddings: Value) -> Value:
+    sizes, count = block.tolist(), x.rank - 2
+    x = pad_with_zero(g, op, x, _join(g, [0, 0], g.vector(paddings), [0, 0]))
+    batch, channels = g.lengths(x, [0]), g.lengths(x, [-1])
+    blocks = [g.op("Div", g.lengths(x, [1 + i]), size) for i, size in enumerate(sizes)]
+    pairs = [_join(g, n, [size]) for n, size in zip(blocks, sizes, strict=True)]
+    y = g.reshape(x, _join(g, batch, *pairs, channels), rank=2 * count + 2)
+    y = y.transposed((*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)))
+    batch = g.op("Mul", batch, math.prod(sizes))
+    return g.reshape(y, _join(g, batch, *blocks, channels), rank=x.rank)
+
+
+@builds("BATCH_TO_SPACE_ND", "input block_shape crops", _validate_batch, numbers=Numbers.RAW)
+def _batch_to_space(g: Emitter, op: Operator, x: Value, block: Value, crops: Value) -> Value:
+    sizes, count = block.tolist(), x.rank - 2
+    space = list(range(1, count + 1))
+    batch, channels = g.op("Div", g.lengths(x, [0]), math.prod(sizes)), g.lengths(x, [-1])
+    blocks = g.lengths(x, space)
+    y = g.reshape(x, _join(g, sizes, batch, blocks, channels), rank=2 * count + 2)
+    paired = [axis for i in range(count) for axis in (count + 1 + i, i)]
+    lengths = g.op("Mul", blocks, sizes)
+    y = y.transposed((count, *paired, 2 * count + 1))
+    y = g.reshape(y, _join(g, batch, lengths, channels), rank=x.rank)
+    before, after = (g.op("Gather", g.vector(crops), list(range(i, 2 * count, 2))) for i in (0, 1))
+    return g.op("Slice", y, before, g.op("Sub", lengths, after), space, rank=x.rank)

@@ -1,0 +1,65 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from gpurt.errors import UnsupportedError
+from gpurt.importers.circle import rules
+from gpurt.importers.circle.emitter import Emitter
+from gpurt.importers.circle.network import MAX_RANK, Operator
+from gpurt.importers.circle.registry import builds
+from gpurt.importers.circle.values import Value
+
+
+def _validate_fully_connected(op: Operator, x: Value, w: Value, bias: Value | None) -> None:
+    if op.options.weightsFormat:
+        raise UnsupportedError("a shuffled weights_format is not supported")
+    rules.require_real(input=x, weights=w, bias=bias)
+    rules.require_rank(1, MAX_RANK, input=x)
+    rules.require_rank(2, weights=w)
+    units, width = w.shape
+    rules.require(width != 0, "weights must not be empty")
+    if bias:
+        rules.require(rules.may_equal(bias.size, units), f"bias must have {units} elements")
+    if op.options.keepNumDims:
+        rules.require_shape((*x.shape[:-1], width), input=x)
+    elif x.size and width:
+        rule = f"input {rules.spell(x.shape)} must divide into rows of {width}"
+        rules.require(x.size % width == 0, rule)
+
+
+@builds(
+    "FULLY_CONNECTED",
+    "input weights bias?",
+    _validate_fully_connected,
+    options="FullyConnectedOptions",
+    fused=True,
+)
+def _fully_connected(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
+    in_rows = x.rank == 2 and x.shape[1] is not None and x.shape[1] == w.shape[1]
+    if not (op.options.keepNumDims or in_rows):
+        x = g.reshape(x, g.op("Concat", [-1], g.lengths(w, [1]), axis=0), rank=2)
+    y = g.op("MatMul", x, w.transposed((1, 0)))
+    if bias is None:
+        return y
+    return g.op("Add", y, bias if bias.rank == 1 else g.reshape(bias, [-1]))
+
+
+def _factors(op: Operator, a: Value, b: Value) -> tuple[Value, Value]:
+    def adjoint(x: Value) -> Value:
+        return x.transposed((*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+    return adjoint(a) if op.options.adjointLhs else a, adjoint(b) if op.options.adjointRhs else b
+
+
+def _validate_batch_matmul(op: Operator, a: Value, b: Value) -> None:
+    rules.require_real(x=a, y=b)
+    rules.require_rank(2, MAX_RANK, x=a, y=b)
+    a, b = _factors(op, a, b)
+    rule = f"matrices {rules.spell(a.shape[-2:])} and {rules.spell(b.shape[-2:])} do not multiply"
+    rules.require(rules.may_equal(a.shape[-1], b.shape[-2]), rule)
+    rules.require_broadcast(a.shape[:-2], b.shape[:-2])
+
+
+@builds("BATCH_MATMUL", "x y", _validate_batch_matmul, options="BatchMatMulOptions")
+def _batch_matmul(g: Emitter, op: Operator, a: Value, b: Value) -> Value:
+    return g.op("MatMul", *_factors(op, a, b))

@@ -1,0 +1,63 @@
+"""The table of builders: for each operator, how to validate it and how to build it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gpurt.importers.circle.values import Value
+
+Build = Callable[..., Value | Sequence[Value]]
+F = TypeVar("F", bound=Build)
+
+
+class Numbers(enum.Enum):
+    """What a builder is given for a quantised input."""
+
+    REAL = enum.auto()  # the real numbers that it stands for; the result is quantised again
+    MOVED = enum.auto()  # the integers, unless the output is on another scale
+    RAW = enum.auto()  # the integers
+
+
+@dataclass(frozen=True)
+class Builder:
+    validate: Callable[..., None]  # (operator, *inputs); raises with the rule that is broken
+    build: Build  # (emitter, operator, *inputs) -> outputs
+    inputs: tuple[str, ...]  # "bias?" may be omitted; "values..." takes all that remain
+    outputs: int | None  # None leaves it to `validate`
+    options: str | None  # the name of its table of options
+    numbers: Numbers
+    fused: bool  # whether the activation in its options is applied to its result
+
+    @property
+    def is_variadic(self) -> bool:
+        return self.inputs[-1].endswith("...")
+
+    def role(self, index: int) -> str:
+        """What the input at this index is called."""
+        return self.inputs[min(index, len(self.inputs) - 1)].rstrip("?.")
+
+
+BUILDERS: dict[str, Builder] = {}
+
+
+def builds(
+    names: str,
+    inputs: str,
+    validate: Callable[..., None],
+    *,
+    options: str | None = None,
+    outputs: int | None = 1,
+    numbers: Numbers = Numbers.REAL,
+    fused: bool = False,
+) -> Callable[[F], F]:
+    """Register a function as the builder of some operators. Names are separated by spaces."""
+
+    def register(build: F) -> F:
+        builder = Builder(validate, build, tuple(inputs.split()), outputs, options, numbers, fused)
+        BUILDERS.update(dict.fromkeys(names.split(), builder))
+        return build
+
+    return register
