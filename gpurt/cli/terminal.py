@@ -1,0 +1,30 @@
+"""Where commands write. Markup is off, and text from users goes through `printable` first."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from gpurt.printing import printable
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def say(message: object, style: str = "") -> None:
+    """One line on stdout. The terminal wraps it, so that a command in it can be copied."""
+    out.print(Text(printable(message), style), soft_wrap=True)
+
+
+def complain(message: object, kind: str = "error") -> None:
+    """An error or a warning on stderr."""
+    lines = "\n".join(map(printable, str(message).split("\n")))
+    colour = "bold red" if kind == "error" else "bold yellow"
+    err.print(Text.assemble((f"{kind}: ", colour), lines), soft_wrap=True)
+
+
+def show_warning(message: object, *_: Any, **__: Any) -> None:
+    """Stands in for `warnings.showwarning`, whose file and line mean nothing to a user."""
+    complain(message, "warning")
