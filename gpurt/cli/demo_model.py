@@ -106,7 +106,8 @@ def _forest() -> dict[str, list[Any]]:
             nodes.insert(place, (tree, node, *test, *children))
         else:
             nodes.append((tree, node, "LEAF", 0, 0.0, 0, 0))
-            votes.extend((tree, node, i, p / len(TREES)) for i, p in enumerate([at, 1 - at]))
+            # With two classes, a leaf has one vote: under id 0, the chance of the second class.
+            votes.append((tree, node, 0, (1 - at) / len(TREES)))
         return node
 
     for tree, root in enumerate(TREES):
