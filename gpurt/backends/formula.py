@@ -59,7 +59,7 @@ class Term:
     primitive: str = ""
     operands: tuple[Term, ...] = ()
     value: np.ndarray | None = None
-    origin: str = ""  # in a fused chain, the node to blame
+    origin: str = ""  # in a fused chain, the node to blame if not the first
     serial: int = field(default_factory=itertools.count().__next__)
 
     __array_ufunc__ = None  # so that a numpy scalar on the left defers to the methods below

@@ -129,7 +129,7 @@ class _Variadic(RuleOperator):
     """An operator of any number of inputs, of which a formula takes only so many."""
 
     def __call__(self, xp: Namespace, **keywords: Any) -> Callable[..., Array]:
-        if len(keywords["in_types"]) <= MAX_INPUTS:
+        if self.is_formula(keywords["in_types"]):
             return super().__call__(xp, **keywords)
         return partial(self._in_batches, xp, keywords["out_types"][0].dtype)
 

@@ -28,7 +28,8 @@ from gpurt.types import TensorType
 class _Cast(RuleOperator):
     """A rule between numbers, with strings parsed before it or written in its place."""
 
-    rounds: bool = False
+    def trace(self, inputs: Any, *, in_types: Any, out_types: Any, **attributes: Any) -> Term:
+        return self.rule(*inputs, **attributes)  # which rounds by itself
 
     def __call__(self, xp: Namespace, **keywords: Any) -> Callable[..., Array]:
         source, target = keywords["in_types"][0].dtype, _target(keywords["to"])

@@ -29,17 +29,20 @@ def converted(
     if not dtypes.is_narrow(dtype):
         return x.astype(dtype)
     if storage.kind != "f":
-        return _wrapped(x.astype(storage), ml_dtypes.iinfo(dtype))
+        return _few_bits(x, ml_dtypes.iinfo(dtype)).astype(storage)
     x = x.astype(np.result_type(x.dtype, np.float32))  # wide enough to round only once
     if dtype == E8M0:
         return _power_of_two(x, saturate, round_mode).astype(storage)
     return _rounded(x, dtype, saturate and dtype.itemsize == 1).astype(storage)
 
 
-def _wrapped(x: Term, limits: Any) -> Term:
-    """The low bits, read as two's complement if the type is signed."""
-    low, mask = int(limits.min), int(limits.max - limits.min)
-    return ((x - low) & mask) + low if low else x & mask
+def _few_bits(x: Term, limits: Any) -> Term:
+    """An integer keeps its low bits. A float that is out of range gives 0, as in ml_dtypes."""
+    low, high = int(limits.min), int(limits.max)
+    if x.is_float:
+        whole = x.astype(np.int32)
+        return f.where((whole >= low) & (whole <= high), whole, 0)
+    return ((x.astype(np.int8) - low) & (high - low)) + low
 
 
 def _binade(x: Term) -> Term:

@@ -13,7 +13,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from gpurt import dtypes
 from gpurt.backends import Array, Namespace
@@ -29,19 +29,21 @@ class RuleOperator:
     """The `function` of a prepared operator, whose keywords are those of its rule."""
 
     rule: Rule
-    rounds: bool = True  # False if the rule takes and gives the stored dtypes itself
+    keywords: ClassVar[tuple[str, ...]] = ("in_types", "out_types")  # wanted besides the rule's
 
     @property
     def __signature__(self) -> inspect.Signature:
-        ours = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in _TYPES]
-        theirs = inspect.signature(self.rule).parameters.values()
+        ours = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in self.keywords]
+        theirs = [p for p in inspect.signature(self.rule).parameters.values() if p.name not in self.keywords]
         return inspect.Signature([*ours, *(p for p in theirs if p.kind >= p.KEYWORD_ONLY)])
+
+    def is_formula(self, in_types: Any) -> bool:
+        """Whether `trace` can stand for a node whose inputs are numeric tensors of these types."""
+        return len(in_types) <= MAX_INPUTS
 
     def trace(
         self, inputs: Sequence[Term | None], *, in_types: Any, out_types: Any, **attributes: Any
     ) -> Term:
-        if not self.rounds:
-            return self.rule(*inputs, **attributes)
         dtype = out_types[0].dtype
         if "dtype" in attributes:
             attributes["dtype"] = dtype
@@ -54,9 +56,6 @@ class RuleOperator:
         if all(inputs):
             return run
         return lambda *arrays: run(*[x for x in arrays if x is not None])
-
-
-_TYPES = ("in_types", "out_types")
 
 
 def elementwise(name: str, since: int = 1, kind: type = RuleOperator) -> Callable[[F], F]:
