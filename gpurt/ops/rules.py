@@ -34,7 +34,11 @@ class RuleOperator:
     @property
     def __signature__(self) -> inspect.Signature:
         ours = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in self.keywords]
-        theirs = [p for p in inspect.signature(self.rule).parameters.values() if p.name not in self.keywords]
+        theirs = [
+            p
+            for p in inspect.signature(self.rule).parameters.values()
+            if p.name not in self.keywords
+        ]
         return inspect.Signature([*ours, *(p for p in theirs if p.kind >= p.KEYWORD_ONLY)])
 
     def is_formula(self, in_types: Any) -> bool:
