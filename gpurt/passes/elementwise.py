@@ -47,7 +47,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
                 result.nodes.extend(reversed(chain.nodes))
                 continue
             # A lone node keeps its own name unless a literal or a spare buffer is to be had.
-            unchanged = fused.inputs == node.inputs and not fused.attributes["spare"]
+            unchanged = {*fused.inputs} == {*node.inputs} and not fused.attributes["spare"]
             result.nodes.append(node if unchanged and len(chain.nodes) == 1 else fused)
             if fused.attributes["formula"].steps:
                 fresh.add(node.outputs[0])
