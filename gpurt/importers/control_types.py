@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from onnx import GraphProto
+
 from gpurt import dtypes
 from gpurt.errors import ModelError
 from gpurt.graph import Graph
-from gpurt.types import OptionalType, TensorType, Type, without_shapes
+from gpurt.importers import onnx_types
+from gpurt.types import OptionalType, Shape, TensorType, Type, describe, without_shapes
 
 
 def body_inputs(
@@ -20,13 +23,14 @@ def body_inputs(
     if op_type == "Loop":
         counters = [TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL)]
         return [*counters, *map(without_shapes, _present(inputs[2:]))]
-    if version == 8:
-        return list(map(without_shapes, _present(inputs[1:])))
-    given, count = _present(inputs), attributes["num_scan_inputs"]
+    given, count = _present(inputs[version == 8 :]), attributes["num_scan_inputs"]
     if not 1 <= count <= len(given):
         raise ModelError(f"num_scan_inputs is {count}, but it has {len(given)} inputs")
-    axes = attributes.get("scan_input_axes") or (0,) * count
-    slices = [_without_axis(t, axis) for t, axis in zip(given[-count:], axes, strict=True)]
+    if not all(isinstance(type_, TensorType) for type_ in given):
+        raise ModelError("one of its inputs is not a tensor")
+    if version == 8:
+        return list(map(without_shapes, given))
+    slices = map(_without_axis, given[-count:], _axes(attributes, "scan_input_axes", count))
     return [*given[:-count], *slices]  # unlike Loop's, Scan's states must keep their shapes
 
 
@@ -46,14 +50,33 @@ def node_outputs(
         initial = _present(inputs[version == 8 :])[: -attributes["num_scan_inputs"]]
     if len(results) < len(initial):
         raise ModelError(f"its body returns {len(results)} of {len(initial)} carried values")
-    for before, after in zip(initial, results, strict=False):
-        _either(before, after)
-    carried, scanned = results[: len(initial)], results[len(initial) :]
-    if op_type == "Loop" or version == 8:
+    carried, scanned = list(map(_carried, initial, results)), results[len(initial) :]
+    if not all(isinstance(type_, TensorType) for type_ in scanned):
+        raise ModelError("a scanned output is not a tensor")
+    if op_type == "Scan" and version == 8:
         return list(map(without_shapes, results))
-    axes = attributes.get("scan_output_axes") or (0,) * len(scanned)
-    stacked = [_with_axis(t, axis) for t, axis in zip(scanned, axes, strict=True)]
-    return [*map(_either, initial, carried), *stacked]
+    axes = _axes(attributes, "scan_output_axes", len(scanned))
+    return [*carried, *map(_with_axis, scanned, axes)]
+
+
+def declared_shapes(body: GraphProto) -> tuple[Shape | None, ...]:
+    """What a body says of its outputs. It counts only if no step runs and no rank is inferred."""
+    return tuple(getattr(onnx_types.from_proto(y.type), "shape", None) for y in body.output)
+
+
+def _axes(attributes: Mapping[str, Any], name: str, count: int) -> Sequence[int]:
+    axes = attributes.get(name) or (0,) * count
+    if len(axes) != count:
+        raise ModelError(f"{name} has {len(axes)} values, expected {count}")
+    return axes
+
+
+def _carried(initial: Type, result: Type) -> Type:
+    """A body that fills an optional gives the item's own type."""
+    either = _either(initial, result)
+    if isinstance(either, OptionalType) and not isinstance(result, OptionalType):
+        return either.item
+    return either
 
 
 def _present(types: Sequence[Type | None]) -> list[Type]:
@@ -84,6 +107,8 @@ def _without_axis(type_: Type, axis: int) -> Type:
     if not isinstance(type_, TensorType) or type_.shape is None:
         return type_
     shape = list(type_.shape)
+    if not -len(shape) <= axis < len(shape):
+        raise ModelError(f"it scans axis {axis} of a {describe(type_)}")
     del shape[axis]
     return TensorType(type_.dtype, tuple(shape))
 

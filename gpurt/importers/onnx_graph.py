@@ -164,6 +164,8 @@ class GraphImporter:
         found: Sequence[Type | None]
         if any(isinstance(value, GraphProto) for value in decoded.values()):
             formals = control_types.body_inputs(proto.op_type, version, types, decoded)
+            if "body" in decoded:
+                decoded["declared"] = control_types.declared_shapes(decoded["body"])
             inputs += self._import_subgraphs(decoded, formals, scope)
             found = control_types.node_outputs(proto.op_type, version, types, decoded)
         elif operator.infer or schema is None:

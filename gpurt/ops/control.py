@@ -8,17 +8,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from gpurt import dtypes
 from gpurt.backends import Array, Namespace
+from gpurt.backends.cpu import CpuNamespace
 from gpurt.errors import InputError
+from gpurt.ops.axes import allocatable, axis_of, single
+from gpurt.ops.fills import blank
 from gpurt.ops.registry import op
+from gpurt.types import Dim, OptionalType, Shape, Type, element
 
 if TYPE_CHECKING:
     from gpurt.executor.program import Program
+
+Declared = Sequence[Shape | None]  # the shapes that the model gives for a body's outputs
+
+_HOST = CpuNamespace("cpu")
 
 
 @op("Identity", exact=True)
@@ -39,19 +47,31 @@ def if_(
 
 
 @op("Loop", host=[0, 1], exact=True)
-def loop(xp: Namespace, *inputs: Any, body: Program, captures: int) -> tuple[Any, ...]:
+def loop(
+    xp: Namespace,
+    *inputs: Any,
+    body: Program,
+    captures: int,
+    declared: Declared | None,
+    out_types: Sequence[Type | None],
+) -> tuple[Any, ...]:
     own, captured = _split(inputs, captures)
     trips, condition, *carried = [*own, None, None][: max(len(own), 2)]
     go = np.array(True) if condition is None else condition
-    scanned: list[list[Array]] = [[] for _ in body.outputs[1 + len(carried) :]]
+    steps = []
     for i in itertools.count() if trips is None else range(_scalar(xp, trips)):
         if not _scalar(xp, go):
             break
         go, *results = body(np.array(i, np.int64), go, *carried, *captured)
-        carried, slices = _split(results, len(scanned))
-        for column, item in zip(scanned, slices, strict=True):
-            column.append(item)
-    return (*carried, *_stack_all(xp, scanned, body, (0,) * len(scanned)))
+        carried = results[: len(carried)]
+        steps.append(results[len(carried) :])
+    if not steps:
+        for value, type_ in zip(carried, out_types, strict=False):
+            if value is None and not isinstance(type_, OptionalType | None):
+                raise InputError("it ran no step, so an empty optional was never filled")
+        shapes = [getattr(x, "shape", ()) for x in (None, None, *carried, *captured)]
+        return (*carried, *_no_steps(xp, body, shapes, declared)[1 + len(carried) :])
+    return (*carried, *_stacked(xp, steps))
 
 
 @op("Scan", since=9, exact=True)
@@ -61,6 +81,7 @@ def scan(
     body: Program,
     captures: int,
     num_scan_inputs: int,
+    declared: Declared | None = None,
     scan_input_axes: Sequence[int] | None = None,
     scan_input_directions: Sequence[int] | None = None,
     scan_output_axes: Sequence[int] | None = None,
@@ -68,26 +89,25 @@ def scan(
 ) -> tuple[Any, ...]:
     own, captured = _split(inputs, captures)
     states, sequences = _split(own, num_scan_inputs)
-    zeros_in, zeros_out = (0,) * len(sequences), (0,) * (len(body.outputs) - len(states))
-    layouts = zip(
-        sequences, scan_input_axes or zeros_in, scan_input_directions or zeros_in, strict=True
-    )
-    sequences = [_leading(xp, x, axis)[:: -1 if back else 1] for x, axis, back in layouts]
+    layouts = _layouts(sequences, scan_input_axes, scan_input_directions)
+    sequences = [_moved(_placed(xp, x), axis, 0)[::step] for x, axis, step in layouts]
     if len({len(x) for x in sequences}) > 1:
         raise InputError(f"the scanned inputs have lengths {[len(x) for x in sequences]}")
 
-    shapes = [state.shape for state in states]
-    scanned: list[list[Array]] = [[] for _ in zeros_out]
+    shapes, steps = [state.shape for state in states], []
     for i in range(len(sequences[0])):
         results = body(*states, *(x[i, ...] for x in sequences), *captured)
-        states, slices = _split(results, len(scanned))
+        states = results[: len(states)]
+        steps.append(results[len(states) :])
         if [state.shape for state in states] != shapes:
             raise InputError("a state changes its shape from one step to the next")
-        for column, item in zip(scanned, slices, strict=True):
-            column.append(item)
-    backwards = zip(scanned, scan_output_directions or zeros_out, strict=True)
-    scanned = [column[:: -1 if back else 1] for column, back in backwards]
-    return (*states, *_stack_all(xp, scanned, body, scan_output_axes or zeros_out))
+    if steps:
+        scanned = _stacked(xp, steps)
+    else:
+        shapes += [*(x.shape[1:] for x in sequences), *(getattr(x, "shape", ()) for x in captured)]
+        scanned = _no_steps(xp, body, shapes, declared)[len(states) :]
+    layouts = _layouts(scanned, scan_output_axes, scan_output_directions)
+    return (*states, *(_moved(y[::step], 0, axis) for y, axis, step in layouts))
 
 
 @op("Scan", since=8, host=[0], exact=True)
@@ -98,23 +118,30 @@ def scan_batches(
     body: Program,
     captures: int,
     num_scan_inputs: int,
+    declared: Declared | None,
     directions: Sequence[int] | None,
 ) -> tuple[Any, ...]:
     """Opset 8 scans axis 1 for each item of a batch, and pads short results with zeros."""
     own, captured = _split(inputs, captures)
     states, sequences = _split(own, num_scan_inputs)
     batch, longest = sequences[0].shape[:2]
-    steps = [longest] * batch if lengths is None else xp.to_host(lengths).tolist()
-    if len(steps) != batch or not all(0 < n <= longest for n in steps):
+    if any(len(x) != batch for x in own) or any(x.shape[1] != longest for x in sequences):
+        raise InputError("its inputs differ in batch size or in sequence length")
+    counts = [longest] * batch if lengths is None else xp.to_host(lengths).tolist()
+    if len(counts) != batch or not all(0 < n <= longest for n in counts):
         raise InputError(f"sequence_lens must be {batch} lengths from 1 to {longest}")
-    options = {"captures": captures, "num_scan_inputs": num_scan_inputs}
-    columns: list[list[Array]] = [[] for _ in body.outputs]
-    for b, n in enumerate(steps):
+    if not batch:
+        scanned = _no_steps(xp, body, [], declared)[len(states) :]
+        return (*states, *(y.reshape(0, longest, *y.shape[1:]) for y in scanned))
+
+    options: dict[str, Any] = {"captures": captures, "num_scan_inputs": num_scan_inputs}
+    items = []
+    for b, n in enumerate(counts):
         item = [*(x[b, ...] for x in states), *(x[b, :n] for x in sequences), *captured]
         results = scan(xp, *item, body=body, scan_input_directions=directions, **options)
-        for i, y in enumerate(results):
-            columns[i].append(y if i < len(states) else _padded(xp, y, longest))
-    return tuple(_stack_all(xp, columns, body, (0,) * len(columns)))
+        padded = [_padded(xp, y, longest) for y in results[len(states) :]]
+        items.append([*results[: len(states)], *padded])
+    return tuple(_stacked(xp, items))
 
 
 def _split(values: Sequence[Any], last: int) -> tuple[list[Any], list[Any]]:
@@ -122,45 +149,67 @@ def _split(values: Sequence[Any], last: int) -> tuple[list[Any], list[Any]]:
 
 
 def _scalar(xp: Namespace, value: Array) -> Any:
-    if value.size != 1:
-        raise InputError(
-            f"a condition or trip count has shape {list(value.shape)}, not one element"
-        )
-    return xp.to_host(value).item()
+    return single(xp.to_host(value), "a condition or trip count")
 
 
-def _placed(xp: Namespace, x: Array) -> tuple[Any, Array]:
-    """The library for a value, and the value where it belongs: only strings stay on the host."""
-    return (np, x) if x.dtype == dtypes.STRING else (xp, xp.upload(x))
+def _layouts(
+    arrays: Sequence[Array], axes: Sequence[int] | None, directions: Sequence[int] | None
+) -> list[tuple[Array, int, int]]:
+    """Each array with the axis that is scanned, and the step along it."""
+    zeros = [0] * len(arrays)
+    if not len(axes or zeros) == len(directions or zeros) == len(arrays):
+        raise InputError(f"expected an axis and a direction for each of {len(arrays)} scans")
+    steps = [-1 if backwards else 1 for backwards in directions or zeros]
+    return list(zip(arrays, axes or zeros, steps, strict=True))
 
 
-def _leading(xp: Namespace, x: Array, axis: int) -> Array:
-    library, x = _placed(xp, x)
-    return library.moveaxis(x, axis, 0)
+def _moved(x: Array, source: int, destination: int) -> Array:
+    order = list(range(x.ndim))
+    order.insert(axis_of(destination, x.ndim), order.pop(axis_of(source, x.ndim)))
+    return x.transpose(order)
+
+
+def _home(xp: Namespace, dtype: np.dtype) -> Namespace:
+    """Where arrays of a dtype belong: only strings stay on the host."""
+    return _HOST if dtype == dtypes.STRING else xp
+
+
+def _placed(xp: Namespace, x: Array) -> Array:
+    return _home(xp, x.dtype).upload(x)
 
 
 def _padded(xp: Namespace, y: Array, length: int) -> Array:
-    library, y = _placed(xp, y)
-    padded = library.full((length, *y.shape[1:]), "" if y.dtype == object else 0, y.dtype)
+    padded = blank(_home(xp, y.dtype), (length, *y.shape[1:]), y.dtype)
     padded[: len(y)] = y
     return padded
 
 
-def _stack_all(
-    xp: Namespace, columns: list[list[Array]], body: Program, axes: Sequence[int]
+def _stacked(xp: Namespace, steps: list[list[Array]]) -> list[Array]:
+    """For each of the outputs that every step gave, all its values along a new first axis."""
+    results = []
+    for items in zip(*steps, strict=True):
+        if len(shapes := {item.shape for item in items}) > 1:
+            raise InputError(f"a scanned output changes its shape: it has {sorted(shapes)[:2]}")
+        home, slices = _home(xp, items[0].dtype), [item[None] for item in items]
+        results.append(home.kernels.copy.concatenate(home, home.upload(cast(Array, slices)), 0))
+    return results
+
+
+def _no_steps(
+    xp: Namespace, body: Program, input_shapes: Sequence[tuple[int, ...]], declared: Declared | None
 ) -> list[Array]:
-    """Stack the slices that were collected for the body's last outputs."""
-    _, names = _split(body.graph.outputs, len(columns))
-    stacked = []
-    for items, name, axis in zip(columns, names, axes, strict=True):
-        type_ = body.graph.tensor(name)
-        library: Any = np if type_.dtype == dtypes.STRING else xp
-        known = [dim if isinstance(dim, int) else 0 for dim in type_.shape or ()]
-        shape = items[0].shape if items else known
-        result = library.empty((len(items), *shape), dtypes.storage(type_.dtype))
-        for i, item in enumerate(items):
-            if item.shape != shape:
-                raise InputError(f"a scanned output changes shape, from {shape} to {item.shape}")
-            result[i, ...] = _placed(xp, item)[1]
-        stacked.append(library.moveaxis(result, 0, axis))
-    return stacked
+    """Each output of a body that never ran, stacked. Its types are all there is to go by."""
+    graph, lengths = body.graph, dict[Dim, int]()
+    for name, shape in zip(graph.inputs, input_shapes, strict=False):
+        dims = getattr(graph.types[name], "shape", None) or ()
+        lengths.update((dim, n) for dim, n in zip(dims, shape, strict=False) if dim is not None)
+
+    results = []
+    for i, name in enumerate(graph.outputs):
+        type_, said = graph.types[name], declared[i] if declared else None
+        dims = getattr(type_, "shape", None)
+        dims = (said or ()) if dims is None else dims
+        known = [dim if isinstance(dim, int) else lengths.get(dim, 0) for dim in dims]
+        dtype = dtypes.storage(element(type_))
+        results.append(_home(xp, dtype).empty(allocatable([0, *known]), dtype))
+    return results
