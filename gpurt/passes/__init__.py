@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gpurt.graph import Graph
 from gpurt.options import GraphOptimizationLevel
+from gpurt.passes.distances import fuse_distances
 from gpurt.passes.elementwise import fuse_elementwise
 from gpurt.passes.fold import fold_constants
 from gpurt.passes.identities import drop_identities
@@ -22,6 +23,7 @@ REQUIRED: list[Pass] = [
 
 # Large patterns come first: a smaller fusion would break them up.
 FUSIONS: list[Pass] = [
+    fuse_distances,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]
 
