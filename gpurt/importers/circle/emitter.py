@@ -44,9 +44,16 @@ class Emitter:
         folded = folding.fold(op_type, inputs, attributes)
         return folded or self._emit(op_type, inputs, 1, rank, attributes)[0]
 
-    def ops(self, count: int, op_type: str, *operands: Operand, **attributes: Any) -> list[Value]:
+    def ops(
+        self,
+        count: int,
+        op_type: str,
+        *operands: Operand,
+        rank: int | None = None,
+        **attributes: Any,
+    ) -> list[Value]:
         """The results of a node that has several."""
-        return self._emit(op_type, _values(operands), count, None, attributes)
+        return self._emit(op_type, _values(operands), count, rank, attributes)
 
     def map(self, op_type: str, *operands: Operand, **attributes: Any) -> Value:
         """An elementwise node, computed in whichever layout its inputs already have."""

@@ -44,7 +44,7 @@ class _Lowering:
         self._values: dict[Tensor, Value] = {}
         self._reals: dict[Tensor, Value] = {}  # of the quantised tensors
 
-        ends = _distinct(name for name, _ in (*network.inputs, *network.outputs))
+        ends = _distinct([*network.inputs, *network.outputs])
         self._input_names = ends[: len(network.inputs)]
         self._output_names = ends[len(network.inputs) :]
         # A run may ask for any computed tensor by its name, unless an input or output has taken it.
@@ -67,9 +67,12 @@ class _Lowering:
             except (Error, *DATA_ERRORS) as error:
                 raise blame(error, op.label, default=ModelError) from error
 
+        named = set(self._input_names)
         for name, (_, tensor) in zip(self._output_names, network.outputs, strict=True):
             self._g.label, value = f"output {name}", self._value(tensor)
-            self._g.publish(name, value)
+            if name not in named:
+                self._g.publish(name, value)
+                named.add(name)
             model.graph.output.append(self._declare(name, tensor, _merged(value, tensor)))
         return model
 
@@ -129,6 +132,8 @@ class _Lowering:
             scale = quantisation.of_bias(*scales) if in_layer else tensor.quantisation
             return quantisation.dequantise(self._g, value, scale) if scale else value
         if (scale := _scale_of(tensor)) and tensor not in self._reals:
+            if _is_mislabelled_int8(op, role, tensor):
+                value = Value.constant(value.array.view(np.int8))
             self._reals[tensor] = quantisation.dequantise(self._g, value, scale)
         return self._reals.get(tensor, value)
 
@@ -167,6 +172,17 @@ def _scale_of(tensor: Tensor | None) -> Quantisation | None:
     return tensor.quantisation if tensor and tensor.dtype.itemsize <= 2 else None
 
 
+def _is_mislabelled_int8(op: Operator, role: str, tensor: Tensor) -> bool:
+    """Before TFLite had int8, the symmetric weights of a float layer were declared as uint8."""
+    if op.in_circle or tensor.data is None or tensor.quantisation is None:
+        return False
+    return (
+        role.endswith(("filter", "weights", "table"))
+        and (tensor.dtype, op.outputs[0].dtype) == (np.uint8, np.float32)
+        and not tensor.quantisation.zero_point.any()
+    )
+
+
 def _computes_on_reals(op: Operator, builder: Builder) -> bool:
     if builder.numbers is not Numbers.MOVED:
         return builder.numbers is Numbers.REAL
@@ -183,11 +199,12 @@ def _merged(value: Value, declared: Tensor) -> Shape:
     return tuple(d if n is None else n for n, d in zip(value.shape, declared.shape, strict=True))
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    """The names, with a number added to each that repeats an earlier one."""
-    taken: dict[str, None] = {}
-    for position, name in enumerate(names):
-        while not name or name in taken:
+def _distinct(ends: Iterable[tuple[str, Tensor]]) -> list[str]:
+    """The names, with a number added to each that an earlier, different tensor already has."""
+    owners: dict[str, Tensor] = {}
+    names = []
+    for position, (name, tensor) in enumerate(ends):
+        while not name or owners.setdefault(name, tensor) is not tensor:
             name += f"_{position}"
-        taken[name] = None
-    return list(taken)
+        names.append(name)
+    return names

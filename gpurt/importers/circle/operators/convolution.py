@@ -67,7 +67,7 @@ def _validate_conv(op: Operator, x: Value, w: Value, bias: Value | None) -> None
 def _convolve(
     g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None, group: int
 ) -> Value:
-    geometry = _window(op) | {"dilations": _dilations(op), "group": group}
+    geometry: dict[str, Any] = _window(op) | {"dilations": _dilations(op), "group": group}
     return g.op("Conv", x.channels_first(), w, bias, **geometry).channels_last()
 
 

@@ -67,7 +67,7 @@ def _validate(op: Operator, *inputs: Value | None) -> None:
         "output_state": (batch, width),
         "cell_state": (batch, cells),
     }
-    for role in given.keys() - {"input"}:
+    for role in list(given)[1:]:
         shape = next((s for prefix, s in shapes.items() if role.startswith(prefix)), (cells,))
         rules.require_shape(shape, **{role: given[role]})
 

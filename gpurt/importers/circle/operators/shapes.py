@@ -137,7 +137,7 @@ def _pack(g: Emitter, op: Operator, *parts: Value) -> Value:
 
 def _cut(g: Emitter, x: Value, axis: int, count: int, sizes: Value | None = None) -> list[Value]:
     evenly: dict[str, Any] = {} if sizes else {"num_outputs": count}
-    parts = g.ops(count, "Split", x.stored(), sizes, axis=x.layout[axis], **evenly)
+    parts = g.ops(count, "Split", x.stored(), sizes, axis=x.layout[axis], rank=x.rank, **evenly)
     return [part.transposed(x.layout) for part in parts]
 
 
