@@ -20,7 +20,7 @@ def with_defaults(node: NodeProto, schema: OpSchema | None) -> dict[str, Attribu
     given = {attribute.name: attribute for attribute in node.attribute}
     if schema is None:
         return given
-    formals = schema.attributes
+    formals: dict[str, Any] = schema.attributes
     for name, attribute in given.items():
         if name not in formals:
             raise ModelError(f"version {schema.since_version} has no attribute '{name}'")

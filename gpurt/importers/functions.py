@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto
 from onnx.defs import OpSchema
 
 from gpurt.importers import onnx_types
 from gpurt.types import Type
+
+FunctionKey = tuple[str, str, str]  # domain, name and overload
 
 
 def domain_of(name: str) -> str:
@@ -18,6 +20,10 @@ def domain_of(name: str) -> str:
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     """The version for each domain; the highest, where a converter has repeated one."""
     return dict(sorted((domain_of(entry.domain), entry.version) for entry in imports))
+
+
+def local_functions(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
+    return {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
 
 
 def has_body(schema: OpSchema) -> bool:
@@ -56,14 +62,15 @@ def with_arguments(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> 
     return filled
 
 
-def without_omitted(nodes: Iterable[NodeProto], actuals: Mapping[str, str]) -> list[NodeProto]:
-    """A function's nodes, with "" for each formal input that its caller leaves out."""
-    omitted = {formal for formal, actual in actuals.items() if not actual}
+def without_omitted(node: NodeProto, inputs: Sequence[str]) -> NodeProto:
+    """The node, with "" for each input that its function's caller leaves out.
 
-    def cleared(node: NodeProto) -> NodeProto:
-        copy = NodeProto()
-        copy.CopyFrom(node)
-        copy.input[:] = ["" if name in omitted else name for name in node.input]
-        return copy
-
-    return [node if omitted.isdisjoint(node.input) else cleared(node) for node in nodes]
+    ONNX's inference and function builders go by which inputs have a name.
+    """
+    names = [actual and formal for formal, actual in zip(node.input, inputs, strict=True)]
+    if names == node.input:
+        return node
+    cleared = NodeProto()
+    cleared.CopyFrom(node)
+    cleared.input[:] = names
+    return cleared

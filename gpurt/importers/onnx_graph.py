@@ -71,9 +71,7 @@ class GraphImporter:
 
     def __init__(self, model: ModelProto, reader: TensorReader, double_scores: bool) -> None:
         self._model, self._reader, self._double_scores = model, reader, double_scores
-        self._functions = {
-            (functions.domain_of(f.domain), f.name, f.overload): f for f in model.functions
-        }
+        self._functions = functions.local_functions(model)
         self._budget = limits.MAX_NODES
         self.narrowed_scores = False  # whether an ML operator turned doubles into floats
 
@@ -130,6 +128,7 @@ class GraphImporter:
             arguments = {a.name: a for a in (*function.attribute_proto, *proto.attribute)}
             return self._call(function, proto, arguments, origin, scope)
 
+        proto = functions.without_omitted(proto, inputs)
         opset = support.opset_for(domain, scope.opsets)
         if not support.is_supported(domain, proto.op_type, opset):
             raise UnsupportedError(f"{proto.op_type} (opset {opset}) is not supported")
@@ -206,8 +205,7 @@ class GraphImporter:
         body = scope.inner(
             opsets=opsets, names=ChainMap(names), declared={}, arguments=arguments, caller=origin
         )
-        # Inference goes by which inputs are named, so one that the caller omits must lose its name.
-        self._import_nodes(functions.without_omitted(function.node, names), body)
+        self._import_nodes(function.node, body)
         for name, formal in zip(proto.output, function.output, strict=False):
             if name:
                 scope.alias(name, body.find(formal), origin)

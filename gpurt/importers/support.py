@@ -9,8 +9,9 @@ import onnx
 from onnx import AttributeProto, ModelProto, NodeProto
 from onnx.defs import OpSchema
 
-from gpurt.errors import UnsupportedError
-from gpurt.importers.functions import domain_of, has_body, opsets_of
+from gpurt import limits
+from gpurt.errors import ModelError, UnsupportedError
+from gpurt.importers.functions import FunctionKey, domain_of, has_body, local_functions, opsets_of
 from gpurt.ops import registry
 
 DEFAULT_OPSET = 13  # for the standard operators of a model that imports only `ai.onnx.ml`
@@ -30,21 +31,34 @@ def opset_for(domain: str, opsets: Mapping[str, int]) -> int:
 
 
 def refuse_unsupported(model: ModelProto, opsets: Mapping[str, int]) -> None:
-    """Raise one error that lists every operator that cannot be run."""
-    local = {(domain_of(f.domain), f.name): f for f in model.functions}
-    pending, missing = [(model.graph.node, opsets)], set()
-    called = set()
-    while pending:
-        nodes, imported = pending.pop()
+    """Raise one error that lists every operator that cannot be run.
+
+    This reads each function once, so it also finds at no cost those that would expand without end.
+    """
+    local, missing = local_functions(model), set()
+    sizes: dict[FunctionKey, int] = {}
+
+    def expanded_size(
+        nodes: Iterable[NodeProto], imported: Mapping[str, int], callers: tuple[FunctionKey, ...]
+    ) -> int:
+        size = 0
         for node in _with_subgraphs(nodes):
-            key = domain, op_type = domain_of(node.domain), node.op_type
-            if key in local and key not in called:
-                called.add(key)
-                pending.append((local[key].node, {**opsets, **opsets_of(local[key].opset_import)}))
-            elif key not in local and not is_supported(*key, opset_for(domain, imported)):
-                missing.add(
-                    f"{op_type} ({domain or 'ai.onnx'} opset {opset_for(domain, imported)})"
-                )
+            key = domain, op_type, _ = domain_of(node.domain), node.op_type, node.overload
+            if key in callers:
+                raise ModelError(f"function '{op_type}' calls itself")
+            if key in local and key not in sizes:
+                if len(callers) >= limits.MAX_NESTING:
+                    raise ModelError(f"functions are nested over {limits.MAX_NESTING} deep")
+                inner = {**imported, **opsets_of(local[key].opset_import)}
+                sizes[key] = expanded_size(local[key].node, inner, (*callers, key))
+            opset = opset_for(domain, imported)
+            if key not in local and not is_supported(domain, op_type, opset):
+                missing.add(f"{op_type} ({domain or 'ai.onnx'} opset {opset})")
+            size += 1 + sizes.get(key, 0)
+        return size
+
+    if expanded_size(model.graph.node, opsets, ()) > limits.MAX_NODES:
+        raise ModelError(f"the model expands to over {limits.MAX_NODES:,} nodes")
     if missing:
         raise UnsupportedError(f"unsupported operators: {', '.join(sorted(missing))}")
 

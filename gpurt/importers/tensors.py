@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
@@ -61,24 +62,23 @@ class TensorReader:
         if not 0 <= offset <= offset + length <= len(file):
             span = f"bytes {offset} to {offset + length}"
             raise ValueError(f"it is at {span} of '{location}', which has {len(file)} bytes")
-        data = file[offset : offset + length]
-        if dtypes.is_narrow(dtype):  # possibly packed, and copied anyway when it is widened
-            return _inline(
-                TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(data))
-            )
-        needed = math.prod(shape) * dtype.itemsize
+        needed = -(-math.prod(shape) * _bits(dtype) // 8)
         if length < needed:
             raise ValueError(f"it needs {needed} bytes, but '{location}' holds {length} for it")
-        return np.require(data[:needed].view(dtype).reshape(shape), requirements="A")
+        data = file[offset : offset + needed]
+        if _bits(dtype) < 8:
+            packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=data.tobytes())
+            return _inline(packed)
+        return np.require(data.view(dtype).reshape(shape), requirements="A")
 
     def _map(self, location: str) -> np.ndarray:
         if location not in self._files:
-            path = self._locate(location)
             try:
-                mapped = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.uint8([])
+                path = self._locate(location)
+                mapped = np.memmap(path, np.uint8, "r") if path.stat().st_size else []
             except OSError as error:
                 raise ModelError(f"external data '{location}': {error.strerror}") from error
-            self._files[location] = np.asarray(mapped)
+            self._files[location] = np.asarray(mapped, np.uint8)
         return self._files[location]
 
     def _locate(self, location: str) -> Path:
@@ -100,6 +100,12 @@ class TensorReader:
 def strings(items: Iterable[bytes]) -> np.ndarray:
     """An object array of str. A fixed-width array would drop trailing NULs."""
     return np.array(list(map(bytes.decode, items)), dtype=object)
+
+
+def _bits(dtype: np.dtype) -> int:
+    """How many bits an element takes in a file. A narrow type's name says so."""
+    width = re.search(r"\d+", dtypes.name(dtype)) if dtypes.is_narrow(dtype) else None
+    return int(width[0]) if width else 8 * dtype.itemsize
 
 
 def _inline(tensor: TensorProto) -> np.ndarray:
