@@ -222,6 +222,7 @@ def test_damaged_vectorizer_is_refused_at_load(change):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The conversion of CountVectorizer")
 @pytest.mark.parametrize(
     ("name", "parameters", "options"),
     [

@@ -111,7 +111,7 @@ def _cosine_window(
     length = _integer("size", size, 0)
     period = length if periodic else length - 1
     angles = xp.arange(length, dtype=np.float64) * (math.tau / period if period else math.nan)
-    window = sum(c * xp.cos(k * angles) for k, c in enumerate(coefficients))
+    window: Array = sum(c * xp.cos(k * angles) for k, c in enumerate(coefficients))
     dtype = dtypes.storage(dtypes.from_onnx(code))
     # An integer window is 1 at its peak alone, which float64 may miss by a rounding error.
     return (window if dtype.kind == "f" else window.astype(np.float32)).astype(dtype)

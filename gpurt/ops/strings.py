@@ -52,6 +52,7 @@ def string_concat(xp: Namespace, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def string_split(
     xp: Namespace, x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1
 ) -> tuple[np.ndarray, np.ndarray]:
+    rows: list[list[str]]
     if delimiter:  # an empty string has no parts, as in onnxruntime
         rows = [item.split(delimiter, maxsplit) if item else [] for item in x.flat]
     else:
@@ -129,7 +130,7 @@ def _tokens_type(types: Sequence[Type | None], attributes: Mapping[str, Any]) ->
     return [TensorType(x.dtype, None if x.shape is None else (*x.shape, None))]
 
 
-@op("Tokenizer", domain="com.microsoft", prepared=True, infer=_tokens_type)
+@op("Tokenizer", domain="com.microsoft", prepared=True, host_only=True, infer=_tokens_type)
 def tokenizer(
     xp: Namespace,
     *,
