@@ -1,10 +1,18 @@
-"""Matrix products."""
+"""Matrix products, and the determinant."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import ml_dtypes
 import numpy as np
 
+from gpurt import dtypes
 from gpurt.backends import Array, Namespace
+from gpurt.backends.formula import Term, clamp, evaluate, rint
 from gpurt.errors import InputError
 from gpurt.ops.registry import op
 
@@ -14,7 +22,6 @@ def matmul(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.kernels.gemm.matmul(xp, a, b)
 
 
-@op("Gemm")
 def gemm(
     xp: Namespace,
     a: Array,
@@ -26,24 +33,143 @@ def gemm(
     transA: int,
     transB: int,
     broadcast: int = 1,
+    any_rank: bool = False,
 ) -> Array:
-    if a.ndim != 2 or b.ndim != 2:
+    if b.ndim != 2 or (a.ndim != 2 and not any_rank):
         raise InputError(f"A and B have ranks {a.ndim} and {b.ndim}, expected matrices")
-    a, b = a.T if transA else a, b.T if transB else b
+    a, b = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b
     # Float16 is rounded once, at the end.
     y = xp.kernels.gemm.matmul(xp, a, b, np.float32 if a.dtype == np.float16 else None)
-    y = _scaled(y, alpha)
-    if c is not None and beta != 0:
-        if np.broadcast_shapes(c.shape, y.shape) != y.shape:
-            raise InputError(f"C has shape {list(c.shape)}, which does not fit {list(y.shape)}")
-        y = y + _scaled(c, beta)
-    return y.astype(a.dtype, copy=False)
+    addend = [] if c is None or beta == 0 else [c]
+    if alpha == 1 and not addend and y.dtype == a.dtype:
+        return y
+    return evaluate(xp, _combined, y, *addend, alpha=alpha, beta=beta, dtype=a.dtype)
 
 
-def _scaled(x: Array, factor: float) -> Array:
-    """Integers stay exact under a whole factor."""
-    if factor == 1:
-        return x
-    if x.dtype.kind in "iu" and float(factor).is_integer() and abs(factor) < 2**63:
-        return x * np.int64(factor).astype(x.dtype)
-    return x * float(factor)
+op("Gemm")(gemm)
+op("Gemm", since=29)(partial(gemm, any_rank=True))
+
+
+def _combined(y: Term, c: Term | None = None, *, alpha: float, beta: float, dtype: Any) -> Term:
+    factors: list[Any] = [alpha, 1.0 if c is None else beta]
+    if not y.is_float and all(x.is_integer() and abs(x) < 2**63 for x in factors):
+        factors = [np.int64(x).astype(dtype) for x in factors]  # so that integers stay exact
+    elif not y.is_float:
+        y = y.astype(np.float64)
+    total = y if alpha == 1 else y * factors[0]
+    if c is not None:
+        c = c.shaped("within", y).astype(y.dtype)
+        total = total + (c if beta == 1 else c * factors[1])
+    return total.astype(dtype)
+
+
+@op("MatMulInteger", since=10)
+def matmul_integer(
+    xp: Namespace, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
+) -> Array:
+    if a_zero is not None:
+        a = evaluate(xp, _centered, a, _per_line(a_zero, a, rows=True), dtype=np.int16)
+    if b_zero is not None and b.ndim == 1:
+        b, b_zero = evaluate(xp, _centered, b, _per_line(b_zero, b), dtype=np.int16), None
+    y = xp.kernels.gemm.matmul(xp, a, b, np.int32)
+    if b_zero is None:
+        return y
+    # B is usually the large operand, so its zero point is taken off the product, not off B.
+    b_zero = _per_line(b_zero, b)
+    if a.ndim == 1 and b_zero.ndim > 1:
+        b_zero = b_zero[..., 0, :]
+    return evaluate(xp, _corrected, y, a.sum(-1, np.int32, keepdims=True), b_zero)
+
+
+def _centered(x: Term, zero: Term, *, dtype: Any) -> Term:
+    return x.astype(dtype) - zero.shaped("within", x).astype(dtype)
+
+
+def _corrected(y: Term, row_sums: Term, zero: Term) -> Term:
+    return y - row_sums * zero.shaped("within", y).astype(np.int32)
+
+
+def _per_line(parameter: Array, x: Array, rows: bool = False) -> Array:
+    """A scale or zero point that is one for all of `x`, or one for each of its rows or columns."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    shaped = parameter[:, None] if rows and parameter.ndim == 1 else parameter
+    if x.ndim < 2 or (shaped.ndim > 1 and shaped.shape[-1 if rows else -2] != 1):
+        expected = f"one value, or one for each {'row' if rows else 'column'} of {list(x.shape)}"
+        raise InputError(
+            f"a scale or zero point has shape {list(parameter.shape)}, expected {expected}"
+        )
+    return shaped
+
+
+@op("QLinearMatMul", since=10)
+def quantized_matmul(
+    xp: Namespace,
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+    *,
+    out_types: Sequence[Any],
+) -> Array:
+    a_scale, b_scale = _per_line(a_scale, a, rows=True), _per_line(b_scale, b)
+    if a.dtype.kind == "f" or b.dtype.kind == "f":  # float8
+        a = evaluate(xp, _centered, a, _per_line(a_zero, a, rows=True), dtype=np.float64)
+        b = evaluate(xp, _centered, b, _per_line(b_zero, b), dtype=np.float64)
+        product = xp.kernels.gemm.matmul(xp, a, b)
+    else:
+        product = matmul_integer(xp, a, b, a_zero, b_zero)
+    y_scale, y_zero = (x.reshape(()) if x.size == 1 else x for x in (y_scale, y_zero))
+    parameters = a_scale, b_scale, y_scale, y_zero
+    return evaluate(xp, _requantized, product, *parameters, dtype=out_types[0].dtype)
+
+
+def _requantized(product: Term, *parameters: Term, dtype: np.dtype) -> Term:
+    a_scale, b_scale, y_scale, zero = (
+        x.shaped("within", product).astype(np.float32) for x in parameters
+    )
+    y = product.astype(np.float32) * (a_scale * b_scale / y_scale)
+    if dtypes.is_narrow(dtype):  # it is rounded on its way out, like every narrow result
+        largest = float(ml_dtypes.finfo(dtype).max)
+        return clamp(y + zero, -largest, largest)
+    return clamp(rint(y) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
+@op("GroupedMatMul", since=29)
+def grouped_matmul(
+    xp: Namespace,
+    x: Array,
+    weights: Array,
+    groups: Array,
+    bias: Array | None = None,
+    *,
+    transB: int,
+) -> Array:
+    if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2):
+        raise InputError("expected an input, weights and group indices of ranks 2, 3 and 2")
+    weights = weights.swapaxes(1, 2) if transB else weights
+    count, depth, columns = weights.shape
+    if x.shape != (len(groups), depth):
+        raise InputError(f"the input has shape {list(x.shape)}, expected {[len(groups), depth]}")
+    if bias is not None and bias.shape != (count, columns):
+        raise InputError(f"the bias has shape {list(bias.shape)}, expected {[count, columns]}")
+    if not groups.size * columns:
+        return xp.zeros((*groups.shape, columns), x.dtype)
+    message = f"a group index is out of range, expected 0 to {count - 1}"
+    return xp.kernels.grouped_gemm.matmul(xp, x, weights, groups, bias, message)
+
+
+@op("Det", since=11)
+def determinant(xp: Namespace, x: Array) -> Array:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise InputError(f"the input has shape {list(x.shape)}, expected square matrices")
+    batch = x.shape[:-2]
+    if not x.size:
+        return xp.ones(batch, x.dtype)
+    # In float64, because the product of the pivots can overflow on its way to a modest result.
+    matrices = x.astype(np.float64, order="C").reshape(math.prod(batch), *x.shape[-2:])
+    return xp.kernels.determinant.determinants(xp, matrices).astype(x.dtype).reshape(batch)

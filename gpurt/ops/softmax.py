@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
+from numpy.lib.array_utils import normalize_axis_index
+
 from gpurt.backends import Array, Namespace
 from gpurt.ops.registry import op
 
 
-@op("Softmax", since=13, widen_half=True)
-def softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
-    if not x.size:
-        return x
-    powers = xp.exp(x - x.max(axis, keepdims=True))
-    return powers / powers.sum(axis, keepdims=True)
+def softmax(
+    xp: Namespace, x: Array, *, axis: int, flatten: bool = False, log: bool = False
+) -> Array:
+    """Along `axis`, or with `flatten` over that axis and all later ones together."""
+    first = normalize_axis_index(axis, x.ndim)
+    last = x.ndim if flatten else first + 1
+    lengths = map(math.prod, (x.shape[:first], x.shape[first:last], x.shape[last:]))
+    return xp.kernels.softmax.softmax(xp, x.reshape(*lengths), log).reshape(x.shape)
 
 
-@op("Softmax", widen_half=True)
-def softmax_of_flattened(xp: Namespace, x: Array, *, axis: int) -> Array:
-    return softmax(xp, x.reshape(*x.shape[:axis], -1), axis=-1).reshape(x.shape) if x.size else x
+op("Softmax")(partial(softmax, flatten=True))
+op("Softmax", since=13)(softmax)
+op("LogSoftmax")(partial(softmax, flatten=True, log=True))
+op("LogSoftmax", since=13)(partial(softmax, log=True))

@@ -13,7 +13,7 @@ from gpurt.backends.cuda.cublas import Matrices
 from gpurt.backends.cuda.launch import BLOCK, blocks_for, c_type, kernel
 from gpurt.backends.products import as_matrices, product_shape
 
-_TILE = 64  # as in integer_gemm.cu
+TILE = 64  # as in tiles.cuh
 
 
 def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> Array:
@@ -64,7 +64,7 @@ def _described(x: Array) -> Matrices | None:
 
 def _integer_product(a: Matrices, b: Matrices, out: Array) -> None:
     (rows, columns), depth = out.shape[-2:], a.array.shape[-1]
-    tiles = out.size // (rows * columns) * -(-rows // _TILE) * -(-columns // _TILE)
+    tiles = out.size // (rows * columns) * -(-rows // TILE) * -(-columns // TILE)
     arguments = [*map(np.int64, (tiles, rows, columns, depth))]
     for x in (a, b):
         steps = (1, x.leading) if x.transposed else (x.leading, 1)

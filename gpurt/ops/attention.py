@@ -1,0 +1,211 @@
+"""Softmax attention: the standard's operator, and the one that written-out attention fuses into."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.backends.scoring import Blank, Scoring, products
+from gpurt.errors import InputError, ModelError
+from gpurt.graph import INTERNAL
+from gpurt.ops.registry import op
+from gpurt.ops.softmax import softmax
+
+_WIDEST_WINDOW = 2**60  # as good as no limit, and safe to add to a position
+
+
+def attention(
+    xp: Namespace,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    lengths: Array | None = None,
+    *,
+    scale: float | None,
+    softcap: float,
+    is_causal: int,
+    q_num_heads: int | None,
+    kv_num_heads: int | None,
+    softmax_precision: int | None,
+    qk_matmul_output_mode: int,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    pads_one_column: bool = True,
+    out_types: Sequence[Any],
+) -> tuple[Array, ...]:
+    if min(left_window_size, right_window_size) < -1:
+        raise ModelError("a window size is below -1, expected -1 for no limit, or a count of keys")
+    if not q.ndim == k.ndim == v.ndim or q.ndim not in (3, 4):
+        raise InputError("expected Q, K and V all of rank 3 or all of rank 4")
+    if joined := q.ndim == 3:
+        q = split_heads(q, q_num_heads)
+        k, v = split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
+    offset = 0
+    if past_key is not None or past_value is not None:
+        if past_key is None or past_value is None or lengths is not None:
+            raise InputError("past_key and past_value go together, and without nonpad_kv_seqlen")
+        k, v = (
+            xp.kernels.copy.concatenate(xp, pair, 2) for pair in ([past_key, k], [past_value, v])
+        )
+        offset = past_key.shape[2]
+    _check_heads(q, k, v)
+    (batch, heads, queries, width), keys = q.shape, k.shape[2]
+    if lengths is not None:
+        if lengths.shape != (batch,):
+            raise InputError(
+                f"nonpad_kv_seqlen has shape {list(lengths.shape)}, expected [{batch}]"
+            )
+        lengths, offset = xp.clip(lengths, 0, keys), -queries
+
+    scoring = Scoring(
+        scale=1 / math.sqrt(max(width, 1)) if scale is None else scale,
+        softcap=softcap,
+        offset=offset,
+        left=min(left_window_size, _WIDEST_WINDOW),
+        right=0 if is_causal else min(right_window_size, _WIDEST_WINDOW),
+        lengths=lengths,
+        blank=Blank.MASKED,
+    )
+    if mask is not None:
+        if mask.ndim and mask.shape[-1] < keys and (pads_one_column or mask.shape[-1] != 1):
+            mask = _padded(xp, mask, keys)
+        if not _fits(mask, (batch, heads, queries, keys)):
+            expected = [batch, heads, queries, keys]
+            raise InputError(
+                f"the mask has shape {list(mask.shape)}, which does not fit {expected}"
+            )
+        mask = mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
+        scoring = replace(scoring, **{"choice" if mask.dtype == bool else "bias": mask})
+
+    dtype = np.result_type(q.dtype, v.dtype, *[np.float64] * _is_double(softmax_precision))
+    operands = [x.astype(dtype, copy=False) for x in (q, k, v)]
+    y = _attend(xp, *operands, scoring).astype(q.dtype, copy=False)
+    if joined:
+        y = y.transpose(0, 2, 1, 3).reshape(batch, queries, heads * v.shape[3])
+    if not any(out_types[3:]):
+        return y, k, v
+    return y, k, v, _stage(xp, *operands[:2], scoring, qk_matmul_output_mode).astype(q.dtype)
+
+
+op("Attention", since=23)(partial(attention, pads_one_column=False))
+op("Attention", since=24)(attention)
+
+
+def split_heads(x: Array, heads: int | None) -> Array:
+    """A view of [batch, tokens, heads * width] as [batch, heads, tokens, width]."""
+    if x.ndim != 3 or not heads or heads < 0 or x.shape[2] % heads:
+        raise InputError(f"an input of shape {list(x.shape)} does not divide into {heads} heads")
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
+
+
+def _check_heads(q: Array, k: Array, v: Array) -> None:
+    shared = k.shape[1] and q.shape[1] % k.shape[1] == 0
+    if not shared or k.shape[:3] != v.shape[:3] or (len(q), q.shape[3]) != (len(k), k.shape[3]):
+        shapes = ", ".join(str(list(x.shape)) for x in (q, k, v))
+        raise InputError(f"Q, K and V do not go together: by heads, their shapes are {shapes}")
+
+
+def _is_double(code: int | None) -> bool:
+    return code is not None and dtypes.from_onnx(code) == np.float64
+
+
+def _padded(xp: Namespace, mask: Array, keys: int) -> Array:
+    dtype = mask.dtype if mask.dtype.kind in "bf" else np.float32
+    padded = xp.full((*mask.shape[:-1], keys), False if dtype == np.bool_ else -np.inf, dtype)
+    padded[..., : mask.shape[-1]] = mask
+    return padded
+
+
+def _fits(mask: Array, shape: tuple[int, ...]) -> bool:
+    pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
+    return mask.ndim <= len(shape) and all(own in (1, length) for own, length in pairs)
+
+
+def _attend(xp: Namespace, q: Array, k: Array, v: Array, scoring: Scoring) -> Array:
+    if not v.size or 0 in q.shape[:3]:
+        return xp.zeros((*q.shape[:3], v.shape[3]), q.dtype)
+    return xp.kernels.attention.attend(xp, q, k, v, scoring)
+
+
+def _stage(xp: Namespace, q: Array, k: Array, scoring: Scoring, mode: int) -> Array:
+    """All the scores, as they stand after scaling, capping, masking or the softmax."""
+    if mode not in range(4):
+        raise ModelError(f"qk_matmul_output_mode is {mode}, expected 0 to 3")
+    scores = products(xp, q, k)
+    if mode == 3 and scores.size:
+        return xp.kernels.attention.weigh(xp, scores, scoring, q.dtype)
+    scores = scoring.capped(xp, scores) if mode else scores * scoring.scale
+    return scoring.masked(xp, scores) if mode == 2 else scores
+
+
+@op("FusedAttention", domain=INTERNAL)
+def fused_attention(
+    xp: Namespace,
+    q: Array,
+    kt: Array,
+    v: Array,
+    choice: Array | None = None,
+    bias: Array | None = None,
+    *,
+    scale: float,
+    keep_if: bool,
+    fill: float,
+    axis: int,
+    flatten: bool,
+    zero_nans: bool,
+) -> Array:
+    """`softmax(where(choice == keep_if, q @ kt * scale, fill) + bias, axis) @ v`."""
+    blank = Blank.ANY if zero_nans else Blank.NONE
+    scoring = Scoring(scale, choice=choice, keep_if=keep_if, fill=fill, bias=bias, blank=blank)
+    if (batch := _batch_of(q, kt, v, [choice, bias])) is None or axis not in (-1, q.ndim - 1):
+        # Shapes are not known when the fusion is made, and these are not those of attention.
+        scores = scoring.masked(xp, scoring.capped(xp, xp.kernels.gemm.matmul(xp, q, kt)))
+        weights = softmax(xp, scores, axis=axis, flatten=flatten)
+        if zero_nans:
+            weights = xp.where(xp.isnan(weights), weights.dtype.type(0), weights)
+        return xp.kernels.gemm.matmul(xp, weights, v)
+
+    q, kt, v = (_by_heads(xp, _spread(xp, x, batch + x.shape[-2:]), batch) for x in (q, kt, v))
+    choice, bias = (x if x is None else _by_heads(xp, x, batch) for x in (choice, bias))
+    y = _attend(xp, q, kt.swapaxes(2, 3), v, replace(scoring, choice=choice, bias=bias))
+    return y.reshape(batch + y.shape[2:])
+
+
+def _batch_of(q: Array, kt: Array, v: Array, masks: list[Array | None]) -> tuple[int, ...] | None:
+    """The leading axes of the result, if the shapes are such as the kernels take."""
+    if q.ndim < max(2, kt.ndim, v.ndim) or min(kt.ndim, v.ndim) < 2:
+        return None
+    if q.shape[-1] != kt.shape[-2] or kt.shape[-1] != v.shape[-2]:
+        return None
+    batch = q.shape[:-2]
+    if not batch == kt.shape[:-2] == v.shape[:-2]:
+        batch = np.broadcast_shapes(batch, kt.shape[:-2], v.shape[:-2])
+    scores = (*batch, q.shape[-2], kt.shape[-1])
+    whole = kt.shape[-1] and all(mask is None or _fits(mask, scores) for mask in masks)
+    return batch if whole else None
+
+
+def _spread(xp: Namespace, x: Array, shape: tuple[int, ...]) -> Array:
+    return x if x.shape == shape else xp.broadcast_to(x, shape)
+
+
+def _by_heads(xp: Namespace, x: Array, batch: tuple[int, ...]) -> Array:
+    """`x`, which broadcasts against `batch` and two more axes, with exactly four axes."""
+    if x.ndim == 4 and len(batch) == 2:
+        return x
+    shape = (1,) * (len(batch) + 2 - x.ndim) + x.shape
+    if len(batch) < 2:
+        return x.reshape(math.prod(shape[:-2]), 1, *shape[-2:])
+    if math.prod(shape[:-3]) != 1:
+        x = _spread(xp, x, shape := batch[:-1] + shape[-3:])
+    return x.reshape(math.prod(shape[:-3]), *shape[-3:])

@@ -1,0 +1,181 @@
+"""The normalisations that take their statistics from the data at hand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from gpurt import dtypes
+from gpurt.backends import Array, Namespace
+from gpurt.backends.normalization import Normalization
+from gpurt.errors import InputError
+from gpurt.graph import INTERNAL
+from gpurt.ops.registry import op
+
+# `stash_type` is a floor on precision, and it is always met: statistics are float32 or better.
+
+
+@op("LayerNormalization", since=17)
+def layer_normalization(
+    xp: Namespace,
+    x: Array,
+    scale: Array,
+    shift: Array | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+    out_types: Sequence[Any],
+) -> tuple[Array, ...]:
+    _check_fit(x, scale, shift)
+    how = Normalization(epsilon, scale=scale, shift=shift, keep_statistics=any(out_types[1:]))
+    y, _, *statistics = _over_last_axes(xp, x, axis, how)
+    stash = dtypes.storage(dtypes.from_onnx(stash_type))
+    return y, *(values.astype(stash, copy=False) for values in statistics)
+
+
+@op("RMSNormalization", since=23)
+def rms_normalization(
+    xp: Namespace,
+    x: Array,
+    scale: Array,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+    out_types: Sequence[Any],
+) -> Array:
+    _check_fit(x, scale)
+    x = x.astype(np.promote_types(x.dtype, scale.dtype), copy=False)
+    y = _over_last_axes(xp, x, axis, Normalization(epsilon, centered=False, scale=scale))[0]
+    return y.astype(dtypes.storage(out_types[0].dtype), copy=False)
+
+
+@op("Normalize", domain=INTERNAL)
+def normalize(
+    xp: Namespace,
+    x: Array,
+    scale: Array | None = None,
+    shift: Array | None = None,
+    residual: Array | None = None,
+    bias: Array | None = None,
+    *,
+    axes: Sequence[int] | None,
+    axis: int | None,
+    epsilon: float,
+    centered: bool,
+    out_types: Sequence[Any],
+) -> tuple[Array, Array | None]:
+    """`x + bias + residual`, normalised over `axes` or else from `axis` on; and that sum itself."""
+    if bias is not None and (bias.shape != x.shape[-1:] or not _is_last(x, axes, axis)):
+        x, bias = x + bias, None
+    if residual is not None and (residual.shape != x.shape or not _is_last(x, axes, axis)):
+        x, residual, bias = (x if bias is None else x + bias) + residual, None, None
+    how = Normalization(epsilon, centered, scale, shift, bias=bias, residual=residual)
+    if axes is None:
+        _check_fit(x, scale, shift)
+    else:
+        axes = sorted(normalize_axis_tuple(axes, x.ndim))
+        if axes[0] != (axis := x.ndim - len(axes)):
+            moved = xp.moveaxis(x, axes, range(axis, x.ndim))
+            y = _over_last_axes(xp, moved, axis, Normalization(epsilon, centered))[0]
+            return _rescaled(xp.moveaxis(y, range(axis, x.ndim), axes), scale, shift), x
+    assert axis is not None
+    y, sums = _over_last_axes(xp, x, axis, how._replace(keep_sums=any(out_types[1:])))
+    return y, sums
+
+
+def _is_last(x: Array, axes: Sequence[int] | None, axis: int | None) -> bool:
+    return ([axis] if axes is None else list(axes)) in ([-1], [x.ndim - 1])
+
+
+def _over_last_axes(xp: Namespace, x: Array, axis: int, how: Normalization) -> list[Array]:
+    """The result, the sums, and the statistics if `how` keeps them. Scales broadcast freely."""
+    axis = normalize_axis_index(axis, x.ndim)
+    outer, inner = x.shape[:axis], x.shape[axis:]
+    length, affine = math.prod(inner), (how.scale, how.shift)
+    by_column = all(
+        p is None or (p.size == length and p.shape[-len(inner) :] == inner and p.ndim <= x.ndim)
+        for p in affine
+    )
+    plain = how if by_column else how._replace(scale=None, shift=None)
+    y, sums, *statistics = xp.kernels.normalize.normalize(
+        xp, x.reshape(math.prod(outer), length), plain
+    )
+    y = y.reshape(x.shape) if by_column else _rescaled(y.reshape(x.shape), *affine)
+    kept = [s.reshape(outer + (1,) * len(inner)) for s in statistics if how.keep_statistics]
+    return [y, None if sums is None else sums.reshape(x.shape), *kept]
+
+
+def _rescaled(y: Array, scale: Array | None, shift: Array | None) -> Array:
+    y = y if scale is None else y * scale
+    return y if shift is None else y + shift
+
+
+def _check_fit(x: Array, *parameters: Array | None) -> None:
+    for p in parameters:
+        if p is None or p.shape == x.shape[-1:]:
+            continue
+        pairs = zip(p.shape[::-1], x.shape[::-1], strict=False)
+        if p.ndim > x.ndim or any(own not in (1, length) for own, length in pairs):
+            raise InputError(
+                f"a scale or bias of shape {list(p.shape)} does not fit {list(x.shape)}"
+            )
+
+
+def group_normalization(
+    xp: Namespace,
+    x: Array,
+    scale: Array,
+    shift: Array,
+    *,
+    epsilon: float,
+    num_groups: int | None,
+    by_group: bool = False,
+    **_: Any,
+) -> Array:
+    """With no `num_groups`, each channel is a group."""
+    if x.ndim < 2:
+        raise InputError(f"the input has rank {x.ndim}, expected a batch and channels")
+    batch, channels = x.shape[:2]
+    groups = channels if num_groups is None else num_groups
+    if num_groups is not None and (groups < 1 or channels % groups):
+        raise InputError(f"{channels} channels do not divide into {groups} groups")
+    count = groups if by_group else channels
+    if scale.shape != (count,) or shift.shape != (count,):
+        shapes = f"{list(scale.shape)} and {list(shift.shape)}"
+        raise InputError(f"the scale and bias have shapes {shapes}, expected [{count}]")
+    if not x.size:
+        return x
+    how = Normalization(epsilon, True, scale, shift, x.size // (batch * count), groups)
+    return xp.kernels.normalize.normalize(xp, x.reshape(batch * groups, -1), how).y.reshape(x.shape)
+
+
+op("InstanceNormalization")(group_normalization)
+op("GroupNormalization", since=18)(partial(group_normalization, by_group=True))
+op("GroupNormalization", since=21)(group_normalization)
+
+
+@op("LpNormalization", widen_half=True)
+def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
+    if p not in (1, 2):
+        raise InputError(f"p is {p}, expected 1 or 2")
+    terms = xp.abs(x) if p == 1 else x * x
+    total = terms.sum(normalize_axis_index(axis, x.ndim), keepdims=True)
+    return xp.where(total == 0, x.dtype.type(0), x / (total if p == 1 else xp.sqrt(total)))
+
+
+@op("MeanVarianceNormalization", since=9, widen_half=True)
+def mean_variance_normalization(
+    xp: Namespace, x: Array, *, axes: Sequence[int], epsilon: float = 1e-9
+) -> Array:
+    reduced = normalize_axis_tuple(list(axes), x.ndim) or None
+    if not x.size:
+        return x
+    deviations = x - x.mean(reduced, keepdims=True)
+    return deviations / (xp.sqrt((deviations * deviations).mean(reduced, keepdims=True)) + epsilon)

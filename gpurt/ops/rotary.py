@@ -1,0 +1,59 @@
+"""Rotary position embeddings."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpurt.backends import Array, Namespace
+from gpurt.backends.formula import Term, evaluate
+from gpurt.errors import InputError
+from gpurt.ops.attention import split_heads
+from gpurt.ops.registry import op
+from gpurt.ops.rules import widened
+
+
+@op("RotaryEmbedding", since=23)
+def rotary_embedding(
+    xp: Namespace,
+    x: Array,
+    cos: Array,
+    sin: Array,
+    positions: Array | None = None,
+    *,
+    interleaved: int,
+    num_heads: int | None,
+    rotary_embedding_dim: int,
+) -> Array:
+    heads = (x if x.ndim == 4 else split_heads(x, num_heads)).transpose(0, 2, 1, 3)
+    *outer, width = heads.shape
+    turned = rotary_embedding_dim or width
+    if turned % 2 or not 0 <= turned <= width:
+        raise InputError(f"cannot rotate {turned} of a head's {width} elements in pairs")
+    if positions is not None:
+        cos, sin = (xp.kernels.gather.take(xp, table, positions, 0) for table in (cos, sin))
+    expected = (*outer[:2], turned // 2)
+    for table in (cos, sin):
+        if (
+            table.ndim != 3
+            or np.broadcast_shapes(table.shape[:2], expected[:2]) + table.shape[2:] != expected
+        ):
+            raise InputError(
+                f"the angles have shape {list(table.shape)}, expected {list(expected)}"
+            )
+
+    # The two members of a pair get an axis of their own, so that a reversed view swaps them.
+    pairs = heads[..., :turned].reshape(
+        *outer, *((turned // 2, 2) if interleaved else (2, turned // 2))
+    )
+    axis = 4 if interleaved else 3
+    cos, sin = (xp.expand_dims(table, (2, axis)) for table in (cos, sin))
+    signs = xp.upload(np.array([-1, 1], x.dtype).reshape((2,) if interleaved else (2, 1)))
+    y = evaluate(xp, _rotated, pairs, xp.flip(pairs, axis), cos, sin, signs).reshape(*outer, turned)
+    if turned < width:
+        y = xp.kernels.copy.concatenate(xp, [y, heads[..., turned:]], 3)
+    return y.transpose(0, 2, 1, 3) if x.ndim == 4 else y.reshape(x.shape)
+
+
+def _rotated(*terms: Term) -> Term:
+    own, partner, cos, sin, sign = map(widened, terms)
+    return (own * cos + partner * (sin * sign)).astype(terms[0].dtype)
