@@ -61,7 +61,7 @@ GPURT_UNARY(rint, "cvt.rni.f32", ::rint(x))
 #undef GPURT_UNARY
 
 #define GPURT_LIBRARY(name, function) \
-    template <class T, class... Rest> __device__ T name(T x, Rest... rest) { return ::function(x, rest...); }
+    template <class T> __device__ T name(T x) { return ::function(x); }
 GPURT_LIBRARY(exp, exp)
 GPURT_LIBRARY(expm1, expm1)
 GPURT_LIBRARY(log1p, log1p)
@@ -78,9 +78,10 @@ GPURT_LIBRARY(arctan, atan)
 GPURT_LIBRARY(arcsinh, asinh)
 GPURT_LIBRARY(arccosh, acosh)
 GPURT_LIBRARY(arctanh, atanh)
-GPURT_LIBRARY(copysign, copysign)
 #undef GPURT_LIBRARY
 
+template <class T> __device__ T copysign(T size, T sign) { return ::copysign(size, sign); }
+template <class T> __device__ T sigmoid(T x) { return T(1) / (T(1) + ::exp(-x)); }
 template <class T> __device__ T where(bool condition, T a, T b) { return condition ? a : b; }
 template <class T> __device__ T maximum(T a, T b) { return greater(a, b) || a != a ? a : b; }
 template <class T> __device__ T minimum(T a, T b) { return less(a, b) || a != a ? a : b; }

@@ -189,3 +189,12 @@ def test_a_sparse_constant_is_dense(device, indices):
 def test_a_cast_to_no_such_type(device, to):
     with pytest.raises(gpurt.ModelError, match="Cast"):
         run_op(device, "Cast", f32([1]), to=to)
+
+
+def test_every_float16_widens_and_every_tie_narrows(device):
+    halves = every_code(np.float16).view(np.float16)
+    assert_same(cast(device, halves, np.float32), f32(halves))
+    ties = (f32(halves).view(np.int32) + 0x1000).view(np.float32)
+    ties = np.concatenate([ties, f32(halves) + np.float32(2**-25), f32([1e-40, 65520, 1e9])])
+    x = np.concatenate([ties, *(np.nextafter(ties, side) for side in f32([-INF, INF]))])
+    assert_same(cast(device, x, np.float16), f16(x))

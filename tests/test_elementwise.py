@@ -152,6 +152,11 @@ def test_rank_zero_and_empty(device):
     assert_same(run_op(device, "Add", tall, empty), tall + empty)
 
 
+def test_where_on_complex_numbers(device):
+    a, b = np.complex128([1j, 2]), np.complex128([3, 4j])
+    assert_same(run_op(device, "Where", bools([True, False]), a, b), np.complex128([1j, 4j]))
+
+
 @pytest.mark.parametrize("count", [1, 20_000])
 def test_strings_compare_and_are_selected(device, count):
     a, b = text(["a", "öl"] * count), text(["a", "b"] * count)
@@ -211,3 +216,19 @@ def test_broadcasting_before_opset_7(device):
     down = channels[:, None]
     assert_same(run_op(device, "Add", x, channels, broadcast=1, axis=1, opset=6), x + down)
     assert_same(run_op(device, "PRelu", x, channels, opset=6), x * down)
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("Exp", np.exp),
+        ("Expm1", np.expm1),
+        ("Tanh", np.tanh),
+        ("Sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    ],
+)
+def test_exponentials_over_the_whole_range(device, name, function):
+    sizes = np.concatenate([np.linspace(0, 110, 20_000), np.geomspace(1e-30, 1e30, 2000)])
+    x = f32([*sizes, *-sizes, INF, -INF, NAN])
+    assert_same(run_op(device, name, x, opset=29), f32(function(f64(x))), rtol=4e-7, atol=2e-38)
+    assert_same(run_op(device, name, f32([0, -INF]), opset=29), f32(function(f64([0, -INF]))))

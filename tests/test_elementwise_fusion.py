@@ -173,3 +173,18 @@ def test_a_chain_is_one_kernel(measure):
     with measure() as used:
         loaded.run(None, {"x": x[:33], "w": w})
     assert (len(used.kernels), used.syncs) == (1, 1)
+
+
+def test_demands_on_shapes_within_a_large_chain(device):
+    model = graph(
+        """g (float[N, M] x, float[M] slope, float[1, 1, 1] low) => (float[] y) {
+            a = Neg(x)
+            least = Clip(slope, low)
+            b = PRelu(a, least)
+            c = Clip(b, low)
+            y = SwiGLU(c, a)
+        }""",
+        opset=28,
+    )
+    feeds = {"x": normal(700, 100), "slope": normal(100), "low": f32([[[-1]]])}
+    assert fused_steps(model, device, feeds) == ["Elementwise"]

@@ -115,7 +115,7 @@ def where(condition: Term, a: Any, b: Any) -> Term:
 equal, not_equal = _method("equal", BOOL), _method("not_equal", BOOL)
 maximum, minimum = _method("maximum"), _method("minimum")  # NaN wins
 exp, expm1, log1p, rint = _method("exp"), _method("expm1"), _method("log1p"), _method("rint")
-erf, tanh, copysign = _method("erf"), _method("tanh"), _method("copysign")
+erf, sigmoid, copysign = _method("erf"), _method("sigmoid"), _method("copysign")
 
 
 def clamp(x: Term, low: Any, high: Any) -> Term:

@@ -50,7 +50,7 @@ def celu(x: Term, *, alpha: float) -> Term:
 
 @elementwise("Sigmoid")
 def sigmoid(x: Term, **_: Any) -> Term:
-    return 1 / (1 + f.exp(-x))
+    return f.sigmoid(x)
 
 
 @elementwise("HardSigmoid")
@@ -65,7 +65,7 @@ def hard_swish(x: Term) -> Term:
 
 @elementwise("Swish")
 def swish(x: Term, *, alpha: float) -> Term:
-    return x / (1 + f.exp(-alpha * x))
+    return x * f.sigmoid(x if alpha == 1 else alpha * x)
 
 
 @elementwise("Softplus")
@@ -93,8 +93,8 @@ def gelu(x: Term, *, approximate: str) -> Term:
     if approximate != "tanh":
         raise ModelError(f"approximate is '{approximate}', expected 'none' or 'tanh'")
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and does not cancel.
-    scale = -2 * math.sqrt(2 / math.pi)
-    return x / (1 + f.exp(x * (scale + scale * 0.044715 * (x * x))))
+    scale = 2 * math.sqrt(2 / math.pi)
+    return x * f.sigmoid(x * (scale + scale * 0.044715 * (x * x)))
 
 
 @elementwise("SwiGLU")

@@ -141,6 +141,6 @@ def _encoded(x: Term, dtype: np.dtype) -> Term:
     # Scaled until the type's subnormals are float32's, the same holds for the magnitude.
     scaled = abs(x) * (2.0**-126 / float(limits.smallest_normal))
     code = f.call("right_shift", scaled.view(np.int32), 23 - limits.nmant)
-    nan, infinity = np.float32([np.nan, np.inf]).astype(dtype).view(np.uint8)
+    nan, infinity = np.array([np.nan, np.inf], dtype).view(np.uint8)
     code = f.where(f.equal(x, x), f.where(f.equal(scaled, np.inf), infinity, code), nan)
     return f.where(bits < 0, code | 2 ** (width - 1), code)

@@ -23,8 +23,8 @@ from gpurt.ops.registry import F, op
 
 _CHUNK = 1 << 22  # values decoded at a time, which bounds the temporaries
 
-_NONLINEAR = np.float32([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
-_E2M1 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
+_NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
+_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 
 class Format(NamedTuple):
@@ -98,7 +98,7 @@ def _affine(code: Term, scale: Term, offset: Term | None = None) -> Term:
 
 
 def _look_up(xp: Namespace, table: np.ndarray, codes: Array) -> Array:
-    return xp.upload(table).take(codes)
+    return xp.upload(table.astype(np.float32)).take(codes)
 
 
 @_format("q4_0", 32, scale=2, low=16)
@@ -199,7 +199,7 @@ def _iq4_xs(
 @_format("mxfp4", 32, exponent=1, codes=16)
 def _mxfp4(xp: Namespace, exponent: Array, codes: Array) -> Array:
     # The factor of two moves to the codes, so that the highest exponent stays finite.
-    scales = _look_up(xp, np.ldexp(np.float32(1), np.arange(256) - 128), exponent)
+    scales = _look_up(xp, np.ldexp(1.0, np.arange(256) - 128), exponent)
     return _scaled(xp, _look_up(xp, 2 * _E2M1, _planes(xp, codes, 4, 16)), scales)
 
 
@@ -210,4 +210,4 @@ def _nvfp4(xp: Namespace, scales: Array, codes: Array) -> Array:
     table = np.ldexp(mantissa + 8.0 * (exponent > 0), np.maximum(exponent, 1) - 10)
     table[127] = 0
     values = _look_up(xp, _E2M1, _planes(xp, codes, 4, 8))
-    return _scaled(xp, values, _look_up(xp, table.astype(np.float32), scales))
+    return _scaled(xp, values, _look_up(xp, table, scales))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -20,11 +21,11 @@ _RULES: dict[str, f.Rule] = {
     "Div": arithmetic.divide,
     "Pow": arithmetic.power,
     "Equal": f.equal,
-    "Less": Term.__lt__,
-    "Greater": Term.__gt__,
-    "And": Term.__and__,
-    "Or": Term.__or__,
-    "Xor": Term.__xor__,
+    "Less": operator.lt,
+    "Greater": operator.gt,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
 }
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 import numpy as np
 
 from gpurt.backends import formula as f
@@ -10,20 +12,20 @@ from gpurt.errors import ModelError
 from gpurt.ops.rules import elementwise
 
 elementwise("Equal", since=7)(f.equal)
-elementwise("Less", since=7)(Term.__lt__)
-elementwise("LessOrEqual")(Term.__le__)
-elementwise("Greater", since=7)(Term.__gt__)
-elementwise("GreaterOrEqual")(Term.__ge__)
+elementwise("Less", since=7)(operator.lt)
+elementwise("LessOrEqual")(operator.le)
+elementwise("Greater", since=7)(operator.gt)
+elementwise("GreaterOrEqual")(operator.ge)
 elementwise("Where")(f.where)
 
-elementwise("Not")(Term.__invert__)
-elementwise("And", since=7)(Term.__and__)
-elementwise("Or", since=7)(Term.__or__)
-elementwise("Xor", since=7)(Term.__xor__)
-elementwise("BitwiseNot")(Term.__invert__)
-elementwise("BitwiseAnd")(Term.__and__)
-elementwise("BitwiseOr")(Term.__or__)
-elementwise("BitwiseXor")(Term.__xor__)
+elementwise("Not")(operator.invert)
+elementwise("And", since=7)(operator.and_)
+elementwise("Or", since=7)(operator.or_)
+elementwise("Xor", since=7)(operator.xor)
+elementwise("BitwiseNot")(operator.invert)
+elementwise("BitwiseAnd")(operator.and_)
+elementwise("BitwiseOr")(operator.or_)
+elementwise("BitwiseXor")(operator.xor)
 
 
 @elementwise("BitShift")

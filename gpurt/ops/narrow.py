@@ -59,7 +59,7 @@ def _rounded(x: Term, dtype: np.dtype, saturate: bool) -> Term:
     y = f.rint(x / spacing) * spacing  # scaling by a power of two is exact
 
     # What the type makes of these tells which of them it has.
-    nan, overflow, zero = np.float32([np.nan, np.inf, -0.0]).astype(dtype).astype(np.float32)
+    nan, overflow, zero = np.array([np.nan, np.inf, -0.0], dtype).astype(np.float32)
     if saturate or np.isfinite(overflow):
         y = f.clamp(y, -largest, largest)
     else:

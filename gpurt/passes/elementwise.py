@@ -20,7 +20,7 @@ from gpurt.types import TensorType
 MAX_NODES = 48  # of one chain; a longer one compiles slowly and saves no more
 
 # These compute their result into memory of its own: it is never an input, or a view of one.
-_FRESH = {"BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+_FRESH = {"BatchNormalization", "Conv", "ConvTranspose", "FusedConv", "Gemm", "MatMul"}
 
 
 @dataclass(eq=False)

@@ -13,12 +13,14 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.backends.cpu.primitives import function_of
-from gpurt.backends.formula import Formula, Shape, Term, erf_of_any, evaluate
+from gpurt.backends.formula import REQUIREMENTS, Formula, Shape, Term, erf_of_any, evaluate
 from gpurt.errors import InputError
 
 SMALL = 1 << 14  # elements; up to here, planning blocks costs more than it saves
 BLOCK = 1 << 16  # elements; a few such arrays fit a core's cache, and each call outlasts the GIL
 _BLOCKS_PER_TASK = 4  # less work than this does not pay for waking a thread
+
+_Call = tuple[int, Callable[..., Array], tuple[int, ...]]  # the numbers are those of values
 
 
 def astype(xp: Namespace, x: Array, dtype: Any) -> Array:
@@ -62,15 +64,18 @@ class _Blocked:
 
     def __init__(self, formula: Formula, *input_shapes: Shape) -> None:
         shapes = formula.shapes(input_shapes)
-        self.formula, self.shape = formula, shapes[formula.result]
+        self.formula, self.shapes, self.shape = formula, shapes, shapes[formula.result]
         self.size = math.prod(self.shape)
         # What is smaller than the result is computed once, and then broadcast like an input.
-        self.early, self.late = [], []
+        self.early, self.late = list[_Call](), list[_Call]()
+        same = list(range(len(shapes)))
         for number, step in formula.numbered_steps():
+            operands = tuple(same[i] for i in step.operands)
+            if step.primitive in REQUIREMENTS:  # met already
+                same[number] = operands[0]
+                continue
             is_full = math.prod(shapes[number]) == self.size > 0
-            (self.late if is_full else self.early).append(
-                (number, function_of(step), step.operands)
-            )
+            (self.late if is_full else self.early).append((number, function_of(step), operands))
         read = {i for _, _, operands in self.late for i in operands}
         self.sources = sorted(read.difference(number for number, _, _ in self.late))
         self.registers, self.register_dtypes = self._allocate_registers()
@@ -93,7 +98,7 @@ class _Blocked:
     def __call__(self, xp: Namespace, inputs: Sequence[Array], spare: Sequence[int]) -> Array:
         values = dict(enumerate([*inputs, *self.formula.literals]))
         for number, function, operands in self.early:
-            values[number] = function(*[values[i] for i in operands])
+            values[number] = function(*[values[i] for i in operands]).reshape(self.shapes[number])
         if not self.late:
             return values[self.formula.result]
 

@@ -6,13 +6,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from gpurt.backends import Array
 from gpurt.backends.formula import DIVISION_BY_ZERO, DIVISIONS, REQUIREMENTS, Step
+
+_FEW = 1024  # elements, for which numpy's scalar code beats the call to a loop
 
 
 def function_of(step: Step) -> Callable[..., Array]:
@@ -24,6 +26,8 @@ def function_of(step: Step) -> Callable[..., Array]:
         return partial(_divide_checked, step)
     if name in _TYPED:
         return partial(_TYPED[name], step.dtype)
+    if name in _LOOPS and step.dtype == np.float32:
+        return partial(_in_place, name)
     return _OWN.get(name) or getattr(np, name)
 
 
@@ -34,9 +38,7 @@ def _deliver(result: Array, out: Array) -> Array:
     return out
 
 
-def _require_shape(requirement: Any, x: Array, other: Array, out: Array = None) -> Array:
-    if out is not None:  # one block of arrays that were checked whole
-        return _deliver(x, out)
+def _require_shape(requirement: Any, x: Array, other: Array) -> Array:
     return x.reshape(requirement(x.shape, other.shape))
 
 
@@ -45,6 +47,8 @@ def _reinterpret(dtype: np.dtype, x: Array, out: Array = None) -> Array:
 
 
 def _convert(dtype: np.dtype, x: Array, out: Array = None) -> Array:
+    if x.size > _FEW and {x.dtype.type, dtype.type} == {np.float16, np.float32}:
+        return _convert_half(x, dtype, out)
     if x.dtype.kind == "f" and dtype.kind in "iu":
         x = _truncate(x, dtype)
     return x.astype(dtype) if out is None else _deliver(x, out)
@@ -53,7 +57,7 @@ def _convert(dtype: np.dtype, x: Array, out: Array = None) -> Array:
 def _truncate(x: Array, target: np.dtype) -> Array:
     """Floats as integers that wrap into `target`. C leaves those out of range undefined."""
     wide = np.dtype(np.int32 if np.can_cast(target, np.int32) else np.int64)
-    if np.float64(np.abs(x).max(initial=0)) < 2.0 ** (8 * wide.itemsize - 1):
+    if np.float64(max(x.max(initial=0), -x.min(initial=0))) < 2.0 ** (8 * wide.itemsize - 1):
         return x.astype(wide)
     if target == np.uint64:
         return np.where(x < 0, _saturate(x, wide).astype(target), _saturate(x, target))
@@ -90,15 +94,51 @@ def _divide_checked(step: Step, a: Array, b: Array, out: Array = None) -> Array:
     return np.floor_divide(a, b, out=out)
 
 
-def _erf(x: Array, out: Array = None) -> Array:
-    from gpurt.backends.cpu import erf  # Numba is slow to import, and few formulas need it
+def _extreme(ufunc: np.ufunc, a: Array, b: Array, out: Array = None) -> Array:
+    if out is not None:  # numpy vectorises these two only for whole arrays
+        a, b = (x if x.ndim else np.full(out.shape, x) for x in (a, b))
+    return ufunc(a, b, out=out)
 
-    result = out if out is not None and out.flags.c_contiguous else np.empty(x.shape, x.dtype)
+
+def _sigmoid(x: Array, out: Array = None) -> Array:
+    return np.divide(1, 1 + np.exp(-x), out=out)
+
+
+@cache
+def _loop(name: str) -> Callable[..., None]:
+    from gpurt.backends.cpu import float_loops  # Numba is slow to import, and many need none
+
+    return getattr(float_loops, name)
+
+
+def _contiguous_result(x: Array, dtype: Any, out: Array) -> Array:
+    return out if out is not None and out.flags.c_contiguous else np.empty(x.shape, dtype)
+
+
+def _in_place(name: str, x: Array, out: Array = None) -> Array:
+    result = _contiguous_result(x, x.dtype, out)
     if result is not x:
-        np.copyto(result, x)
-    (erf.single if x.dtype == np.float32 else erf.double)(result.reshape(-1))
+        result[...] = x
+    _loop(name)(result.ravel())
     return result if result is out else _deliver(result, out)
 
 
+def _convert_half(x: Array, dtype: np.dtype, out: Array) -> Array:
+    result, source = _contiguous_result(x, dtype, out), x.ravel()
+    source.flags.writeable = False  # so that there is one signature to compile
+    if dtype == np.float16:
+        _loop("to_half")(source, result.ravel().view(np.int16))
+    else:
+        _loop("from_half")(source.view(np.int16), result.ravel())
+    return result if result is out else _deliver(result, out)
+
+
+_LOOPS = ("erf", "exp", "expm1", "sigmoid", "tanh")  # for float32
 _TYPED: dict[str, Callable[..., Array]] = {"convert": _convert, "reinterpret": _reinterpret}
-_OWN: dict[str, Callable[..., Array]] = {"where": _where, "erf": _erf}
+_OWN: dict[str, Callable[..., Array]] = {
+    "erf": partial(_in_place, "erf_of_doubles"),
+    "maximum": partial(_extreme, np.maximum),
+    "minimum": partial(_extreme, np.minimum),
+    "sigmoid": _sigmoid,
+    "where": _where,
+}

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 from gpurt.backends import Array, Namespace, sources
-from gpurt.backends.cuda.launch import BLOCK, blocks_for, c_type, compile_kernel
+from gpurt.backends.cuda.launch import BLOCK, blocks_for, c_bits, c_type, compile_kernel
 from gpurt.backends.formula import (
     DIVISION_BY_ZERO,
     DIVISIONS,
@@ -52,7 +52,7 @@ class _Launcher:
         self._formula, self._spare = formula, spare
         self._dtype = formula.dtypes[formula.result]
         self._source = _source_of(formula)
-        self._types = ", ".join(map(c_type, [self._dtype, *formula.inputs]))
+        self._types = ", ".join(map(_c_name, [self._dtype, *formula.inputs]))
         self._layout = functools.lru_cache(16)(self._plan_layout)
 
         # Literals are members, not text, so that formulas which differ only in them share a kernel.
@@ -102,19 +102,23 @@ class _Launcher:
 
 def _source_of(formula: Formula) -> str:
     """Only numbers, C types and the names of primitives go in: nothing that a model wrote."""
-    declared = [f"{c_type(dtype)} v{i}" for i, dtype in enumerate(formula.dtypes)]
+    declared = [f"{_c_name(dtype)} v{i}" for i, dtype in enumerate(formula.dtypes)]
     count = len(formula.inputs)
     lines = ["struct Generated {", "primitive::Alarm alarm;"]
     lines += [f"{member};" for member in declared[count : count + len(formula.literals)]]
     lines.append(f"__device__ auto operator()({', '.join(declared[:count])}) const {{")
     for number, step in formula.numbered_steps():
         operands = [f"v{i}" for i in step.operands] + ["alarm"] * (step.primitive in DIVISIONS)
-        value = f"primitive::{step.primitive}<{c_type(step.dtype)}>({', '.join(operands)})"
+        value = f"primitive::{step.primitive}<{_c_name(step.dtype)}>({', '.join(operands)})"
         lines.append(
             f"{declared[number]} = {operands[0] if step.primitive in REQUIREMENTS else value};"
         )
     lines += [f"return v{formula.result};", "}", "};"]
     return "\n".join([sources.read("elementwise.cu"), *lines])
+
+
+def _c_name(dtype: np.dtype) -> str:
+    return c_bits(dtype) if dtype.kind == "c" else c_type(dtype)  # complex values are only chosen
 
 
 def _broadcast_strides(shape: Shape, strides: Strides, itemsize: int, rank: int) -> Strides:
