@@ -191,6 +191,11 @@ def test_a_cast_to_no_such_type(device, to):
         run_op(device, "Cast", f32([1]), to=to)
 
 
+def test_complex_numbers_cannot_be_cast(device):
+    with pytest.raises(gpurt.ModelError, match="CastLike.*complex64"):
+        run_op(device, "CastLike", np.complex64([1]), f32([1]))
+
+
 def test_every_float16_widens_and_every_tie_narrows(device):
     halves = every_code(np.float16).view(np.float16)
     assert_same(cast(device, halves, np.float32), f32(halves))

@@ -172,6 +172,11 @@ def test_any_number_of_inputs(device, name, count):
     assert_same(run_op(device, name, *inputs), f16(want))
 
 
+def test_no_input_of_a_sum_is_optional(device):
+    with pytest.raises(gpurt.ModelError, match="Sum.*omitted"):
+        run_op(device, "Sum", f32([1]), None)
+
+
 def test_erf_is_good_to_the_last_bits(device):
     x = np.concatenate([np.linspace(-6, 6, 50_000), np.geomspace(1e-30, 1, 997), [INF, -INF, NAN]])
     want = f32([math.erf(value) for value in f32(x)])

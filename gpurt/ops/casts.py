@@ -68,11 +68,13 @@ def _cast_like(
     version: int, builder: Builder, x: str, like: str, *, saturate: int = 1, round_mode: str = "up"
 ) -> str:
     """It becomes a Cast, so that nothing waits for a tensor whose type is all that matters."""
-    dtype = builder.tensor(like).dtype
+    source, dtype = builder.tensor(x), builder.tensor(like).dtype
+    if source.dtype.kind == "c":
+        raise ModelError(f"cannot cast from {dtypes.name(source.dtype)}")
     attributes: dict[str, Any] = {"to": dtypes.to_onnx(dtype), "saturate": saturate}
     if version >= 24:
         attributes["round_mode"] = round_mode
-    y = builder.graph.add_value("cast", TensorType(dtype, builder.tensor(x).shape))
+    y = builder.graph.add_value("cast", TensorType(dtype, source.shape))
     builder.graph.nodes.append(Node("Cast", (x,), (y,), attributes, "", version, (builder.origin,)))
     return y
 

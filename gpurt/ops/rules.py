@@ -43,7 +43,7 @@ class RuleOperator:
 
     def is_formula(self, in_types: Any) -> bool:
         """Whether `trace` can stand for a node whose inputs are numeric tensors of these types."""
-        return len(in_types) <= MAX_INPUTS
+        return True
 
     def trace(
         self, inputs: Sequence[Term | None], *, in_types: Any, out_types: Any, **attributes: Any
