@@ -5,6 +5,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+import onnx
 import pytest
 from onnx.backend.test.runner import Runner
 
@@ -46,6 +47,7 @@ def _expected_failures(name, target):
         for failure in KNOWN_FAILURES["failure"]
         if re.fullmatch("|".join(failure["cases"]), name)
         and target in failure.get("devices", [target])
+        and onnx.__version__.startswith(failure.get("onnx", ""))
     ]
 
 

@@ -75,10 +75,11 @@ class TensorReader:
         if location not in self._files:
             try:
                 path = self._locate(location)
-                mapped = np.memmap(path, np.uint8, "r") if path.stat().st_size else []
+                empty = not path.stat().st_size  # such a file cannot be mapped
+                mapped = np.empty(0, np.uint8) if empty else np.memmap(path, np.uint8, "r")
             except OSError as error:
                 raise ModelError(f"external data '{location}': {error.strerror}") from error
-            self._files[location] = np.asarray(mapped, np.uint8)
+            self._files[location] = np.asarray(mapped)
         return self._files[location]
 
     def _locate(self, location: str) -> Path:

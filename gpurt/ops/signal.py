@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from gpurt import dtypes
 from gpurt.backends import Array, Namespace
-from gpurt.errors import InputError
+from gpurt.errors import InputError, ModelError
 from gpurt.ops.registry import op
+from gpurt.types import TensorType, Type, describe
 
 
 def _integer(name: str, value: np.ndarray, least: int) -> int:
@@ -73,7 +75,15 @@ def dft(
     return dft_17(xp, x, dft_length, axis=along, inverse=inverse, onesided=onesided)
 
 
-@op("STFT", since=17, host=[1, 3], widen_half=True)
+def _spectrogram_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
+    """In place of ONNX's inference, which before 1.24 forgets that `onesided` is the default."""
+    signal = types[0]
+    if not isinstance(signal, TensorType) or dtypes.storage(signal.dtype).kind != "f":
+        raise ModelError(f"the signal is {describe(signal)}, expected floats")
+    return [TensorType(signal.dtype, (signal.shape[0] if signal.shape else None, None, None, 2))]
+
+
+@op("STFT", since=17, host=[1, 3], widen_half=True, infer=_spectrogram_type)
 def stft(
     xp: Namespace,
     x: Array,
