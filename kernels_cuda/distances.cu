@@ -17,7 +17,8 @@ __global__ void distances(i64 count, const T* x, const T* points, i64 rows, i64 
         for (i64 feature = 0; feature < features; ++feature) {
             const T other = points[feature * columns + j];
             for (int r = 0; r < ROWS; ++r) {
-                const T gap = exact::subtract(x[min(first + r, rows - 1) * features + feature], other);
+                const T own = x[min(first + r, rows - 1) * features + feature];
+                const T gap = exact::subtract(own, other);
                 const T term = POWER == 2   ? exact::multiply(gap, gap)
                                : POWER == 1 ? fabs(gap)
                                             : pow(fabs(gap), power);

@@ -9,9 +9,9 @@ template <class T> __device__ inline bool is_nan(T x) { return x != x; }
 
 // A key that rises with the value. NaN comes after infinity.
 template <class T> __device__ inline i64 ascending(T x) { return x; }
-template <> __device__ inline i64 ascending(u64 x) { return i64(x ^ (1ull << 63)); }
-template <> __device__ inline i64 ascending(float x) { return is_nan(x) ? LAST_KEY : exact::key(x); }
-template <> __device__ inline i64 ascending(double x) { return is_nan(x) ? LAST_KEY : exact::key(x); }
+__device__ inline i64 ascending(u64 x) { return i64(x ^ (1ull << 63)); }
+__device__ inline i64 ascending(float x) { return is_nan(x) ? LAST_KEY : exact::key(x); }
+__device__ inline i64 ascending(double x) { return is_nan(x) ? LAST_KEY : exact::key(x); }
 
 // An element's place in an order in which the lower index breaks a tie.
 struct alignas(16) Ranked {

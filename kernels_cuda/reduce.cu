@@ -42,8 +42,9 @@ struct Layout {
 // compile: reduce<Mean<double>>
 // compile: reduce<Position<Min, u64, true>>
 template <class F>
-__global__ void reduce(const Layout in, const typename F::Element* x, const typename F::State* states,
-                       typename F::State* partial, typename F::Result* out) {
+__global__ void reduce(const Layout in, const typename F::Element* x,
+                       const typename F::State* states, typename F::State* partial,
+                       typename F::Result* out) {
     __shared__ typename F::State shared[BLOCK];
     // Neighbouring threads read neighbouring elements: along the axis if it is last, else across.
     const int lanes = in.lanes, groups = BLOCK / lanes, t = threadIdx.x;

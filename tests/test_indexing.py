@@ -107,6 +107,18 @@ def test_refusals_name_the_node(device, op_type, inputs, options, message):
         run_op(device, op_type, *inputs, **options)
 
 
+@pytest.mark.parametrize("op_type", ["Gather", "GatherND"])
+def test_a_result_too_large_to_count_is_refused(device, op_type):
+    model = graph(f"""g (float[1, 1] x, int64[1, 1] i, int64[1] n, int64[2] m) => (y) {{
+        wide = Expand(x, n)
+        many = Expand(i, m)
+        y = {op_type}(wide, many)
+    }}""")
+    feeds = {"x": f32([[1]]), "i": i64([[0]]), "n": i64([2**32]), "m": i64([2**32, 1])}
+    with pytest.raises(gpurt.InputError, match="would have shape"):
+        session(model, device).run(None, feeds)
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_gather_from_a_view(device, axis):
     model = graph(

@@ -26,7 +26,7 @@ from models import (
 CUBE = np.arange(1, 25, dtype=np.float32).reshape(2, 3, 4) / 8
 REDUCTIONS = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 # Between them they use one thread, one block and several blocks for a result, along and across.
-LAYOUTS = [(300, 3, 1), (5, 1000, 1), (3, 70, 5), (2, 41, 67), (1, 70_001, 1), (1, 20_000, 3)]
+LAYOUTS = [(300, 3, 1), (5, 1000, 1), (3, 70, 5), (2, 41, 300), (1, 70_001, 1), (1, 20_000, 3)]
 
 
 @pytest.mark.parametrize("name", REDUCTIONS)

@@ -9,13 +9,16 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import around, axis_of, resized
+from gpurt.ops.axes import allocatable, around, axis_of, resized
 from gpurt.ops.registry import op
 
 
 @op("Gather", exact=True)
 def gather(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
-    return xp.kernels.gather.take(xp, data, indices, axis_of(axis, data.ndim))
+    axis = axis_of(axis, data.ndim)
+    if indices.size > 1:
+        allocatable(resized(data.shape, axis, indices.size))
+    return xp.kernels.gather.take(xp, data, indices, axis)
 
 
 def check_fit(data: Array, indices: Array, axis: int) -> None:
@@ -59,10 +62,11 @@ def gather_nd(xp: Namespace, data: Array, indices: Array, *, batch_dims: int = 0
             f"indices of shape {list(indices.shape)} do not fit data of shape {list(data.shape)}"
         )
     lengths, rest = data.shape[batch_dims:end], data.shape[end:]
+    shape = allocatable((*indices.shape[:-1], *rest))
     flat = indices if len(lengths) == 1 else flat_indices(xp, indices, lengths)
     picks = flat.reshape(math.prod(batch), math.prod(indices.shape[batch_dims:-1]), 1)
     rows = data.reshape(math.prod(batch), math.prod(lengths), math.prod(rest))
-    return xp.kernels.gather.take_along(xp, rows, picks).reshape((*indices.shape[:-1], *rest))
+    return xp.kernels.gather.take_along(xp, rows, picks).reshape(shape)
 
 
 @op("ReverseSequence", since=10, exact=True)

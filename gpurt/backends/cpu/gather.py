@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gpurt.backends import Namespace
@@ -23,7 +25,7 @@ def checked(xp: Namespace, indices: np.ndarray, length: int) -> np.ndarray:
 def take(xp: Namespace, data: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
     """`numpy.take`, with an array as the result even at rank 0."""
     axis %= data.ndim
-    before = (slice(None),) * axis
+    before: tuple[Any, ...] = (slice(None),) * axis
     if not data.size:  # numpy looks at no index when it has nothing to copy
         checked(xp, indices, data.shape[axis])
     try:

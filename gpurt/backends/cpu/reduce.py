@@ -16,6 +16,7 @@ REDUCERS: dict[str, np.ufunc] = {
 # numpy pays for each run of the innermost axis, so a short one is better taken slice by slice.
 _SHORT = 12
 _MANY_ROWS = 256
+_EINSUM_ROWS = range(8, 513)  # einsum starts a row faster than `sum`; below 8, sums go in order
 _LONG_SUM = 1 << 12  # numpy sums pairwise only along the last axis; elsewhere the error grows
 
 
@@ -26,6 +27,8 @@ def fold(xp: Namespace, x: np.ndarray, how: str) -> np.ndarray:
         total = fold(xp, x, "add")
         return np.divide(total, length, out=total)
     reducer = REDUCERS[how]
+    if how == "add" and x.dtype.kind == "f" and length in _EINSUM_ROWS and x.shape[2] == 1:
+        return np.einsum("ij->i", x[:, :, 0])[:, None]
     if _has_short_rows(x):
         result = reducer(x[:, 0], x[:, 1])
         for j in range(2, length):
@@ -39,9 +42,11 @@ def fold(xp: Namespace, x: np.ndarray, how: str) -> np.ndarray:
 def position(xp: Namespace, x: np.ndarray, how: str, last: bool) -> np.ndarray:
     """Where the first or last "max" or "min" is. NaN beats every number."""
     length = x.shape[1]
+    if length == 1:
+        return np.zeros(x.shape[::2], np.int64)
     if last:
         return length - 1 - position(xp, x[:, ::-1], how, False)
-    if _has_short_rows(x) and length <= 4:
+    if _has_short_rows(x) or (length < 256 and x.shape[2] >= _MANY_ROWS):
         best = fold(xp, x, how)
         if not np.isnan(best).any():
             searching = x[:, 0] != best

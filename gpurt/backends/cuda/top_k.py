@@ -29,8 +29,10 @@ def top_k(xp: Namespace, x: Array, k: int, largest: bool) -> tuple[Array, Array]
         )
 
     values, indices = xp.empty((rows, k), x.dtype), xp.empty((rows, k), np.int64)
-    arguments = items, x, np.int64(length), np.int64(k), values, indices
-    launch_flat("top_k.cu", f"read_run<{c_bits(x.dtype)}>", rows * k, *arguments)
+    name = f"read_run<{c_bits(x.dtype)}>"
+    launch_flat(
+        "top_k.cu", name, rows * k, items, x, np.int64(length), np.int64(k), values, indices
+    )
     return values, indices
 
 
