@@ -18,7 +18,7 @@ from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
 from gpurt.graph import Graph
 from gpurt.importers import Model
-from gpurt.options import SessionOptions, thread_count
+from gpurt.options import GraphOptimizationLevel, SessionOptions, thread_count
 from gpurt.passes import optimize
 from gpurt.types import OptionalType, TensorType, Type, element
 
@@ -72,13 +72,14 @@ class Engine:
         constants = graph.constants | defaults
         graph = replace(graph, inputs=list(inputs), outputs=list(outputs), constants=constants)
         graph = optimize(graph, self._level)
+        tuned = self._level >= GraphOptimizationLevel.ORT_ENABLE_BASIC
         if self.gpu is None:
-            return CpuPlan(graph, self._host)
+            return CpuPlan(graph, self._host, tuned)
 
         from gpurt.executor.cuda import Constants, CudaPlan
 
         self._constants = self._constants or Constants()
-        return CudaPlan(graph, self._host, self.gpu, self._constants)
+        return CudaPlan(graph, self._host, self.gpu, self._constants, tuned)
 
     def run(
         self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None

@@ -21,6 +21,10 @@ class DeviceError(Error):
     """The device is missing, broken or out of memory."""
 
 
+class OutOfMemoryError(DeviceError):
+    """Internal: the kind of DeviceError after which a smaller batch may still run."""
+
+
 # What numpy, CuPy and protobuf raise over bad data. Whoever knows the file or node at fault
 # catches these and raises one of the above in their place.
 DATA_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError)

@@ -5,7 +5,7 @@
 enum Kind { FLOAT32, FLOAT64, INT32, INT64 };
 enum Action { ROUND, ADD, MULTIPLY, DIVIDE, REPLACE, EXCEEDS };
 
-struct Column { i64 source, index, target, first_step, end_step, first_key, end_key, unused; };
+struct Column { i64 source, index, target, first_step, end_step, first_key, end_key, limit, alarm; };
 struct Step { double action, a, b; };
 
 // The inputs travel as a kernel parameter, so that a launch needs no upload.
@@ -30,7 +30,8 @@ template <class T>
 __global__ void make_columns(i64 count, i64 rows, const __grid_constant__ Sources sources,
                              const Column* __restrict__ columns, i32 column_count,
                              const Step* __restrict__ steps, const i64* __restrict__ keys,
-                             const double* __restrict__ values, T* __restrict__ out, i64 width) {
+                             const double* __restrict__ values, T* __restrict__ out, i64 width,
+                             i32* status, i32 first_alarm) {
     for (i64 i : grid_range(count)) {
         const i64 row = i / 32 / column_count * 32 + i % 32;
         if (row >= rows) continue;
@@ -57,6 +58,7 @@ __global__ void make_columns(i64 count, i64 rows, const __grid_constant__ Source
             x = values[column.first_key + position_of(keys + column.first_key, key_count, key)];
         }
         for (i64 s = column.first_step; s < column.end_step; ++s) x = apply(steps[s], x);
+        if (column.alarm >= 0 && x >= column.limit) raise_alarm(status, first_alarm + column.alarm);
         if constexpr (sizeof(T) == 4) out[row * width + column.target] = exact::to_float(x);
         else out[row * width + column.target] = x;
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import cupy
@@ -13,12 +14,20 @@ from gpurt.backends.cpu import CpuNamespace
 from gpurt.backends.cuda import CudaNamespace, lanes
 from gpurt.backends.cuda.gpu import Gpu
 from gpurt.backends.cuda.lanes import Lane
-from gpurt.executor import placement
+from gpurt.errors import OutOfMemoryError
+from gpurt.executor import placement, replay
+from gpurt.executor.chunks import Footprint, feed_row_bytes, run_in_chunks
 from gpurt.executor.compiler import DEVICE, HOST, Device, compile_program
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
-from gpurt.graph import Graph, Node
+from gpurt.executor.replay import Job
+from gpurt.graph import Graph
+from gpurt.passes.rows import BATCH, trace_rows
 from gpurt.types import element, is_host_only
+
+_CHUNK_FEED_BYTES = 16 << 20  # enough for a copy at full speed, and few enough to overlap many
+_PADDED_BYTES = 16 << 20  # a batch with more values than this is no longer small
+_MAX_WORKERS = 8  # threads that stage chunks; a few are needed to keep up with the bus
 
 
 class Constants:
@@ -36,68 +45,137 @@ class Constants:
 
 
 class CudaPlan:
-    def __init__(self, graph: Graph, host: CpuNamespace, gpu: Gpu, constants: Constants) -> None:
-        self.graph, self._gpu = graph, gpu
+    def __init__(
+        self,
+        graph: Graph,
+        host: CpuNamespace,
+        gpu: Gpu,
+        constants: Constants,
+        optimize: bool = False,
+    ) -> None:
+        self.graph, self._gpu, self._replays = graph, gpu, optimize
+        self._workers = min(max(host.threads, 2), _MAX_WORKERS)
         on_host = placement.host_nodes(graph)
         before, core, after = placement.split(graph, on_host)
-        self._sides = _input_sides(core, on_host)
-        self._staged = [name for name in core.inputs if self._sides[name] == DEVICE]
-        self._steering = [name for name in core.inputs if self._sides[name] == HOST]
-        self._may_stay = [name for name in graph.outputs if _may_stay(name, graph)]
+        steering = placement.read_on_host(core, on_host)
+        sides = {name: HOST if name in steering else DEVICE for name in core.inputs}
 
         xp = CudaNamespace(f"cuda:{gpu.index}", host.threads, host.allow_tf32)
-        device = Device(xp, constants, _upload, _download)
         with gpu.lane() as lane:
-            middle = compile_program(core, host, device, on_host, self._sides)
+            middle = compile_program(
+                core, host, Device(xp, constants, _upload, _download), on_host, sides
+            )
             lane.wait()
             gpu.pinned.free_all_blocks()
         self.programs = [compile_program(before, host), middle, compile_program(after, host)]
 
+        # How a run goes if its outputs are wanted on the host, and if on the device.
+        self._stay = [[], [name for name in dict.fromkeys(graph.outputs) if _may_stay(name, graph)]]
+        self._jobs, self._host_feeds = [], []
+        for stay in self._stay:
+            wanted = {*after.inputs, *(name for name in graph.outputs if name not in stay)}
+            fetch, keep = _among(core.outputs, wanted), _among(core.outputs, stay)
+            self._jobs.append(
+                Job(
+                    middle,
+                    _among(core.inputs, set(sides) - steering),
+                    _among(core.inputs, steering),
+                    fetch,
+                    keep,
+                )
+            )
+            self._host_feeds.append(_among(graph.inputs, {*before.inputs, *steering, *wanted}))
+        self._constant_outputs = {
+            n: graph.constants[n] for n in graph.outputs if n in graph.constants
+        }
+        self._repeats = len(set(graph.outputs)) < len(graph.outputs)
+
+        rows = trace_rows(graph) if optimize else None
+        self._footprint = Footprint(graph, rows) if rows else None
+        edges = [(rows or {}).get(name) for name in (*core.inputs, *core.outputs)]
+        self._pads = set(edges) == {BATCH} and not steering
+
     @np.errstate(all="ignore")
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
+        def whole(batch: list[Any]) -> list[Any]:
+            try:
+                return self._run(batch, device_feeds, device_outputs)
+            except OutOfMemoryError:
+                if not self._gpu.release_memory():
+                    raise
+            return self._run(batch, device_feeds, device_outputs)
+
+        if self._footprint is None or len(feeds[0]) <= 1:
+            return whole(feeds)
+        row_bytes = self._footprint.row_bytes(feeds)
+        if not device_feeds and not device_outputs:
+            size = self.chunk_rows(len(feeds[0]), row_bytes, feed_row_bytes(feeds))
+            return run_in_chunks(whole, feeds, size, self._workers)
+        # With nothing to overlap, a batch is cut up only if it does not fit.
+        with self._gpu.selected():
+            return run_in_chunks(whole, feeds, len(feeds[0]), 1, finish=_wait_for_callers_stream)
+
+    def chunk_rows(self, rows: int, row_bytes: int, feed_bytes: int) -> int:
+        """How many rows of a host batch go at a time: a power of two, so that chunks replay."""
+        fitting = self._gpu.total_bytes // 4 // self._workers // row_bytes
+        most = max(min(fitting, _CHUNK_FEED_BYTES // feed_bytes), 1)
+        return rows if rows <= most else 1 << most.bit_length() - 1
+
+    def _run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
         before, _, after = self.programs
-        values = dict(zip(self.graph.inputs, feeds, strict=True))
+        job, stay = self._jobs[device_outputs], self._stay[device_outputs]
+        given = dict(zip(self.graph.inputs, feeds, strict=True))
+        host = given | self._constant_outputs
         with self._gpu.lane(callers_stream=device_feeds or device_outputs) as lane:
-            on_host = dict(values)
             if device_feeds:
-                names = [name for name in (*before.graph.inputs, *self._steering) if name in values]
-                on_host.update(zip(names, lane.download([values[n] for n in names]), strict=True))
-            computed = _call(before, on_host)
-            values |= computed | {n: on_host[n] for n in self._steering if n in on_host}
-            on_host |= computed
+                names = self._host_feeds[device_outputs]
+                host.update(zip(names, lane.download([given[n] for n in names]), strict=True))
+            host |= _call(before, host)
+            staged = [given[name] if name in given else host[name] for name in job.staged]
+            fetched, kept = self._run_middle(
+                lane, job, staged, [host[n] for n in job.steering], feeds
+            )
+            host.update(zip(job.fetch, fetched, strict=True))
+            host |= _call(after, host)
 
-            stay = self._may_stay if device_outputs else []
-            wanted = [*after.graph.inputs, *(n for n in self.graph.outputs if n not in stay)]
-            on_host |= self._run_middle(lane, values, wanted, stay)
-            on_host |= _call(after, on_host)
-            if not stay:
-                return [on_host[name] for name in self.graph.outputs]
-
-            results = [values.get(n, on_host.get(n)) for n in stay]
-            placed = dict(zip(stay, lane.upload(results), strict=True))
-            results = [placed[n] if n in placed else on_host[n] for n in self.graph.outputs]
-            results = owned(results, [*feeds, *self.programs[1].slots])
-            lane.finish()
-            return results
+            results = host | dict(zip(job.keep, kept, strict=True))
+            if others := [name for name in stay if name not in job.keep]:
+                placed = owned(lane.upload([given.get(n, host[n]) for n in others]), feeds)
+                results.update(zip(others, placed, strict=True))
+                lane.finish()
+            outputs = [results[name] for name in self.graph.outputs]
+            if device_outputs:
+                outputs = owned(outputs, feeds)
+                if self._repeats:  # the copy of a value that was asked for twice is still to come
+                    lane.finish()
+            return outputs
 
     def _run_middle(
-        self, lane: Lane, values: dict[str, Any], wanted: list[str], stay: list[str]
-    ) -> dict[str, Any]:
-        """Add the device's results to `values`, and return host copies of those `wanted`."""
-        values |= {name: self.graph.constants[name] for name in self._constant_outputs()}
-        staged = lane.upload([values[name] for name in self._staged])
-        values |= _call(self.programs[1], values | dict(zip(self._staged, staged, strict=True)))
-        names = [name for name in dict.fromkeys(wanted) if name in values]
-        copies = lane.download([values[name] for name in names], always_wait=not stay)
-        return dict(zip(names, copies, strict=True))
+        self, lane: Lane, job: Job, staged: list[Any], steering: list[Any], feeds: list[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        if not self._replays or not job.program.steps:
+            return job.run(lane, staged, steering)
+        rows = len(feeds[0]) if self._pads else 0
+        small = self._footprint and rows * self._footprint.row_bytes(feeds) <= _PADDED_BYTES
+        if not small or any(len(x) != rows for x in feeds):
+            rows = 0
+        return replay.run(job, lane, staged, steering, rows, self._gpu.total_bytes // 16)
 
-    def _constant_outputs(self) -> list[str]:
-        return [name for name in self.graph.outputs if name in self.graph.constants]
+
+def _wait_for_callers_stream() -> None:
+    cupy.cuda.get_current_stream().synchronize()
 
 
 def _call(program: Program, values: dict[str, Any]) -> dict[str, Any]:
+    if not program.steps:
+        return {}
     results = program(*[values[name] for name in program.graph.inputs])
     return dict(zip(program.graph.outputs, results, strict=True))
+
+
+def _among(names: list[str], chosen: Iterable[str]) -> list[str]:
+    members = set(chosen)
+    return [name for name in names if name in members]
 
 
 def _upload(*values: Any) -> tuple[Any, ...]:
@@ -106,14 +184,6 @@ def _upload(*values: Any) -> tuple[Any, ...]:
 
 def _download(*values: Any) -> tuple[Any, ...]:
     return tuple(lanes.current().download(values))
-
-
-def _input_sides(core: Graph, on_host: set[Node]) -> dict[str, str]:
-    """An input that the host reads (a shape, a trip count, a string) stays there."""
-    read = set()
-    for node in core.nodes:
-        read.update(placement.data_inputs(node) if node in on_host else placement.host_inputs(node))
-    return {n: HOST if n in read or is_host_only(core.types[n]) else DEVICE for n in core.inputs}
 
 
 def _may_stay(name: str, graph: Graph) -> bool:

@@ -54,6 +54,14 @@ def host_inputs(node: Node) -> list[str]:
     return [name for i, name in enumerate(node.inputs) if name and i in host]
 
 
+def read_on_host(graph: Graph, host: set[Node]) -> set[str]:
+    """The graph's inputs that the host reads: shapes, trip counts, strings."""
+    read = {name for name in graph.inputs if is_host_only(graph.types[name])}
+    for node in graph.nodes:
+        read.update(data_inputs(node) if node in host else host_inputs(node))
+    return read.intersection(graph.inputs)
+
+
 def _needs_host(node: Node, graph: Graph) -> bool:
     values = (*data_inputs(node), *filter(None, node.outputs))
     return operator_of(node).host_only or any(is_host_only(graph.types[name]) for name in values)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.backends import Namespace
-from gpurt.errors import DATA_ERRORS, DeviceError, Error, InputError, ModelError
+from gpurt.errors import DATA_ERRORS, Error, InputError, ModelError, OutOfMemoryError
 from gpurt.graph import Graph, Node
 from gpurt.ops.narrow import round_to
 from gpurt.ops.registry import operator_of
@@ -48,7 +48,7 @@ def blame(
     if isinstance(error, Error):
         return type(error)(f"{label}: {error}")
     if isinstance(error, MemoryError):
-        return DeviceError(f"{label}: out of memory: {error}")
+        return OutOfMemoryError(f"{label}: out of memory: {error}")
     shapes = ", ".join(str(list(x.shape)) for x in inputs if hasattr(x, "shape"))
     return default(f"{label}: {error}" + (f" (its inputs have shapes {shapes})" if shapes else ""))
 

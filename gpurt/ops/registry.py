@@ -46,6 +46,7 @@ class Operator:
     generates: bool = False  # small inputs can give a large result, which is made on the device
     random: bool = False  # never folded or replayed
     elementwise: bool = False  # it broadcasts, and uses only what a fused kernel can express
+    rowwise: bool = False  # its first input is a batch whose rows it treats one by one
     widen_half: bool = False  # it sees float32 for float16, and its results are rounded back
     exact: bool = False  # results of a narrow type need no rounding: it moves or rounds them
     infer: Infer | None = None  # output types from input types and attributes, if not ONNX's

@@ -10,8 +10,10 @@ from gpurt.options import GraphOptimizationLevel
 from gpurt.passes.distances import fuse_distances
 from gpurt.passes.elementwise import fuse_elementwise
 from gpurt.passes.fold import fold_constants
+from gpurt.passes.fuse_features import fuse_features
 from gpurt.passes.identities import drop_identities
 from gpurt.passes.prune import prune
+from gpurt.passes.strings import defer_strings
 
 Pass = Callable[[Graph], Graph]
 
@@ -19,10 +21,12 @@ Pass = Callable[[Graph], Graph]
 REQUIRED: list[Pass] = [
     drop_identities,
     fold_constants,
+    defer_strings,
 ]
 
 # Large patterns come first: a smaller fusion would break them up.
 FUSIONS: list[Pass] = [
+    fuse_features,
     fuse_distances,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]

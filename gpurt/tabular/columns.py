@@ -29,7 +29,7 @@ ROUND: Step = (Action.ROUND, 0.0, 0.0)
 SOURCE_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.int32, np.int64)))
 
 # The columns of `PackedColumns.columns`.
-SOURCE, INDEX, TARGET, FIRST_STEP, END_STEP, FIRST_KEY, END_KEY = range(7)
+SOURCE, INDEX, TARGET, FIRST_STEP, END_STEP, FIRST_KEY, END_KEY, LIMIT, ALARM = range(9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +40,23 @@ class Column:
     index: int
     steps: tuple[Step, ...] = ()
     table: LookupTable | None = None
+    limit: tuple[int, str] | None = None  # a bound on the result, and the error for reaching it
 
     def then(self, steps: Sequence[Step]) -> Column:
         """With more steps. After a look-up they cost nothing: they are applied to its table."""
         if self.table is None:
             return replace(self, steps=(*self.steps, *steps))
-        values = self.table.values
-        with np.errstate(all="ignore"):
-            for step in steps:
-                values = _apply(step, values)
-        return replace(self, table=LookupTable(self.table.keys, values))
+        return replace(
+            self, table=LookupTable(self.table.keys, apply_steps(steps, self.table.values))
+        )
+
+
+@np.errstate(all="ignore")
+def apply_steps(steps: Sequence[Step], x: np.ndarray) -> np.ndarray:
+    """What the kernels compute, for use at load."""
+    for step in steps:
+        x = _apply(step, x)
+    return x
 
 
 def _apply(step: Step, x: np.ndarray) -> np.ndarray:
@@ -71,15 +78,17 @@ def in_dtype(dtype: np.dtype, action: Action, a: float, b: float = 0.0) -> list[
 
 @dataclass(frozen=True, eq=False)
 class PackedColumns:
-    columns: np.ndarray  # [columns, 8] int64; END_KEY is -1 where there is no look-up
+    columns: np.ndarray  # [columns, 9] int64; END_KEY and ALARM are -1 where they do not apply
     steps: np.ndarray  # [steps, 3] float64
     keys: np.ndarray  # int64 (of a double, for floats), with a spare place after each table
     values: np.ndarray  # float64, beside the keys; the spare place holds the default
+    alarms: list[str]
 
 
 def pack(columns: Sequence[Column]) -> PackedColumns:
-    table, steps = np.zeros((len(columns), 8), np.int64), list[Step]()
+    table, steps = np.zeros((len(columns), 9), np.int64), list[Step]()
     keys, values, end = [np.zeros(0, np.int64)], [np.zeros(0)], 0
+    alarms: dict[str, int] = {}
     for target, column in enumerate(columns):
         span = (0, -1)
         if (lookup := column.table) is not None:
@@ -88,7 +97,11 @@ def pack(columns: Sequence[Column]) -> PackedColumns:
             values.append(lookup.values.astype(np.float64))
             span, end = (end, end + len(wide)), end + len(wide) + 1
         own = (len(steps), len(steps) + len(column.steps))
-        table[target, :7] = column.source, column.index, target, *own, *span
+        limit = column.limit
+        check = (limit[0], alarms.setdefault(limit[1], len(alarms))) if limit else (0, -1)
+        table[target] = column.source, column.index, target, *own, *span, *check
         steps += column.steps
     packed_steps = np.array(steps, np.float64).reshape(-1, 3)
-    return PackedColumns(table, packed_steps, np.concatenate(keys), np.concatenate(values))
+    return PackedColumns(
+        table, packed_steps, np.concatenate(keys), np.concatenate(values), list(alarms)
+    )

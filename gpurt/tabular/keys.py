@@ -39,9 +39,9 @@ class LookupTable:
         chosen = order[np.unique(ordered(keys)[order], return_index=True)[1]]
         return cls(keys[chosen], values[np.append(chosen, len(keys))])
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """The reference look-up, for composing tables at load."""
-        keys, wanted = ordered(self.keys), ordered(x)
+    def after(self, first: LookupTable) -> LookupTable:
+        """The one table that does what `first` and then this one do."""
+        keys, wanted = ordered(self.keys), ordered(first.values.astype(self.keys.dtype))
         at = np.searchsorted(keys, wanted)
         found = at < np.searchsorted(keys, wanted, side="right")
-        return self.values[np.where(found, at, len(keys))]
+        return LookupTable(first.keys, self.values[np.where(found, at, len(keys))])

@@ -60,6 +60,20 @@ class Trees:
         """How many columns the input must have."""
         return int(self.feature.max(initial=-1)) + 1
 
+    def decide(self, splits: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Whether each of these splits, given in order, is true of its value."""
+        threshold = self.threshold[splits]
+        tests = [np.less_equal, np.less, np.greater_equal, np.greater, np.equal, np.not_equal]
+        value_of = np.full(len(self.mode), np.nan)
+        value_of[splits] = values
+        is_member = np.isin(
+            splits, self.member_split[value_of[self.member_split] == self.member_value]
+        )
+        answers = np.choose(
+            self.mode[splits], [*(test(values, threshold) for test in tests), is_member]
+        )
+        return np.where(np.isnan(values), self.missing_is_true[splits], answers)
+
     def validated(self) -> Trees:
         if not 0 < self.targets <= limits.MAX_TARGETS:
             raise ModelError(f"it has {self.targets} targets, expected 1 to {limits.MAX_TARGETS}")
@@ -72,7 +86,7 @@ class Trees:
 
 
 def levels(children: np.ndarray) -> list[np.ndarray]:
-    """The splits by depth, each one after all its parents. Splits in or below a cycle are left out."""
+    """The splits by depth, each after all its parents. Those in or below a cycle are left out."""
     parents = np.bincount(children[children >= 0], minlength=len(children))
     level, found = np.flatnonzero(parents == 0), []
     while len(level):

@@ -11,12 +11,15 @@ import numpy as np
 from gpurt.backends import Array, Namespace
 from gpurt.backends.cpu._search import TILE, count_up_to, key_of, u64
 from gpurt.backends.cpu.jit import jit
+from gpurt.errors import InputError
 from gpurt.tabular.columns import (
+    ALARM,
     END_KEY,
     END_STEP,
     FIRST_KEY,
     FIRST_STEP,
     INDEX,
+    LIMIT,
     SOURCE,
     TARGET,
     Action,
@@ -47,14 +50,16 @@ def prepare(
             joined = inputs[members[0]]
             if len(members) > 1:
                 joined = np.concatenate([inputs[i] for i in members], axis=1)
-            _make(np.ascontiguousarray(joined), columns, *recipes, out)
+            if (alarm := _make(np.ascontiguousarray(joined), columns, *recipes, out)) >= 0:
+                raise InputError(packed.alarms[alarm])
         return out
 
     return make
 
 
 @jit
-def _make(source: Any, columns: Any, steps: Any, keys: Any, values: Any, out: Any) -> None:
+def _make(source: Any, columns: Any, steps: Any, keys: Any, values: Any, out: Any) -> int:
+    """Returns the alarm of a column that reaches its limit, or -1."""
     x, wanted, past = np.empty(TILE), np.empty(TILE, np.int64), np.empty(TILE, np.uint32)
     for first in range(0, len(source), TILE):
         top, count = u64(first), u64(min(TILE, len(source) - first))
@@ -79,6 +84,10 @@ def _make(source: Any, columns: Any, steps: Any, keys: Any, values: Any, out: An
                 _apply(steps[s, 0], steps[s, 1], steps[s, 2], x, count)
             for i in range(count):
                 out[top + i, target] = x[i]
+            for i in range(count if columns[c, ALARM] >= 0 else u64(0)):
+                if x[i] >= columns[c, LIMIT]:
+                    return columns[c, ALARM]
+    return -1
 
 
 @jit

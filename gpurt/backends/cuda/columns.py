@@ -15,6 +15,7 @@ from gpurt.types import TensorType
 _PER_LAUNCH = 128  # inputs; kernel parameters are limited to 4 KB
 _SOURCE = np.dtype([("data", np.uint64), ("width", np.int32), ("kind", np.int32)])
 _SOURCES = np.dtype([("at", _SOURCE, (_PER_LAUNCH,))])
+_NO_ALARM = np.uint64(0), np.int32(0)
 
 
 def prepare(
@@ -28,12 +29,14 @@ def prepare(
     def make(inputs: Sequence[Array], rows: int) -> Array:
         out, inputs = cupy.empty((rows, width), dtype), list(map(cupy.ascontiguousarray, inputs))
         entries = [(x.data.ptr, x.shape[1], SOURCE_DTYPES.index(x.dtype)) for x in inputs]
+        # Alarms that are new to a run get consecutive numbers, so the kernel needs only the first.
+        alarm = [*map(xp.alarm, packed.alarms), _NO_ALARM][0]  # type: ignore[attr-defined]
         for first, columns in zip(firsts, batches, strict=True):
             table, own = np.zeros((), _SOURCES), entries[first : first + _PER_LAUNCH]
             table["at"][: len(own)] = own
             arguments = (np.int64(rows), table, columns, np.int32(len(columns)), *recipes)
             count = -(-rows // 32) * 32 * len(columns)
-            launch_flat("columns.cu", name, count, *arguments, out, np.int64(width))
+            launch_flat("columns.cu", name, count, *arguments, out, np.int64(width), *alarm)
         return out
 
     return make

@@ -75,7 +75,7 @@ def _groups(forest: Forest) -> np.ndarray:
 def _launch_for(rows: int, slots: int, trees: int, groups: int, shared: bool) -> Launch:
     enough = 4 * multiprocessors()  # blocks
     fitting = max(_SHARED_BYTES // (4 * max(slots, 1)), 1)
-    # A warp on 32 rows of one tree reads the same few nodes, so tiles get smaller only if they must.
+    # A warp on 32 rows of one tree reads the same few nodes, so tiles shrink only if they must.
     tile_rows = min(128 if rows >= 128 * enough else 32, 1 << (rows - 1).bit_length())
     row_bits = min(tile_rows, fitting).bit_length() - 1
     tiles = -(-rows // (1 << row_bits))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import cupy
 import numpy as np
 
 from gpurt.backends.cuda.lanes import AlarmError, Lane
 from gpurt.backends.cuda.launch import launch_flat
-from gpurt.errors import DeviceError, Error
+from gpurt.errors import DeviceError, Error, OutOfMemoryError
 
 FORKED = (
     "CUDA cannot be used in a process that was forked after its parent used it; "
@@ -47,7 +47,21 @@ class Gpu:
         except CUDA_ERRORS as error:
             raise DeviceError(f"cuda:{self.index}: {error}") from error
         except MemoryError as error:
-            raise DeviceError(f"cuda:{self.index}: out of memory: {error}") from error
+            raise OutOfMemoryError(f"cuda:{self.index}: out of memory: {error}") from error
+
+    def release_memory(self) -> bool:
+        """Drop the captured graphs that are not in use, and say whether there were any."""
+        lanes, dropped = [], False
+        with self.selected():
+            with suppress(IndexError):
+                while True:
+                    lanes.append(self.idle.pop())
+            for lane in lanes:
+                dropped |= bool(lane.graphs)
+                lane.graphs.clear()
+            self.idle += lanes
+            self.pool.free_all_blocks()
+        return dropped
 
     @contextmanager
     def lane(self, callers_stream: bool = False) -> Iterator[Lane]:

@@ -6,7 +6,8 @@ Concurrent runs each borrow a lane of their own, so they share nothing but the c
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,8 +31,10 @@ class NotCapturableError(Exception):
 
 @dataclass
 class Capture:
-    """What a CUDA graph relies on, besides the temporaries in its own memory pool."""
+    """A CUDA graph, and all the memory whose addresses it holds."""
 
+    graph: Any = None
+    pool: cupy.cuda.MemoryPool = field(default_factory=cupy.cuda.MemoryPool)
     constants: cupy.cuda.MemoryPool = field(default_factory=cupy.cuda.MemoryPool)
     uploads: list[tuple[Any, Any, int]] = field(default_factory=list)  # device, pinned, bytes
 
@@ -43,6 +46,8 @@ class Lane:
         self.alarms: dict[str, int] = {}  # this run's possible failures, by message
         self.capture: Capture | None = None
         self.resources: dict[str, Any] = {}  # what kernels keep per lane, such as cuBLAS handles
+        self.graphs: OrderedDict[Hashable, Any] = OrderedDict()  # least recently used first
+        self.met: dict[Hashable, bool] = {}  # runs without a graph, and whether to capture one
         self._in_flight: list[Any] = []
         with self.active(self.stream):
             self.status = cupy.zeros((), np.int32)  # 0, or the first alarm raised
@@ -57,6 +62,25 @@ class Lane:
                 yield
         finally:
             _local.lane = outer
+
+    @contextmanager
+    def capturing(self) -> Iterator[Capture]:
+        """Record the block's work as a CUDA graph in place of running it."""
+        self.capture = capture = Capture()
+        shared, self.pool = self.pool, capture.pool
+        try:
+            with self.active(self.stream):
+                # Relaxed, because the pools allocate as they go, and so may other threads.
+                self.stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+                try:
+                    yield capture
+                finally:
+                    capture.graph = self.stream.end_capture()
+        finally:
+            self.pool, self.capture = shared, None
+            for memory, staged, nbytes in capture.uploads:
+                copy_async(memory.ptr, staged.ptr, nbytes)
+            self.wait()
 
     def alarm(self, message: str) -> tuple[Array, np.int32]:
         return self.status, np.int32(self.alarms.setdefault(message, len(self.alarms) + 1))

@@ -11,6 +11,11 @@ import cupy
 import numpy as np
 
 from gpurt.backends import Array
+from gpurt.backends.cuda.launch import BLOCK, blocks_for, kernel
+
+_COPIES_PER_LAUNCH = 96
+_COPY = np.dtype([("pointers", np.uint64, 2), ("sizes", np.uint32, 4)])
+_COPIES = np.dtype([("at", _COPY, _COPIES_PER_LAUNCH)])
 
 
 @dataclass(frozen=True)
@@ -45,3 +50,22 @@ def copy_async(target: int, source: int, nbytes: int) -> None:
     if nbytes:
         runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream()
         runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream.ptr)
+
+
+def copy_padded(sources: Sequence[Array], targets: Sequence[Array], by_rows: bool) -> None:
+    """Copy small device arrays. With `by_rows`, a longer target gets its source's last row again."""
+    pairs = [
+        (cupy.ascontiguousarray(x), y) for x, y in zip(sources, targets, strict=True) if y.size
+    ]
+    for first in range(0, len(pairs), _COPIES_PER_LAUNCH):
+        batch, table = pairs[first : first + _COPIES_PER_LAUNCH], np.zeros((), _COPIES)
+        table["at"][: len(batch)] = [
+            (
+                (x.data.ptr, y.data.ptr),
+                (x.nbytes, y.nbytes, x.nbytes // len(x) if by_rows else 0, 0),
+            )
+            for x, y in batch
+        ]
+        unit = 4 if all(x.itemsize % 4 == 0 for x, _ in batch) else 1
+        grid = blocks_for(max(y.nbytes for _, y in batch) // unit), len(batch)
+        kernel("stage.cu", f"copy_padded<u{8 * unit}>")(grid, (BLOCK,), (table,))

@@ -1,0 +1,162 @@
+"""Capture the device's part of a run as a CUDA graph the second time that it is met, and replay it.
+
+A graph holds raw addresses, so each has its own memory pool and its own buffers for the inputs
+and outputs. The copies to and from the host are part of it: a warm run is one launch and one wait.
+Whatever the host computes from shapes is done once, during capture.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt.backends.cuda.gpu import CUDA_ERRORS
+from gpurt.backends.cuda.lanes import ALIGNMENT, Lane, NotCapturableError
+from gpurt.backends.cuda.packing import Layout, copy_async, copy_padded
+from gpurt.errors import Error
+from gpurt.executor.ownership import owned
+from gpurt.executor.placement import SMALL
+from gpurt.executor.program import Program
+
+MAX_GRAPHS = 16  # for each lane
+_MAX_REMEMBERED = 256  # shapes met once, or found not to be worth capturing
+# A replay copies what it takes from and gives to the device; past this, that costs more than it saves.
+_MAX_DEVICE_BYTES = 4 << 20
+_MAX_HOST_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """The device's part of a plan, and where each of its inputs and outputs belongs."""
+
+    program: Program
+    staged: list[str]  # inputs for the device
+    steering: list[str]  # inputs that the host reads, such as shapes and trip counts
+    fetch: list[str]  # outputs for the host
+    keep: list[str]  # outputs that are handed over on the device
+
+    def compute(
+        self, staged: Sequence[Any], steering: Sequence[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        graph = self.program.graph
+        values = dict(zip((*self.staged, *self.steering), (*staged, *steering), strict=True))
+        results = dict(
+            zip(graph.outputs, self.program(*map(values.get, graph.inputs)), strict=True)
+        )
+        return [results[name] for name in self.fetch], [results[name] for name in self.keep]
+
+    def run(
+        self, lane: Lane, staged: list[Any], steering: list[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """Step by step, with no graph. It returns after the one wait."""
+        if not self.program.steps:
+            return [], []
+        fetch, keep = self.compute(lane.upload(staged), steering)
+        kept = owned(lane.upload(keep), [*staged, *self.program.slots]) if keep else []
+        return lane.download(fetch, always_wait=True), kept
+
+
+class Replay:
+    """One captured run. With `rows`, its arrays have that many, and it serves any batch up to it."""
+
+    def __init__(
+        self, job: Job, lane: Lane, staged: list[Any], steering: list[Any], rows: int
+    ) -> None:
+        self._job = job  # the graph reads its constants
+        self._on_host = [i for i, x in enumerate(staged) if type(x) is np.ndarray]
+        self._on_device = [i for i in range(len(staged)) if i not in self._on_host]
+        shapes = [
+            np.broadcast_to(x.dtype.type(0), (rows, *x.shape[1:]) if rows else x.shape)
+            for x in staged
+        ]
+        layout = Layout.of([shapes[i] for i in self._on_host], ALIGNMENT)
+        pinned = lane.pinned.malloc(layout.nbytes)
+        self._staging = layout.host_views(pinned)
+
+        with lane.capturing() as self._capture:
+            memory = lane.pool.malloc(layout.nbytes)
+            copy_async(memory.ptr, pinned.ptr, layout.nbytes)
+            self._buffers = [cupy.empty(shapes[i].shape, shapes[i].dtype) for i in self._on_device]
+            arrays = [*layout.device_views(memory), *self._buffers]
+            inputs = dict(zip((*self._on_host, *self._on_device), arrays, strict=True))
+            fetch, keep = job.compute(
+                [inputs[i] for i in range(len(staged))], [x.copy() for x in steering]
+            )
+            self._kept = lane.upload(keep)
+            *views, self._status = lane.queue_download(
+                [y for y in fetch if type(y) is cupy.ndarray]
+            )
+        self._fetched = [views.pop(0) if type(y) is cupy.ndarray else y for y in fetch]
+        self._alarms = dict(lane.alarms)
+        self.nbytes = self._capture.pool.total_bytes()
+
+    def __call__(self, lane: Lane, staged: list[Any], rows: int) -> tuple[list[Any], list[Any]]:
+        # Spare rows repeat a real one, so that they can raise no error of their own.
+        for view, i in zip(self._staging, self._on_host, strict=True):
+            if rows and rows < len(view):
+                view[:rows], view[rows:] = staged[i], staged[i][-1]
+            else:
+                view[...] = staged[i]
+        if self._buffers:
+            copy_padded([staged[i] for i in self._on_device], self._buffers, bool(rows))
+        self._capture.graph.launch()
+        span = slice(rows) if rows else ...
+        kept = [y[span].copy() for y in self._kept]
+        lane.wait()
+        lane.check(self._status, self._alarms)
+        return [y[span].copy() for y in self._fetched], kept
+
+
+def run(
+    job: Job, lane: Lane, staged: list[Any], steering: list[Any], rows: int, budget: int
+) -> tuple[list[Any], list[Any]]:
+    """Run the job, by replay if possible. `rows` is the batch size if it may be padded, else 0."""
+    padded = 1 << (rows - 1).bit_length() if rows else 0
+    if (key := _key(job, staged, steering, padded)) is None:
+        return job.run(lane, staged, steering)
+    graphs: OrderedDict[Hashable, Replay] = lane.graphs
+    if key in graphs:
+        graphs.move_to_end(key)
+        return graphs[key](lane, staged, rows)
+
+    if lane.met.get(key):
+        lane.met[key] = False
+        # It has run before, so whatever fails here is the capture, and the run itself can go on.
+        with contextlib.suppress(NotCapturableError, Error, MemoryError, *CUDA_ERRORS):
+            if (captured := Replay(job, lane, staged, steering, padded)).nbytes <= budget:
+                graphs[key] = captured
+                del lane.met[key]
+        while len(graphs) > MAX_GRAPHS or sum(graph.nbytes for graph in graphs.values()) > budget:
+            graphs.popitem(last=False)
+        if key in graphs:
+            return graphs[key](lane, staged, rows)
+
+    fetched, kept = job.run(lane, staged, steering)
+    lane.met.setdefault(key, _is_worth_capturing([*staged, *fetched, *kept]))
+    if len(lane.met) > _MAX_REMEMBERED:
+        del lane.met[next(iter(lane.met))]
+    return fetched, kept
+
+
+def _key(job: Job, staged: list[Any], steering: list[Any], padded: int) -> Hashable | None:
+    """All that the host's side of the run can depend on."""
+    if any(type(x) is not np.ndarray or x.size > SMALL or x.dtype == object for x in steering):
+        return None
+    try:
+        shapes = [(type(x), x.shape[1:] if padded else x.shape) for x in staged]
+    except AttributeError:  # a sequence, or an empty optional
+        return None
+    return job, padded, *shapes, *[(x.shape, x.tobytes()) for x in steering]
+
+
+def _is_worth_capturing(values: list[Any]) -> bool:
+    if not all(isinstance(x, np.ndarray | cupy.ndarray) for x in values):
+        return False
+    on_device = sum(x.nbytes for x in values if type(x) is cupy.ndarray)
+    return on_device <= _MAX_DEVICE_BYTES and sum(x.nbytes for x in values) <= _MAX_HOST_BYTES
