@@ -14,6 +14,7 @@ from gpurt import dtypes, limits
 from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
 from gpurt.graph import ML, Graph, Node, fresh_name, frozen
 from gpurt.importers import attributes, control_types, functions, inference, onnx_types, support
+from gpurt.importers.doubtful_shapes import without_doubtful_lengths
 from gpurt.importers.ordering import in_running_order
 from gpurt.importers.tensors import TensorReader
 from gpurt.ops import registry
@@ -172,6 +173,7 @@ class GraphImporter:
         else:
             values = [scope.graph.constants.get(name) for name in inputs]
             found = inference.infer_outputs(proto, schema, scope.opsets, types, values)
+            found = [without_doubtful_lengths(proto.op_type, decoded, values, t) for t in found]
         if len(found) < len(proto.output):
             raise ModelError(f"it has {len(proto.output)} outputs, but computes {len(found)}")
         outputs = tuple(map(scope.define, proto.output, found))
