@@ -10,8 +10,10 @@ from gpurt.options import GraphOptimizationLevel
 from gpurt.passes.distances import fuse_distances
 from gpurt.passes.elementwise import fuse_elementwise
 from gpurt.passes.fold import fold_constants
+from gpurt.passes.fuse_convolution import fuse_convolution
 from gpurt.passes.fuse_features import fuse_features
 from gpurt.passes.identities import drop_identities
+from gpurt.passes.lower_batch_norm import lower_batch_norm
 from gpurt.passes.prune import prune
 from gpurt.passes.strings import defer_strings
 
@@ -28,6 +30,8 @@ REQUIRED: list[Pass] = [
 FUSIONS: list[Pass] = [
     fuse_features,
     fuse_distances,
+    fuse_convolution,
+    lower_batch_norm,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]
 

@@ -1,0 +1,49 @@
+"""Turn a batch norm with constant statistics into a Mul and an Add, which can then be fused."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.graph import Graph, Node
+
+
+def lower_batch_norm(graph: Graph) -> Graph:
+    lowered = graph.with_nodes([])
+    for node in graph.nodes:
+        replacement = _lowered(node, lowered) if node.op_type == "BatchNormalization" else None
+        lowered.nodes += replacement or [node]
+    return lowered
+
+
+def _lowered(node: Node, graph: Graph) -> list[Node] | None:
+    x = graph.tensor(node.inputs[0])
+    channels = x.shape[1] if x.shape and len(x.shape) > 1 else None
+    # A shorter type would round the product before the shift cancels most of it.
+    if x.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64) or not isinstance(channels, int):
+        return None
+    if (affine := scale_and_shift(node, graph, channels)) is None:
+        return None
+    shape = (channels, *[1] * len((x.shape or ())[2:]))
+    scale, shift = (graph.add_constant("affine", a.astype(x.dtype).reshape(shape)) for a in affine)
+    scaled = graph.add_value("scaled", x)
+    return [
+        Node("Mul", (node.inputs[0], scale), (scaled,), {}, "", 14, node.origins),
+        Node("Add", (scaled, shift), node.outputs[:1], {}, "", 14, node.origins),
+    ]
+
+
+@np.errstate(all="ignore")
+def scale_and_shift(
+    node: Node, graph: Graph, channels: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """What a batch norm does to each channel, in float64, if that is the same in every run."""
+    trains = node.attributes.get("training_mode") or any(node.outputs[1:])
+    given = [graph.constants[name] for name in node.inputs[1:] if name in graph.constants]
+    if trains or not node.attributes.get("spatial", 1):
+        return None
+    if [array.shape for array in given] != [(channels,)] * 4:
+        return None
+    gamma, beta, mean, variance = (array.astype(np.float64) for array in given)
+    scale = gamma / np.sqrt(variance + node.attributes["epsilon"])
+    return (scale, beta - mean * scale) if np.isfinite(scale).all() else None
