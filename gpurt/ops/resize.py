@@ -140,7 +140,12 @@ def _nearest(
 
 
 def _interpolated(
-    xp: Namespace, x: Array, changed: Sequence[tuple[int, Axis]], *filter_: Any
+    xp: Namespace,
+    x: Array,
+    changed: Sequence[tuple[int, Axis]],
+    cubic_a: float | None,
+    antialias: bool,
+    exclude_outside: bool,
 ) -> Array:
     if x.dtype.kind not in "iuf":
         raise UnsupportedError("only real numbers can be interpolated; use the mode 'nearest'")
@@ -148,17 +153,20 @@ def _interpolated(
         return x
     y = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     for i, axis in changed:
-        indices, weights = resize_filters.weighted(axis, *filter_)
+        indices, weights = resize_filters.weighted(axis, cubic_a, antialias, exclude_outside)
         lines = y.reshape(math.prod(y.shape[:i]), axis.length, -1)
         resized = xp.kernels.resampling.along_axis(xp, lines, indices, weights.astype(y.dtype))
         y = resized.reshape(*y.shape[:i], axis.resized, *y.shape[i + 1 :])
-    return (
-        y.astype(x.dtype, copy=False) if x.dtype.kind == "f" else saturate(xp, xp.rint(y), x.dtype)
-    )
+    if x.dtype.kind == "f":
+        return y.astype(x.dtype, copy=False)
+    # Like onnxruntime, truncate after the plain linear filter, and round after the others.
+    return as_integers(xp, y if cubic_a is None and not antialias else xp.rint(y), x.dtype)
 
 
-def saturate(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
-    """Floats as integers, truncated, and clamped to the range of `dtype`."""
+def as_integers(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
+    """Truncate and clamp. What is short of an integer by rounding alone reaches it."""
+    nearest = xp.rint(x)
+    x = xp.where(xp.abs(x - nearest) <= 4 * np.finfo(x.dtype).eps * xp.abs(x), nearest, x)
     limits = np.iinfo(dtype)
     highest = x.dtype.type(limits.max)
     if int(highest) > limits.max:

@@ -20,9 +20,10 @@ TRANSFORMS = (
     "asymmetric",
     "tf_crop_and_resize",
 )
+_TIE = 1e-6  # a place this near to halfway has missed it by rounding alone
 ROUNDINGS = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
