@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 _NO_DRIVER, _NO_GPU = "no NVIDIA driver was found", "the NVIDIA driver reports no GPU"
+_STUB_LIBRARY, _NO_DEVICE = 34, 100  # CUresult
+_CAPABILITY = 75, 76  # CUdevice_attribute: the compute capability's major and minor
 
 
 @dataclass(frozen=True)
@@ -30,42 +33,50 @@ class Choice:
 
 def requested(device: str | None, providers: Any = None, provider_options: Any = None) -> str:
     """What the caller asks for: "auto", "cpu", "cuda" or "cuda:N", and "auto:N" by providers."""
-    implied = _from_providers(providers, provider_options) if providers else None
-    if device is None and implied is not None and implied != "auto":
+    implied = _from_providers(providers, provider_options) if providers else "auto"
+    implied_kind, _, implied_index = implied.partition(":")
+    if device is None and implied_kind != "auto":
         return implied
     origin, asked = "device", device
     if asked is None:
         origin, asked = "GPURT_DEVICE", os.environ.get("GPURT_DEVICE") or "auto"
     if not isinstance(asked, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", asked):
         raise InputError(f"{origin} is {asked!r}, expected 'auto', 'cpu', 'cuda' or 'cuda:N'")
-    if implied is None or implied == "auto":
-        return asked
-    (kind, _, index), (implied_kind, _, implied_index) = (
-        asked.partition(":"),
-        implied.partition(":"),
-    )
-    if implied_kind not in (kind, "auto") or (index and implied_index and index != implied_index):
+    kind, _, index = asked.partition(":")
+    other_gpu = device and index and implied_index and int(index) != int(implied_index)
+    if implied_kind not in (kind, "auto") or other_gpu:
         raise InputError(f"device={device!r} conflicts with providers={providers!r}")
     return f"{kind}:{implied_index}" if implied_index and kind != "cpu" else asked
 
 
-def _from_providers(providers: Sequence[Any], provider_options: Sequence[Any] | None) -> str:
-    options: dict[str, Any] = {}
-    for i, entry in enumerate([providers] if isinstance(providers, str) else providers):
-        name, own = (entry, None) if isinstance(entry, str) else entry
-        listed = provider_options[i] if provider_options and i < len(provider_options) else None
-        options.setdefault(name, own or listed or {})
+def _from_providers(providers: Any, provider_options: Any) -> str:
+    options = _options_by_provider(providers, provider_options)
     known = [name for name in options if name in (CPU_PROVIDER, CUDA_PROVIDER)]
     if not known:
-        raise InputError(
-            f"providers are {list(options)}; gpurt has {CUDA_PROVIDER}, {CPU_PROVIDER}"
-        )
+        offered = f"{CUDA_PROVIDER} and {CPU_PROVIDER}"
+        raise InputError(f"providers are {list(options)}, but gpurt has only {offered}")
     if known[0] == CPU_PROVIDER:
         return "cpu"
     kind, index = "auto" if CPU_PROVIDER in known else "cuda", options[known[0]].get("device_id")
     if index is not None and not re.fullmatch("[0-9]{1,4}", str(index)):
         raise InputError(f"device_id is {index!r}, expected the number of a GPU")
     return kind if index is None else f"{kind}:{index}"
+
+
+def _options_by_provider(providers: Any, provider_options: Any) -> dict[str, Mapping[str, Any]]:
+    """onnxruntime takes a provider's options either in a pair with its name or in a second list."""
+    entries = providers if isinstance(providers, list | tuple) else [providers]
+    listed = provider_options or [{}] * len(entries)
+    if not isinstance(listed, list | tuple) or len(listed) != len(entries):
+        raise InputError(f"provider_options is {listed!r}, expected one dict for each provider")
+    options: dict[str, Mapping[str, Any]] = {}
+    for entry, separate in zip(entries, listed, strict=True):
+        match (entry, separate) if isinstance(entry, str) else entry:
+            case str(name), Mapping() as own:
+                options.setdefault(name, own)
+            case malformed:
+                raise InputError(f"a provider is {malformed!r}, expected a name and a dict")
+    return options
 
 
 def choose(request: str) -> Choice:
@@ -99,16 +110,26 @@ def _open_gpu(index: int) -> Gpu:
 def _diagnosis(error: Exception) -> str:
     if "cudaErrorInitializationError" in str(error):
         return f"CUDA did not start ({error}); if this process was forked, use the 'spawn' method"
-    if (driver := _driver()) is None:
-        return _NO_DRIVER
-    if "cudaErrorNoDevice" in str(error) or driver.cuInit(0) in (34, 100):  # a stub; no device
+    if absent := why_no_gpu():
+        return absent
+    if "cudaErrorNoDevice" in str(error):
         return _NO_GPU
-    if isinstance(error, DeviceError) and error.__cause__ is None:
-        return str(error)
+    if isinstance(error, DeviceError) and (error.__cause__ is None or "memory" in str(error)):
+        return str(error)  # no install would help
     if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-        return f"there is an NVIDIA driver, but CuPy is not installed; run `{install_command()}`"
+        return f"there is an NVIDIA driver, but CuPy is not installed; {remedy()}"
     cause = " ".join(str(error).split())[:300]
-    return f"there is an NVIDIA driver, but CuPy does not work ({cause}); run `{install_command()}`"
+    return f"there is an NVIDIA driver, but CuPy does not work ({cause}); {remedy()}"
+
+
+def why_no_gpu() -> str | None:
+    """Why no software could use a GPU here. The driver is asked unless CuPy has found one."""
+    with contextlib.suppress(Exception):
+        if sys.modules["cupy"].cuda.runtime.getDeviceCount():
+            return None
+    if _driver() is None:
+        return _NO_DRIVER
+    return _NO_GPU if _call_driver("cuInit", 0) in (_STUB_LIBRARY, _NO_DEVICE) else None
 
 
 def _driver() -> ctypes.CDLL | None:
@@ -118,18 +139,53 @@ def _driver() -> ctypes.CDLL | None:
         return None
 
 
+def _call_driver(function: str, *arguments: Any) -> int | None:
+    """The status that a driver function returns, or None if there is no such function."""
+    call = getattr(_driver(), function, None)
+    return call(*arguments) if call else None
+
+
+def _ask_driver(function: str, *arguments: int) -> int | None:
+    """The positive number that a driver function writes to its first argument, if it does."""
+    answer = ctypes.c_int()
+    status = _call_driver(function, ctypes.pointer(answer), *arguments)
+    return answer.value if status == 0 and answer.value > 0 else None
+
+
 def driver_version() -> tuple[int, int] | None:
-    """The newest CUDA version that the installed driver supports."""
-    version = ctypes.c_int()
-    if (driver := _driver()) is None or driver.cuDriverGetVersion(ctypes.byref(version)):
-        return None
-    return version.value // 1000, version.value % 1000 // 10
+    """The newest CUDA version that the installed driver supports, if it can say."""
+    version = _ask_driver("cuDriverGetVersion")
+    return (version // 1000, version % 1000 // 10) if version else None
+
+
+def _cuda_major() -> int:
+    """The CUDA to install. 13 needs a new driver, and has dropped the GPUs before Turing."""
+    _call_driver("cuInit", 0)
+    major, minor = (_ask_driver("cuDeviceGetAttribute", which, 0) for which in _CAPABILITY)
+    old_gpu = major is not None and (major, minor or 0) < (7, 5)
+    return 12 if old_gpu or (driver_version() or (13, 0)) < (13, 0) else 13
+
+
+def installed_cupys() -> list[str]:
+    """The installed builds of CuPy. They share their files, so two at once break each other."""
+    from importlib import metadata
+
+    builds = ["cupy", *(f"cupy-cuda{major}x" for major in (11, 12, 13))]
+    return [build for build in builds if any(metadata.distributions(name=build))]
 
 
 def install_command() -> str:
     """The command that brings CuPy and the CUDA libraries for this machine's driver."""
-    major = 12 if (driver_version() or (13, 0)) < (13, 0) else 13
-    return f'pip install "cupy-cuda{major}x[ctk]"'
+    build, present = f"cupy-cuda{_cuda_major()}x", installed_cupys()
+    clear = "" if present in ([], [build]) else f"pip uninstall -y {' '.join(present)} && "
+    return f'{clear}pip install "{build}[ctk]>=14"'
+
+
+def remedy() -> str:
+    """What to do about a CuPy or a CUDA library that is missing or broken."""
+    too_old = (driver_version() or (12, 0)) < (12, 0)
+    first = "update the driver to one for CUDA 12 or later, then " if too_old else ""
+    return f"{first}run `{install_command()}`"
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpurt import devices, importers
 from gpurt.engine import Engine
@@ -15,6 +15,10 @@ from gpurt.importers.model import ModelMetadata
 from gpurt.importers.source import ModelLike, Source
 from gpurt.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from gpurt.types import Dim, TensorType, Type
+
+if TYPE_CHECKING:
+    from gpurt.insight.explanation import Explanation
+    from gpurt.insight.profiling import Profile
 
 PICKLE_FORMAT = 1
 
@@ -82,9 +86,8 @@ class InferenceSession:
         Results are CuPy arrays if any feed is on the GPU, else numpy arrays, unless
         `output_device` is "cpu" or "cuda". They are complete, and share memory with nothing.
         """
-        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
-            kind = type(input_feed).__name__
-            raise InputError(f"input_feed is a {kind}, expected a dict from input names to arrays")
+        if type(input_feed) is not dict:
+            _check_feed(input_feed)
         if output_device is not None:
             self._check_output_device(output_device)
         outputs = self._engine.outputs if output_names is None else self._names(output_names)
@@ -125,6 +128,22 @@ class InferenceSession:
     def get_modelmeta(self) -> ModelMetadata:
         return copy.deepcopy(self._engine.model.metadata)
 
+    def explain(self, batch: int = 1, *, dims: Mapping[str, int] | None = None) -> Explanation:
+        """The plan's steps and transfers, and the memory that they need for `batch` rows.
+
+        `dims` gives lengths to the inputs' other named dimensions, which are 32 otherwise.
+        """
+        from gpurt.insight.explanation import Explanation
+
+        return Explanation(self._engine, self.device, batch, dims)
+
+    def profile(self, input_feed: Mapping[str, Any]) -> Profile:
+        """Run the model a few times on these feeds, and time each step and transfer."""
+        from gpurt.insight.profiling import Profile
+
+        _check_feed(input_feed)
+        return Profile(self._engine, self.device, input_feed)
+
     def __repr__(self) -> str:
         return f"<gpurt.InferenceSession {self._source.name!r} on {self.device}>"
 
@@ -152,6 +171,12 @@ class InferenceSession:
 
 
 InferenceSession.__module__ = "gpurt"  # pickles name the public class, not this internal module
+
+
+def _check_feed(input_feed: object) -> None:
+    if not isinstance(input_feed, Mapping):
+        kind = type(input_feed).__name__
+        raise InputError(f"input_feed is a {kind}, expected a dict from input names to arrays")
 
 
 def _argument(name: str, type_: Type) -> NodeArg:

@@ -11,7 +11,11 @@ from typer.core import TyperGroup
 
 import gpurt
 from gpurt.cli import terminal
+from gpurt.cli.compare import compare
 from gpurt.cli.demo import demo
+from gpurt.cli.doctor import doctor
+from gpurt.cli.inspect import inspect
+from gpurt.cli.profile import profile
 
 
 class _Commands(TyperGroup):
@@ -42,6 +46,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(demo)
+app.command()(inspect)
+app.command()(profile)
+app.command()(compare)
+app.command()(doctor)
 
 
 def _show_version(asked: bool) -> None:

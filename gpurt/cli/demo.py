@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from rich import box
-from rich.table import Table
-
 from gpurt import InferenceSession
 from gpurt.cli import demo_model, options, terminal
+from gpurt.insight.layout import new_table
 
 
 def demo(device: options.Device = None) -> None:
@@ -15,17 +13,13 @@ def demo(device: options.Device = None) -> None:
     feeds = demo_model.customers()
     labels, probabilities = session.run(None, feeds)
 
-    table = Table(box=box.SIMPLE_HEAD)
-    for name in feeds:
-        table.add_column(name, justify="right" if name in demo_model.NUMBERS else "left")
-    table.add_column("label", style="bold")
-    table.add_column("probability", style="bold", justify="right")
+    table = new_table(*feeds, "label", "probability", right=[*demo_model.NUMBERS, "probability"])
     for row, (label, scores) in enumerate(zip(labels, probabilities, strict=True)):
         cells = [_cell(column[row, 0]) for column in feeds.values()]
         table.add_row(*cells, label, f"{scores[label]:.2f}")
 
     terminal.say("Who will leave? Gaps are filled, categories encoded, and three trees vote.")
-    terminal.out.print(table)
+    terminal.show("", table, "")
     reason = f", because {session.fallback_reason}" if session.fallback_reason else ""
     terminal.say(f"Scored on {session.device}{reason}.")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from gpurt.printing import printable
@@ -16,6 +16,12 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 def say(message: object, style: str = "") -> None:
     """One line on stdout. The terminal wraps it, so that a command in it can be copied."""
     out.print(Text(printable(message), style), soft_wrap=True)
+
+
+def show(*parts: RenderableType) -> None:
+    """Tables and reports on stdout, one under another."""
+    for part in parts:
+        out.print(part)
 
 
 def complain(message: object, kind: str = "error") -> None:

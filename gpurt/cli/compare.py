@@ -1,0 +1,80 @@
+"""`gpurt compare`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from gpurt import InferenceSession, SessionOptions, devices
+from gpurt.cli import feeding, options, terminal
+from gpurt.engine import Engine
+from gpurt.insight import comparison, layout
+from gpurt.insight.comparison import Comparison, Tolerance, Verdict
+from gpurt.insight.units import NOTHING
+from gpurt.ops.registry import operator_of
+
+
+def compare(
+    model: options.Model,
+    device: Annotated[
+        str, typer.Option("--device", metavar="DEVICE", help="The device to check.")
+    ] = "cuda",
+    reference: Annotated[
+        str, typer.Option("--reference", metavar="DEVICE", help="The device to check it against.")
+    ] = "cpu",
+    batch: feeding.Batch = None,
+    dim: feeding.Dims = None,
+    rtol: Annotated[
+        float | None,
+        typer.Option(metavar="X", min=0, help="Relative tolerance: 1e-3, or 1e-2 up to 16 bits."),
+    ] = None,
+    atol: Annotated[
+        float | None,
+        typer.Option(metavar="X", min=0, help="Absolute tolerance: 1e-4, or 1e-2 up to 16 bits."),
+    ] = None,
+) -> None:
+    """Run two devices, and show the first value that differs.
+
+    Exits with 1 if any does.
+    """
+    session = InferenceSession(model, device=device)
+    choice = devices.choose(devices.requested(reference))
+    engines = Engine(session._engine.model, choice, SessionOptions()), session._engine
+    with feeding.batches(session, batch, dim) as batches:
+        source, feeds = next(batches)
+        found = comparison.compare(*engines, feeds, Tolerance(rtol, atol))
+    terminal.say(f"{session.device} against {choice.name}, on {source}:")
+    terminal.show("", _outputs(found), "")
+    if (first := found.first_difference) is None:
+        terminal.say(f"All {len(found.values):,} computed values agree.", "green")
+        return
+    _show_difference(first, choice.name, session.device)
+    raise typer.Exit(1)
+
+
+def _outputs(found: Comparison) -> Table:
+    figures = "elements", "differing", "largest gap"
+    table = layout.new_table("output", *figures, right=figures)
+    for verdict in found.outputs:
+        gap = NOTHING if verdict.largest_gap is None else f"{verdict.largest_gap:.2g}"
+        differing = Text(f"{verdict.differing:,}", "red" if verdict.differing else "")
+        table.add_row(*layout.cells(verdict.name, f"{verdict.elements:,}"), differing, gap)
+    return table
+
+
+def _show_difference(first: Verdict, reference: str, device: str) -> None:
+    count = f"{first.differing:,} of its {first.elements:,} elements"
+    terminal.say(f"The first value that differs is '{first.name}', in {count}.", "bold red")
+    if node := first.node:
+        terminal.show(
+            Text.assemble("It comes from ", layout.step_title(node.op_type, node.origins))
+        )
+        if operator_of(node).random:
+            terminal.say("That step draws random numbers, so it may well differ.")
+    table = layout.new_table("at", reference, device)
+    for example in first.examples:
+        table.add_row(*layout.cells(*example))
+    terminal.show("", table)

@@ -1,0 +1,1 @@
+"""Look inside a model and a machine: plans, timings, differences between devices, the install."""

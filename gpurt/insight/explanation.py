@@ -1,0 +1,168 @@
+"""What `session.explain()` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gpurt.engine import Engine
+from gpurt.executor.program import Program
+from gpurt.insight import dot, layout, memory, schedule
+from gpurt.insight.names import value_names
+from gpurt.insight.sizes import Size, Sizer
+from gpurt.insight.units import byte_size
+from gpurt.printing import printable
+from gpurt.types import describe
+
+_LISTED = 6  # values of one transfer
+
+
+@dataclass(frozen=True)
+class Value:
+    """A step's result for the batch that was asked about. What is not known is None."""
+
+    name: str
+    type: str  # as onnxruntime spells it: "tensor(float)"
+    shape: tuple[int | None, ...] | None
+    nbytes: int | None
+
+
+@dataclass(frozen=True)
+class Step:
+    operator: str
+    place: str  # "cpu", a GPU such as "cuda:0", "upload" or "download"
+    nodes: tuple[str, ...]  # the model's nodes that it computes: several, if they were fused
+    results: tuple[Value, ...]
+
+
+class Explanation(layout.Report):
+    """A session's plan. Print it, draw it with `to_dot()`, or read its fields."""
+
+    device: str
+    steps: tuple[Step, ...]
+    peak_bytes: int | None  # on `device`, weights included; None if some sizes are not known
+
+    def __init__(
+        self, engine: Engine, device: str, batch: int, dims: Mapping[str, int] | None
+    ) -> None:
+        plan = engine.plan(engine.outputs)
+        program = schedule.flatten(plan)
+        sizer = Sizer(engine, program, batch, dims)
+        sizes, shown = sizer.at(batch), value_names(program.graph)
+
+        def value(slot: int) -> Value:
+            name, size = program.names[slot], sizes[slot]
+            return Value(shown[name], str(program.graph.types[name]), size.shape, size.nbytes)
+
+        self.device = device
+        self.steps = tuple(
+            Step(
+                schedule.operator_of_step(step),
+                schedule.place_of(step, device),
+                schedule.nodes_of(step),
+                tuple(value(slot) for slot in step.outputs if slot in sizes),
+            )
+            for step in program.steps
+        )
+        # Only names and figures are kept, so that a report does not hold on to a session's memory.
+        model = engine.model
+        self._inputs = {name: describe(model.graph.types[name]) for name in model.graph.inputs}
+        self._defaults = set(model.defaults)
+        self._outputs = {name: describe(model.declared_outputs[name]) for name in engine.outputs}
+        self._links = dot.links(program, engine.outputs, lambda slot: _type_text(value(slot)))
+        self._lengths, self._obstacle = sizer.lengths, sizer.obstacle
+
+        rows_known = sizer.feeds and sizer.lengths.has_batch
+        self._chunks = schedule.chunking(plan, sizer.feeds, batch) if rows_known else None
+        self._memory = _memory(program, sizer, sizes, self._chunks, engine.gpu is not None)
+        complete = all(size.nbytes is not None for size in sizes.values())
+        self.peak_bytes = sum(self._memory.values()) if complete else None
+
+    def to_dot(self) -> str:
+        """The plan in Graphviz's language, coloured by device."""
+        boxes = [(step.operator, step.place, step.nodes) for step in self.steps]
+        return dot.draw(self._inputs, boxes, self._outputs, self._links)
+
+    def __rich__(self) -> RenderableType:
+        title = f"The plan on {self.device}{self._lengths.clause()}:"
+        summary = (Text(printable(line)) for line in self._summary())
+        return Group(self._edges(), "", Text(printable(title)), "", self._steps(), "", *summary)
+
+    def _edges(self) -> Table:
+        table = layout.new_table("", "name", "type", rigid=[""])
+        for kind, types in ("input", self._inputs), ("output", self._outputs):
+            for i, (name, type_) in enumerate(types.items()):
+                note = ", with a default" if kind == "input" and name in self._defaults else ""
+                table.add_row("" if i else f"{kind}s", *layout.cells(name, type_ + note))
+        return table
+
+    def _steps(self) -> Table:
+        headers = "#", "where", "step, and its results", "type", "size"
+        table = layout.new_table(*headers, rigid=["where"], right=["#", "size"])
+        for number, step in enumerate(self.steps, 1):
+            title, results = layout.step_title(step.operator, step.nodes), step.results
+            moved = byte_size(_total(results)) if step.place in schedule.TRANSFERS else ""
+            table.add_row(str(number), layout.place(step.place), title, "", moved)
+            cut = moved and len(results) > _LISTED
+            for result in results[: _LISTED - 1] if cut else results:
+                name, *figures = layout.cells(
+                    result.name, _type_text(result), byte_size(result.nbytes)
+                )
+                table.add_row("", "", layout.indented(name), *figures)
+            if cut:
+                table.add_row("", "", layout.indented(f"and {len(results) - _LISTED + 1} more"))
+        return table
+
+    def _summary(self) -> Iterator[str]:
+        for place in schedule.TRANSFERS if self.device != "cpu" else ():
+            steps = [step for step in self.steps if step.place == place]
+            moved = _total(tuple(result for step in steps for result in step.results))
+            yield f"{place.capitalize()}s: {len(steps)}" + (
+                f", of {byte_size(moved)}" if moved else ""
+            )
+        if self._chunks:
+            yield f"Chunks: {self._chunks.rows:,} rows each, {self._chunks.at_once} at a time"
+        bound = "at least " if self.peak_bytes is None else ""
+        parts = ", ".join(f"{part} {byte_size(count)}" for part, count in self._memory.items())
+        yield f"Estimated peak memory: {bound}{byte_size(sum(self._memory.values()))} ({parts})"
+        if self._obstacle:
+            yield f"Sizes come from the types alone. The plan was not tried, as {self._obstacle}."
+
+
+def _memory(
+    program: Program,
+    sizer: Sizer,
+    sizes: Mapping[int, Size],
+    chunks: schedule.Chunking | None,
+    on_gpu: bool,
+) -> dict[str, int]:
+    parts = {"weights": memory.weight_bytes(program, on_gpu)}
+    if not on_gpu:
+        parts["inputs"] = memory.feed_bytes(program, sizes)
+    if chunks is None:
+        return parts | {"values": memory.working_bytes(program, sizes, on_gpu)}
+    if not on_gpu:
+        parts["outputs"] = memory.output_bytes(program, sizes)
+    each = memory.working_bytes(program, sizer.at(chunks.rows), on_gpu)
+    return parts | {"chunks": chunks.at_once * each}
+
+
+def _total(values: tuple[Value, ...]) -> int | None:
+    known = [value.nbytes for value in values if value.nbytes is not None]
+    return sum(known) if len(known) == len(values) else None
+
+
+def _type_text(value: Value) -> str:
+    """The short form of a type, with the shape that it has here: "float[8, 3]"."""
+    if not value.type.startswith("tensor("):
+        return value.type.replace("tensor(", "").replace(")", "", 1)
+    dims = (
+        "..."
+        if value.shape is None
+        else ", ".join(str(d).replace("None", "?") for d in value.shape)
+    )
+    return f"{value.type[len('tensor(') : -1]}[{dims}]"

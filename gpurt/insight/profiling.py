@@ -1,0 +1,155 @@
+"""What `session.profile()` returns."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gpurt.engine import Engine
+from gpurt.insight import layout, schedule, timing
+from gpurt.insight.timing import Span
+from gpurt.insight.units import NOTHING, byte_size, duration
+
+_HOST_TRACK, _GPU_TRACK = 1, 2
+_MANY_STEPS = 20  # past this, totals for each operator are worth a table of their own
+
+
+@dataclass(frozen=True)
+class TimedStep:
+    operator: str
+    place: str  # "cpu", a GPU such as "cuda:0", "upload" or "download"
+    nodes: tuple[str, ...]  # the model's nodes that it computes: several, if they were fused
+    seconds: float | None  # None if the device keeps no time
+
+
+class Profile(layout.Report):
+    """Where a run's time goes. Print it, write it out with `save_trace()`, or read its fields."""
+
+    device: str
+    steps: tuple[TimedStep, ...]  # the steps of `explain()`, run one at a time
+    seconds: float | None  # of an ordinary warm run, with replay and overlapping chunks
+
+    def __init__(self, engine: Engine, device: str, feeds: Mapping[str, Any]) -> None:
+        inputs, values, device_feeds = engine.admit(feeds)
+        plan = engine.plan(engine.outputs, inputs)
+        program = schedule.flatten(plan)
+
+        def whole() -> None:
+            engine.run(engine.outputs, feeds, "cpu")
+
+        def stepwise() -> list[Span]:
+            return timing.time_steps(engine, plan, program, values, device_feeds)
+
+        for _ in range(1 if engine.gpu is None else 2):  # one run compiles, and the next captures
+            whole()
+        seconds = timing.median_run(whole)[0]
+        self._spans = timing.median_run(stepwise)[1]
+
+        self._by_step = defaultdict(list)
+        for span in self._spans:
+            self._by_step[span.step].append(span)
+        self.device = device
+        self.steps = tuple(
+            TimedStep(
+                schedule.operator_of_step(step),
+                schedule.place_of(step, device),
+                schedule.nodes_of(step),
+                _length([s.host if step.place == "host" else s.gpu for s in self._by_step[i]]),
+            )
+            for i, step in enumerate(program.steps)
+        )
+        self.seconds = None if _sum(self.steps) is None else seconds
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write a Chrome trace, which ui.perfetto.dev and chrome://tracing open."""
+        trace = {"traceEvents": list(self._trace_events()), "displayTimeUnit": "ms"}
+        Path(path).write_text(json.dumps(trace, allow_nan=False), encoding="utf-8")
+
+    def _trace_events(self) -> Iterator[dict[str, Any]]:
+        tracks = {_HOST_TRACK: "cpu"} | ({} if self.device == "cpu" else {_GPU_TRACK: self.device})
+        for track, name in tracks.items():
+            yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
+        for span in self._spans:
+            step = self.steps[span.step]
+            details = {"step": span.step + 1, "nodes": step.nodes}
+            details |= {"bytes": span.moved_bytes} if step.place in schedule.TRANSFERS else {}
+            event = {"name": step.operator, "cat": step.place, "pid": 1, "args": details}
+            if step.place == "cpu":
+                yield event | _slice(_HOST_TRACK, *span.host)
+            elif span.gpu:
+                yield event | _slice(_HOST_TRACK, *span.host) | {"name": f"queue {step.operator}"}
+                yield event | _slice(_GPU_TRACK, *span.gpu)
+            else:
+                yield event | {"ph": "i", "tid": _GPU_TRACK, "ts": span.host[0] * 1e6}
+
+    def __rich__(self) -> RenderableType:
+        tables = [self._steps(), ""]
+        if len(self.steps) > _MANY_STEPS:
+            tables += [self._operators(), ""]
+        return Group(*tables, *map(Text, self._summary()))
+
+    def _steps(self) -> Table:
+        table = layout.new_table(
+            "#", "where", "step", "time", "share", rigid=["where"], right=["#", "time", "share"]
+        )
+        total = _sum(self.steps)
+        for i, step in enumerate(self.steps):
+            title = layout.step_title(step.operator, step.nodes)
+            if step.place in schedule.TRANSFERS:
+                title.append(f" {byte_size(self._moved([i]))}", "dim")
+            table.add_row(str(i + 1), layout.place(step.place), title, *_time(step.seconds, total))
+        return table
+
+    def _operators(self) -> Table:
+        table = layout.new_table(
+            "operator", "steps", "time", "share", right=["steps", "time", "share"]
+        )
+        total, counts = _sum(self.steps), Counter(step.operator for step in self.steps)
+        times = {name: _sum([s for s in self.steps if s.operator == name]) for name in counts}
+        for name in sorted(counts, key=lambda name: -(times[name] or 0)):
+            table.add_row(name, str(counts[name]), *_time(times[name], total))
+        return table
+
+    def _summary(self) -> Iterator[str]:
+        for place in schedule.TRANSFERS if self.device != "cpu" else ():
+            chosen = [i for i, step in enumerate(self.steps) if step.place == place]
+            count, moved = sum(len(self._by_step[i]) for i in chosen), self._moved(chosen)
+            seconds = _sum([self.steps[i] for i in chosen])
+            taken = f" in {duration(seconds)}" if seconds else ""
+            yield f"{place.capitalize()}s: {count}, of {byte_size(moved)}{taken}"
+        if self.seconds is None:
+            yield f"The events of {self.device} carry no time, so its steps show none."
+            return
+        chunks = len(self._spans) // max(len(self.steps), 1)
+        over = f", over {chunks:,} chunks" if chunks > 1 else ""
+        yield f"One step at a time{over}: {duration(_sum(self.steps))}"
+        yield f"An ordinary warm run on {self.device}: {duration(self.seconds)}"
+
+    def _moved(self, steps: Sequence[int]) -> int:
+        return sum(span.moved_bytes for i in steps for span in self._by_step[i])
+
+
+def _length(intervals: Sequence[tuple[float, float] | None]) -> float | None:
+    return None if None in intervals else sum(end - start for start, end in filter(None, intervals))
+
+
+def _sum(steps: Sequence[TimedStep]) -> float | None:
+    known = [step.seconds for step in steps if step.seconds is not None]
+    return sum(known) if len(known) == len(steps) else None
+
+
+def _time(seconds: float | None, total: float | None) -> tuple[str, str]:
+    return duration(seconds), NOTHING if seconds is None or not total else f"{seconds / total:.1%}"
+
+
+def _slice(track: int, start: float, end: float) -> dict[str, Any]:
+    return {"ph": "X", "tid": track, "ts": start * 1e6, "dur": (end - start) * 1e6}
