@@ -10,12 +10,16 @@ from gpurt.importers.circle.network import Operator
 from gpurt.importers.circle.registry import Numbers, builds
 from gpurt.importers.circle.values import Value
 
+_MAX_SIDE = 1 << 20  # tables of source pixels are built at load, so a damaged size must stop here
+
 
 def _validate(op: Operator, x: Value, size: Value) -> None:
     rules.require_rank(4, input=x)
     rules.require_integers(size=size)
     rules.require_shape((2,), size=size)
     rules.require_at_least(1, size=size)
+    if size.is_constant:
+        rules.require(max(size.tolist()) <= _MAX_SIDE, f"size must be at most {_MAX_SIDE}")
 
 
 def _validate_bilinear(op: Operator, x: Value, size: Value) -> None:
