@@ -16,7 +16,8 @@ template <class T, int RANK> struct Input {
         const T* first = data;
 #pragma unroll
         for (int axis = 0; axis < RANK; ++axis) first += index.along[axis] * strides[axis];
-        if (WIDTH == 1 || strides[RANK - 1]) return *reinterpret_cast<const Vector<T, WIDTH>*>(first);
+        if (WIDTH == 1 || strides[RANK - 1])
+            return *reinterpret_cast<const Vector<T, WIDTH>*>(first);
         Vector<T, WIDTH> repeated;
 #pragma unroll
         for (int i = 0; i < WIDTH; ++i) repeated.items[i] = *first;
@@ -60,7 +61,8 @@ struct ScaleAndShift {
 // compile: map_elements<ScaleAndShift, 3, 1, half, half, float>
 template <class Function, int RANK, int WIDTH, class Out, class... In>
 __global__ void map_elements(
-    i64 count, Function function, Index<RANK> shape, Vector<Out, WIDTH>* out, Input<In, RANK>... inputs
+    i64 count, Function function, Index<RANK> shape, Vector<Out, WIDTH>* out,
+    Input<In, RANK>... inputs
 ) {
     for (i64 i : grid_range(count)) {
         const Index<RANK> index = unravel(i * WIDTH, shape);

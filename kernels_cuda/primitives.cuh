@@ -85,6 +85,7 @@ template <class T> __device__ T sigmoid(T x) { return T(1) / (T(1) + ::exp(-x));
 template <class T> __device__ T where(bool condition, T a, T b) { return condition ? a : b; }
 template <class T> __device__ T maximum(T a, T b) { return greater(a, b) || a != a ? a : b; }
 template <class T> __device__ T minimum(T a, T b) { return less(a, b) || a != a ? a : b; }
+template <class T> __device__ T clamp(T x, T low, T high) { return minimum(high, maximum(low, x)); }
 
 template <class To, class From> __device__ To reinterpret(From x) {
     union { From from; To to; } bits = {x};

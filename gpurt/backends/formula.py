@@ -119,7 +119,8 @@ erf, sigmoid, copysign = _method("erf"), _method("sigmoid"), _method("copysign")
 
 
 def clamp(x: Term, low: Any, high: Any) -> Term:
-    return minimum(maximum(x, low), high)
+    """`high` wins if the bounds cross, and NaN wins over everything."""
+    return call("clamp", x, low, high)
 
 
 def _scalar(shape: Shape, _: Shape) -> Shape:

@@ -15,7 +15,7 @@ from gpurt.ops.rules import elementwise
 
 @elementwise("Relu")
 def relu(x: Term, **_: Any) -> Term:
-    return f.maximum(x, 0)
+    return f.clamp(x, 0, np.inf if x.is_float else np.iinfo(x.dtype).max)  # faster than `maximum`
 
 
 @elementwise("LeakyRelu")

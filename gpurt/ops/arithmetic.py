@@ -114,14 +114,14 @@ def power(base: Term, exponent: Term) -> Term:
 
 @elementwise("Clip")
 def clip_by_attributes(x: Term, *, min: float = -np.inf, max: float = np.inf, **_: Any) -> Term:
-    return f.minimum(max, f.maximum(min, x))
+    return f.clamp(x, min, max)
 
 
 @elementwise("Clip", since=11)
 def clip(x: Term, low: Term | None = None, high: Term | None = None, *, dtype: np.dtype) -> Term:
     limits = (ml_dtypes.finfo if x.is_float else ml_dtypes.iinfo)(dtype)
-    x = f.maximum(low.shaped("scalar", x) if low else limits.min, x)
-    return f.minimum(high.shaped("scalar", x) if high else limits.max, x)
+    lowest = low.shaped("scalar", x) if low else limits.min
+    return f.clamp(x, lowest, high.shaped("scalar", x) if high else limits.max)
 
 
 @dataclass(frozen=True)

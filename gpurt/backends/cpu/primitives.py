@@ -100,6 +100,12 @@ def _extreme(ufunc: np.ufunc, a: Array, b: Array, out: Array = None) -> Array:
     return ufunc(a, b, out=out)
 
 
+def _clamp(x: Array, low: Array, high: Array, out: Array = None) -> Array:
+    if out is None:  # `clip` is the faster loop, but the slower call
+        return np.minimum(high, np.maximum(low, x))
+    return x.clip(low, high, out=out)
+
+
 def _sigmoid(x: Array, out: Array = None) -> Array:
     return np.divide(1, 1 + np.exp(-x), out=out)
 
@@ -136,6 +142,7 @@ def _convert_half(x: Array, dtype: np.dtype, out: Array) -> Array:
 _LOOPS = ("erf", "exp", "expm1", "sigmoid", "tanh")  # for float32
 _TYPED: dict[str, Callable[..., Array]] = {"convert": _convert, "reinterpret": _reinterpret}
 _OWN: dict[str, Callable[..., Array]] = {
+    "clamp": _clamp,
     "erf": partial(_in_place, "erf_of_doubles"),
     "maximum": partial(_extreme, np.maximum),
     "minimum": partial(_extreme, np.minimum),
