@@ -20,62 +20,84 @@ template <class T> struct Epilogue {
     }
 };
 
-// Write `width` columns as [channel, tap, column]. A thread takes one channel of one column.
+// A thread takes this many channels of one column, which share the divisions that locate it.
+constexpr int BUNDLE = 4;
+
+// Write `width` columns as [channel, tap, column].
 // compile: unfold<Bits<4>, 2>
 // compile: unfold<Bits<2>, 3>
 template <class T, int RANK>
 __global__ void unfold(i64 count, const T* __restrict__ x, Window<RANK> window, i64 start,
                        i64 width, i64 channels, T* __restrict__ columns) {
+    const i64 channel_step = window.taps * width;
     for (i64 i : grid_range(count)) {
-        const i64 channel = i / width, column = i % width;
+        const i64 first = i / width * BUNDLE, column = i % width;
         const i64 image = (start + column) / window.positions;
-        const T* plane = x + (image * channels + channel) * window.pixels;
-        T* out = columns + channel * window.taps * width + column;
+        const i32 bundle = min(channels - first, i64(BUNDLE));
+        const T* planes = x + (image * channels + first) * window.pixels;
+        T* out = columns + first * channel_step + column;
         window.for_each_tap(start + column - image * window.positions, [&](i32 tap, i32 pixel) {
-            out[tap * width] = pixel < 0 ? T() : plane[pixel];
+#pragma unroll
+            for (i64 c = 0; c < BUNDLE; ++c)
+                if (c < bundle)
+                    out[c * channel_step + tap * width] =
+                        pixel < 0 ? T() : planes[c * window.pixels + pixel];
         });
     }
 }
 
-// Finish sums of shape [filter, `width` columns] into y. With a width of 0, the sums are y itself.
+// Finish `width` columns of y. Their sums are [filter, column], or, if null, are in y already.
 // compile: finish<float>
 // compile: finish<half>
 template <class T>
-__global__ void finish(i64 count, const T* sums, i64 start, i64 width, i64 filters, i64 positions,
-                       const T* bias, const T* residual, double slope, double low, double high,
-                       T* y) {
+__global__ void finish(i64 count, const T* __restrict__ sums, i64 start, i64 width, i64 filters,
+                       i64 positions, const T* bias, const T* residual, double slope, double low,
+                       double high, T* __restrict__ y) {
     const Epilogue<T> epilogue(bias, residual, slope, low, high);
     for (i64 i : grid_range(count)) {
-        i64 filter, index = i;
-        if (width) {
-            const i64 column = start + i % width;
-            filter = i / width;
-            index = (column / positions * filters + filter) * positions + column % positions;
-        } else {
-            filter = i / positions % filters;
+        const i64 first = i / width * BUNDLE, column = i % width;
+        const i64 image = (start + column) / positions;
+        i64 index = (image * (filters - 1) + first) * positions + start + column;
+#pragma unroll
+        for (i64 filter = first; filter < first + BUNDLE; ++filter, index += positions) {
+            if (filter >= filters) break;
+            const T sum = sums ? sums[filter * width + column] : y[index];
+            y[index] = epilogue(Wide<T>(sum), filter, index);
         }
-        y[index] = epilogue(Wide<T>(sums[i]), filter, index);
     }
 }
 
-// Each channel has `multiplier` filters of its own. A thread takes one output.
+// Each channel has `multiplier` filters of its own.
 // compile: depthwise<float, 2>
 // compile: depthwise<half, 1>
 template <class T, int RANK>
 __global__ void depthwise(i64 count, const T* __restrict__ x, const T* __restrict__ w,
-                          Window<RANK> window, i64 filters, i64 multiplier, const T* bias,
-                          const T* residual, double slope, double low, double high,
+                          Window<RANK> window, i64 width, i64 filters, i64 multiplier,
+                          const T* bias, const T* residual, double slope, double low, double high,
                           T* __restrict__ y) {
     const Epilogue<T> epilogue(bias, residual, slope, low, high);
     for (i64 i : grid_range(count)) {
-        const i64 plane = i / window.positions, filter = plane % filters;
-        const T* source = x + plane / multiplier * window.pixels;
-        const T* weights = w + filter * window.taps;
-        Wide<T> sum = 0;
-        window.for_each_tap(i - plane * window.positions, [&](i32 tap, i32 pixel) {
-            if (pixel >= 0) sum += Wide<T>(weights[tap]) * Wide<T>(source[pixel]);
+        const i64 first = i / width * BUNDLE, column = i % width;
+        const i64 image = column / window.positions, position = column % window.positions;
+        const T *sources[BUNDLE], *weights[BUNDLE];
+#pragma unroll
+        for (int c = 0; c < BUNDLE; ++c) {
+            const i64 filter = min(first + c, filters - 1), plane = image * filters + filter;
+            sources[c] = x + (multiplier == 1 ? plane : plane / multiplier) * window.pixels;
+            weights[c] = w + filter * window.taps;
+        }
+        Wide<T> sums[BUNDLE] = {};
+        window.for_each_tap(position, [&](i32 tap, i32 pixel) {
+            if (pixel < 0) return;
+#pragma unroll
+            for (int c = 0; c < BUNDLE; ++c)
+                sums[c] += Wide<T>(weights[c][tap]) * Wide<T>(sources[c][pixel]);
         });
-        y[i] = epilogue(sum, filter, i);
+#pragma unroll
+        for (int c = 0; c < BUNDLE; ++c) {
+            const i64 index = (image * filters + first + c) * window.positions + position;
+            if (first + c < filters) y[index] = epilogue(sums[c], first + c, index);
+        }
     }
 }
 

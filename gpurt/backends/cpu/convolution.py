@@ -10,7 +10,7 @@ from numba import uint64
 from gpurt.backends import Namespace
 from gpurt.backends.cpu.blas import single_thread
 from gpurt.backends.cpu.jit import jit
-from gpurt.backends.cpu.sweep import Sweep, flat, over_planes, sweep_of
+from gpurt.backends.cpu.sweep import Phases, Sweep, flat, over_planes, phases_of, sweep_of
 from gpurt.backends.epilogue import Epilogue
 from gpurt.windows import Window, slide
 
@@ -64,7 +64,7 @@ def depthwise(
     """Convolve with `w`, of shape [channels, filters of a channel, taps]."""
     channels, multiplier, taps = w.shape
     y = np.empty((len(x), channels * multiplier, *window.output), x.dtype)
-    arguments = flat(x), flat(w), multiplier, sweep_of(window), *_finishing(epilogue, y)
+    arguments = flat(x), flat(w), multiplier, phases_of(window), *_finishing(epilogue, y)
 
     def run(first: int, end: int) -> None:
         _depthwise(first, end, *arguments, y.reshape(-1))
@@ -125,11 +125,23 @@ def _unfold(
                     count = min(width - column, last - to)
                     if rows[row_tap, row] >= 0:
                         source = plane + rows[row_tap, row] + offset
-                        for i in range(max(first, column), min(end, column + count)):
-                            columns[uint64(to - column + i)] = x[uint64(source + i * stride)]
+                        low, high = max(first, column), min(end, column + count)
+                        _copy(
+                            x, source + low * stride, stride, columns, to - column + low, high - low
+                        )
                     to, row, column = to + count, row + 1, 0
                     if row == rows.shape[1]:
                         plane, row = plane + channels * pixels, 0
+
+
+@jit(inline="always")
+def _copy(x: np.ndarray, source: int, stride: int, out: np.ndarray, to: int, count: int) -> None:
+    if stride == 2:  # the compiler vectorises a stride of 1 by itself, and others if it knows them
+        for i in range(count):
+            out[uint64(to + i)] = x[uint64(source + 2 * i)]
+    else:
+        for i in range(count):
+            out[uint64(to + i)] = x[uint64(source + stride * i)]
 
 
 @jit(inline="always")
@@ -174,31 +186,37 @@ def _depthwise(
     x: np.ndarray,
     w: np.ndarray,
     multiplier: int,
-    sweep: Sweep,
+    phases: Phases,
     bias: np.ndarray,
     residual: np.ndarray,
     activation: tuple,
     y: np.ndarray,
 ) -> None:
-    rows, spans, stride, width, pixels, positions = sweep
+    sweep, shifts, rows, width = phases
+    split = np.empty(len(sweep.rows) * len(sweep.spans) * sweep.positions, x.dtype)
+    sums, taps = np.empty(rows[-1] + width, x.dtype), len(shifts)
     for plane in range(first_plane, end_plane):
-        filter_, image, out = plane % len(bias), plane // multiplier * pixels, plane * positions
-        for i in range(positions):
-            y[uint64(out + i)] = bias[filter_]
-        for row_tap in range(len(rows)):
-            for tap in range(len(spans)):
-                weight = w[(filter_ * len(rows) + row_tap) * len(spans) + tap]
-                first, end, offset = spans[tap, 0], spans[tap, 1], spans[tap, 2]
-                for row in range(rows.shape[1]):
-                    if rows[row_tap, row] >= 0:
-                        source, to = image + rows[row_tap, row] + offset, out + row * width
-                        for i in range(first, end):
-                            y[uint64(to + i)] += weight * x[uint64(source + i * stride)]
-        for i in range(positions):
-            value = y[uint64(out + i)]
-            if len(residual):
-                value += residual[uint64(out + i)]
-            y[uint64(out + i)] = _activate(value, activation)
+        filter_, start = plane % len(bias), plane // multiplier * sweep.positions
+        _unfold(x, sweep, 1, start, start + sweep.positions, split)
+        sums[:] = bias[filter_]
+        weights = w[filter_ * taps :]
+        for tap in range(0, taps - 2, 3):  # three at a time, to load and store the sums less often
+            a, b, c = shifts[tap], shifts[tap + 1], shifts[tap + 2]
+            wa, wb, wc = weights[tap], weights[tap + 1], weights[tap + 2]
+            for i in range(len(sums)):
+                total = sums[i] + wa * split[uint64(a + i)]
+                sums[i] = total + wb * split[uint64(b + i)] + wc * split[uint64(c + i)]
+        for tap in range(taps - taps % 3, taps):
+            a, wa = shifts[tap], weights[tap]
+            for i in range(len(sums)):
+                sums[i] += wa * split[uint64(a + i)]
+        for row in range(len(rows)):
+            source, to = rows[row], (plane * len(rows) + row) * width
+            for i in range(width):
+                value = sums[uint64(source + i)]
+                if len(residual):
+                    value += residual[uint64(to + i)]
+                y[uint64(to + i)] = _activate(value, activation)
 
 
 @jit

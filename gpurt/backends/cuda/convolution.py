@@ -17,6 +17,7 @@ WORKSPACE_BYTES = 256 << 20
 
 _FILE = "convolution.cu"
 _NULL = np.uint64(0)
+_BUNDLE = 4  # as in convolution.cu
 _SMALL_PLANE = 128  # positions; a product for each image would leave cuBLAS's tiles part empty
 
 
@@ -32,13 +33,14 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
 
     def finish(sums: Array, start: int, width: int, y: Array) -> None:
         sizes = map(np.int64, (start, width, groups * filters, window.positions))
-        launch_flat(_FILE, f"finish<{c_type(y.dtype)}>", sums.size, sums, *sizes, *finishing, y)
+        count = _threads(groups * filters, width)
+        launch_flat(_FILE, f"finish<{c_type(y.dtype)}>", count, sums, *sizes, *finishing, y)
 
     if window.is_pointwise and groups == 1 and (images == 1 or window.positions >= _SMALL_PLANE):
         y = xp.kernels.gemm.matmul(xp, w[0], x.reshape(images, depth, window.positions))
         y = cupy.ascontiguousarray(y).reshape(shape)
         if any(part is not None for part in epilogue[:2]) or epilogue.activation != LINEAR:
-            finish(y, 0, 0, y)
+            finish(_NULL, 0, total, y)
         return y
 
     y, unfold = cupy.empty(shape, x.dtype), f"unfold<{c_bits(x.dtype)}, {len(window.image)}>"
@@ -47,7 +49,8 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
         width = min(step, total - start)
         columns = cupy.empty((groups, depth, width), x.dtype)
         sizes = map(np.int64, (start, width, channels))
-        launch_flat(_FILE, unfold, channels * width, x, as_struct(window), *sizes, columns)
+        count = _threads(channels, width)
+        launch_flat(_FILE, unfold, count, x, as_struct(window), *sizes, columns)
         finish(cupy.ascontiguousarray(xp.kernels.gemm.matmul(xp, w, columns)), start, width, y)
         del columns  # so that the next chunk takes its place
     return y
@@ -59,8 +62,9 @@ def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilo
     y = cupy.empty((len(x), channels * multiplier, *window.output), x.dtype)
     name = f"depthwise<{c_type(x.dtype)}, {len(window.image)}>"
     inputs = cupy.ascontiguousarray(x), cupy.ascontiguousarray(w), as_struct(window)
-    sizes = np.int64(y.shape[1]), np.int64(multiplier)
-    launch_flat(_FILE, name, y.size, *inputs, *sizes, *_finishing(epilogue), y)
+    width, filters = len(x) * window.positions, y.shape[1]
+    sizes = map(np.int64, (width, filters, multiplier))
+    launch_flat(_FILE, name, _threads(filters, width), *inputs, *sizes, *_finishing(epilogue), y)
     return y
 
 
@@ -68,6 +72,10 @@ def fold(xp: Namespace, columns: Array, window: Window, out: Array) -> None:
     """Add `columns` [plane, tap, position] to the pixels of `out` [plane, pixel] under them."""
     name = f"fold<{c_type(out.dtype)}, {len(window.image)}>"
     launch_flat(_FILE, name, out.size, cupy.ascontiguousarray(columns), as_struct(window), out)
+
+
+def _threads(channels: int, columns: int) -> int:
+    return -(-channels // _BUNDLE) * columns
 
 
 def _finishing(epilogue: Epilogue) -> list[Any]:
