@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpurt.backends import Array, Namespace
@@ -49,8 +49,13 @@ def gru(
 
 @op("LSTM", widen_half=True)
 def lstm(
-    xp: Namespace, *inputs: Array | None, input_forget: int = 0, **attributes: Any
+    xp: Namespace,
+    *inputs: Array | None,
+    input_forget: int = 0,
+    rounded: Callable[[Array], Array] = lambda state: state,
+    **attributes: Any,
 ) -> tuple[Array, ...]:
+    """`rounded` gives the state as its matrix product sees it, for the quantised form."""
     layer = _Layer(xp, 4, ["sigmoid", "tanh", "tanh"], *inputs[:6], **attributes)
     initial_c, peepholes = (*inputs[6:], None, None)[:2]
     cells = layer.initial("initial_c", initial_c)
@@ -60,7 +65,7 @@ def lstm(
         peeps = None if peepholes is None else peepholes[direction].reshape(3, layer.hidden).copy()
         options = cells[direction], peeps, bool(input_forget), functions
         for step in layer.steps(direction, layer.bias[direction].sum(axis=0)):
-            recurrent = xp.kernels.gemm.matmul(xp, step.state, weights)
+            recurrent = xp.kernels.gemm.matmul(xp, rounded(step.state), weights)
             xp.kernels.recurrent.lstm_step(xp, step, recurrent, *options)
     return layer.results(cells)
 
