@@ -7,14 +7,19 @@ from dataclasses import replace
 
 from gpurt.graph import Graph
 from gpurt.options import GraphOptimizationLevel
+from gpurt.passes.attention import fuse_attention
 from gpurt.passes.distances import fuse_distances
 from gpurt.passes.elementwise import fuse_elementwise
 from gpurt.passes.fold import fold_constants
 from gpurt.passes.fuse_convolution import fuse_convolution
 from gpurt.passes.fuse_features import fuse_features
+from gpurt.passes.gelu import fuse_gelu
 from gpurt.passes.identities import drop_identities
 from gpurt.passes.lower_batch_norm import lower_batch_norm
+from gpurt.passes.norms import fuse_norms
+from gpurt.passes.products import merge_products, plain_products
 from gpurt.passes.prune import prune
+from gpurt.passes.softmax import fuse_softmax
 from gpurt.passes.strings import defer_strings
 
 Pass = Callable[[Graph], Graph]
@@ -32,6 +37,12 @@ FUSIONS: list[Pass] = [
     fuse_distances,
     fuse_convolution,
     lower_batch_norm,
+    plain_products,
+    fuse_softmax,
+    fuse_attention,
+    fuse_gelu,
+    fuse_norms,
+    merge_products,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]
 
