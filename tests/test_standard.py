@@ -54,5 +54,6 @@ def _expected_failures(name, target):
 def test_standard(pytestconfig, name, target):
     case = pytestconfig.stash[CASES][name]
     prepared = gpurt.backend.prepare(case.model, target)
-    for inputs, expected in case.data_sets:
+    # On a GPU, a run that recurs is captured as a graph, and then replayed.
+    for inputs, expected in case.data_sets * 3:
         Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, case.atol)
