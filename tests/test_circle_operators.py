@@ -8,7 +8,7 @@ import pytest
 
 from circle_cases import CASES, normal
 from circle_models import RELU, TANH, Net, Tensor, fed, options, out, pack, run_litert, single
-from models import assert_same, i8, i32, session
+from models import assert_same, bools, i8, i32, session
 
 # These also run on a simulated device in CI.
 VITAL = {"CONV_2D int8", "ONE_HOT -1", "STRIDED_SLICE shrink fed", "RESIZE_BILINEAR plain 9"}
@@ -79,6 +79,11 @@ def test_rms_norm(parameters, device):
     net = single("RMS_NORM", fed(x), gamma, options=options("RmsNorm", epsilon=0.01))
     want = x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.01) * gamma
     assert_same(session(net.circle(), device).run(None, net.feeds), [want], 1e-5, 1e-5)
+
+
+def test_the_maximum_of_bools():
+    net = single("REDUCE_MAX", fed(bools([[0, 1], [0, 0]])), [1], to=out(bool))
+    assert_same(session(net.circle(), "cpu").run(None, net.feeds), [bools([1, 0])])
 
 
 @pytest.mark.parametrize(("kind", "values"), [(17, [-8, 7, -1]), (-1, [8, 7, 15])])

@@ -22,7 +22,10 @@ _ONNX = _NUMERIC | _LOGICAL
 
 
 def _validate_reduce(op: Operator, x: Value, axes: Value) -> None:
-    (rules.require_bool if op.name in _LOGICAL else rules.require_numbers)(input=x)
+    if op.name in _LOGICAL:
+        rules.require_bool(input=x)
+    elif op.name not in ("REDUCE_MAX", "REDUCE_MIN"):  # which TICO also applies to bools
+        rules.require_numbers(input=x)
     rules.require_integers(axes=axes)
     if axes.is_constant and x.rank:
         rules.require_axes(x.rank, axis=axes)
