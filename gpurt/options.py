@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -80,6 +81,16 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return self._entries[key]
+
+
+def optimization_level(options: SessionOptions) -> GraphOptimizationLevel:
+    """The level, which may also be a number or onnxruntime's own constant."""
+    level = options.graph_optimization_level
+    try:
+        return GraphOptimizationLevel(operator.index(level))
+    except (TypeError, ValueError):
+        expected = "expected a GraphOptimizationLevel"
+        raise InputError(f"graph_optimization_level is {level!r}, {expected}") from None
 
 
 def thread_count(options: SessionOptions) -> int:

@@ -13,7 +13,7 @@ from gpurt.engine import Engine
 from gpurt.errors import DeviceError, Error, InputError, UnsupportedError
 from gpurt.importers.model import ModelMetadata
 from gpurt.importers.source import ModelLike, Source
-from gpurt.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from gpurt.options import GraphOptimizationLevel, RunOptions, SessionOptions, optimization_level
 from gpurt.types import Dim, TensorType, Type
 
 if TYPE_CHECKING:
@@ -52,7 +52,9 @@ class InferenceSession:
             kind = f"{type(sess_options).__module__}.{type(sess_options).__name__}"
             raise InputError(f"sess_options is a {kind}, expected a gpurt.SessionOptions")
         request = devices.requested(device, providers, provider_options)
-        self._open(Source.read(model), copy.deepcopy(sess_options or SessionOptions()), request)
+        options = copy.deepcopy(sess_options or SessionOptions())
+        options.graph_optimization_level = optimization_level(options)
+        self._open(Source.read(model), options, request)
 
     def _open(self, source: Source, options: SessionOptions, request: str) -> None:
         self._source, self._options, self._request = source, options, request
@@ -118,8 +120,9 @@ class InferenceSession:
         return [_argument(name, model.graph.types[name]) for name in model.defaults]
 
     def get_outputs(self) -> list[NodeArg]:
-        declared = self._engine.model.declared_outputs
-        return [_argument(name, declared[name]) for name in self._engine.outputs]
+        model = self._engine.model
+        declared, inferred = model.declared_outputs, model.graph.types
+        return [_argument(n, _completed(declared[n], inferred[n])) for n in self._engine.outputs]
 
     def get_providers(self) -> list[str]:
         gpu = [] if self.device == "cpu" else [devices.CUDA_PROVIDER]
@@ -177,6 +180,19 @@ def _check_feed(input_feed: object) -> None:
     if not isinstance(input_feed, Mapping):
         kind = type(input_feed).__name__
         raise InputError(f"input_feed is a {kind}, expected a dict from input names to arrays")
+
+
+def _completed(declared: Type, inferred: Type) -> Type:
+    """An output's declared type, with what it leaves open filled in, as onnxruntime does."""
+    if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
+        return declared
+    if declared.shape is None:
+        return inferred
+    if inferred.shape is None or inferred.rank != declared.rank:
+        return declared
+    pairs = zip(declared.shape, inferred.shape, strict=True)
+    dims = [b if a is None or (isinstance(a, str) and isinstance(b, int)) else a for a, b in pairs]
+    return TensorType(declared.dtype, tuple(dims))
 
 
 def _argument(name: str, type_: Type) -> NodeArg:

@@ -17,6 +17,8 @@ from gpurt.importers.support import refuse_unsupported
 from gpurt.importers.tensors import TensorReader
 from gpurt.types import OptionalType, Type, element, without_shapes
 
+_NO_VERSION = 2**63 - 1  # what onnxruntime reports for a model that states none
+
 
 def parse_onnx(content: bytes) -> onnx.ModelProto:
     if not content:
@@ -67,7 +69,7 @@ def _import(proto: onnx.ModelProto, importer: GraphImporter) -> Model:
         graph_description=proto.graph.doc_string,
         domain=proto.domain,
         description=proto.doc_string,
-        version=proto.model_version,
+        version=proto.model_version if proto.HasField("model_version") else _NO_VERSION,
         custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
     )
     return Model(graph, defaults, declared, metadata)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,9 +40,8 @@ class Verdict:
     elements: int = 0
     differing: int = 0
     largest_gap: float | None = None  # between finite floats
-
-    def __post_init__(self) -> None:
-        self.examples: list[tuple[str, str, str]] = []  # where, the reference's, the other's
+    # The first few: where each is, the reference's element, and the other device's.
+    examples: list[tuple[str, str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

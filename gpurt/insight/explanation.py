@@ -130,7 +130,7 @@ class Explanation(layout.Report):
         parts = ", ".join(f"{part} {byte_size(count)}" for part, count in self._memory.items())
         yield f"Estimated peak memory: {bound}{byte_size(sum(self._memory.values()))} ({parts})"
         if self._obstacle:
-            yield f"Sizes come from the types alone. The plan was not tried, as {self._obstacle}."
+            yield f"Sizes come from the types alone, since a trial run {self._obstacle}."
 
 
 def _memory(

@@ -92,7 +92,7 @@ class Profile(layout.Report):
                 yield event | {"ph": "i", "tid": _GPU_TRACK, "ts": span.host[0] * 1e6}
 
     def __rich__(self) -> RenderableType:
-        tables = [self._steps(), ""]
+        tables: list[RenderableType] = [self._steps(), ""]
         if len(self.steps) > _MANY_STEPS:
             tables += [self._operators(), ""]
         return Group(*tables, *map(Text, self._summary()))
@@ -122,7 +122,8 @@ class Profile(layout.Report):
     def _summary(self) -> Iterator[str]:
         for place in schedule.TRANSFERS if self.device != "cpu" else ():
             chosen = [i for i, step in enumerate(self.steps) if step.place == place]
-            count, moved = sum(len(self._by_step[i]) for i in chosen), self._moved(chosen)
+            count = sum(bool(span.moved_bytes) for i in chosen for span in self._by_step[i])
+            moved = self._moved(chosen)
             seconds = _sum([self.steps[i] for i in chosen])
             taken = f" in {duration(seconds)}" if seconds else ""
             yield f"{place.capitalize()}s: {count}, of {byte_size(moved)}{taken}"

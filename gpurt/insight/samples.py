@@ -24,6 +24,8 @@ class Lengths:
     """The length of every free dimension of a model's inputs. A first dimension is the batch."""
 
     def __init__(self, model: Model, batch: int, dims: Mapping[str, int] | None = None) -> None:
+        if not isinstance(dims, Mapping | None):
+            raise InputError(f"dims is {dims!r}, expected a dict from names to lengths")
         declared = [_shape(type_) for type_ in required_inputs(model).values()]
         shapes = [shape for shape in declared if shape]
         symbols = [dim for shape in shapes for dim in shape if isinstance(dim, str)]
@@ -35,11 +37,13 @@ class Lengths:
             raise InputError(f"no input has a dimension {unknown[0]!r}; the named ones are {free}")
         first = {shape[0] for shape in shapes}
         self.batch = int(batch)
-        self.named = {name: self.batch if name in first else FREE_LENGTH for name in symbols}
+        self.named: dict[str, int] = {
+            name: self.batch if name in first else FREE_LENGTH for name in symbols
+        }
         self.named |= {name: int(length) for name, length in (dims or {}).items()}
         free = [dim for dim in first if not isinstance(dim, int) and dim not in (dims or ())]
         self.has_batch = bool(free) or None in declared
-        self._others = [n for n in self.named if n not in free]
+        self._others = [name for name in self.named if name not in free]
 
     def clause(self) -> str:
         """To end a sentence with: ", for a batch of 8, length = 32"."""

@@ -46,16 +46,16 @@ class Sizer:
         self._model, self._program, self._dims = engine.model, program, dims
         self.lengths = samples.Lengths(engine.model, batch, dims)
         self.feeds: list[Any] = []  # of the last trial
-        self.obstacle = _obstacle(program.graph)  # to trying the program
+        self.obstacle = _obstacle(program.graph)  # to a trial run
         self._trials: list[dict[int, Size]] = []
-        exact = batch <= _TRIAL_BATCHES[-1] or not self.lengths.has_batch
+        exact = batch <= 1 or not self.lengths.has_batch
         try:
             for rows in () if self.obstacle else (batch,) if exact else _TRIAL_BATCHES:
                 feeds = samples.make_feeds(engine.model, samples.Lengths(engine.model, rows, dims))
                 self.feeds = engine.admit(feeds)[1]
                 self._trials.append(_try(engine, program, self.feeds))
         except Error as error:
-            self.obstacle = f"it fails on made-up inputs ({error})"
+            self.obstacle = f"failed on made-up inputs ({error})"
 
     def at(self, batch: int) -> dict[int, Size]:
         if self.obstacle:
@@ -72,11 +72,11 @@ class Sizer:
 def _obstacle(graph: Graph) -> str | None:
     for node in graph.nodes:
         if operator_of(node).random:
-            return "that would use up its random numbers"
+            return "would use up the model's random numbers"
         if node.op_type == "Loop":
             trips = graph.constants.get(node.inputs[0], 0) if node.inputs[0] else math.inf
             if np.any(trips > _MAX_TRIPS):
-                return "it has a loop that may not end on made-up inputs"
+                return "might never leave one of the model's loops"
         if found := next(filter(None, map(_obstacle, node.subgraphs.values())), None):
             return found
     return None
@@ -143,7 +143,8 @@ def _extended(seen: Sequence[Size], type_: Type, batch: int) -> Size:
 
 def _from_types(program: Program, lengths: samples.Lengths) -> dict[int, Size]:
     def size(slot: int, place: str) -> Size:
-        type_, shape = program.graph.types[program.names[slot]], None
+        type_ = program.graph.types[program.names[slot]]
+        shape: tuple[int | None, ...] | None = None
         if isinstance(type_, TensorType) and place == "feed":
             shape = lengths.of(type_)
         elif isinstance(type_, TensorType) and type_.shape is not None:
