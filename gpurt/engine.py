@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from gpurt import dtypes, feeds
+from gpurt.backends import Namespace
 from gpurt.backends.cpu import CpuNamespace
 from gpurt.devices import Choice
 from gpurt.errors import InputError
@@ -35,6 +37,7 @@ class Plan(Protocol):
 class Engine:
     def __init__(self, model: Model, choice: Choice, options: SessionOptions) -> None:
         self.model, self.gpu = model, choice.gpu
+        self._choice, self._options = choice, options
         self._level = options.graph_optimization_level
         self._host = CpuNamespace("cpu", thread_count(options), bool(options.allow_tf32))
         self._plans: dict[tuple[tuple[str, ...], tuple[str, ...]], Plan] = {}
@@ -50,6 +53,23 @@ class Engine:
         }
         self.outputs = tuple(graph.outputs)
         self.plan(self.outputs)
+
+    def with_graph(self, graph: Graph) -> Engine:
+        """An engine for a rewritten form of the model, on the same device."""
+        return Engine(replace(self.model, graph=graph), self._choice, self._options)
+
+    @contextmanager
+    def device(self) -> Iterator[Namespace]:
+        """For work outside any plan. What it makes is complete when the block ends."""
+        if self.gpu is None:
+            yield self._host
+            return
+
+        from gpurt.backends.cuda import CudaNamespace
+
+        with self.gpu.lane() as lane:
+            yield CudaNamespace(self._choice.name, self._host.threads, self._host.allow_tf32)
+            lane.finish()
 
     def plan(self, outputs: tuple[str, ...], inputs: tuple[str, ...] | None = None) -> Plan:
         """The plan that computes `outputs` from `inputs`, by default the required ones."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ from gpurt.types import Dim, TensorType, Type
 if TYPE_CHECKING:
     from gpurt.insight.explanation import Explanation
     from gpurt.insight.profiling import Profile
+    from gpurt.tables.matching import Columns
+    from gpurt.tables.scorer import Scorer
 
 PICKLE_FORMAT = 1
 
@@ -94,6 +97,22 @@ class InferenceSession:
             self._check_output_device(output_device)
         outputs = self._engine.outputs if output_names is None else self._names(output_names)
         return self._engine.run(outputs, input_feed, output_device)
+
+    def predict(self, table: Any, *, columns: Columns = None) -> Any:
+        """Score a pandas, Polars, pyarrow or Dask table, and return one of the same kind.
+
+        Columns feed the inputs of the same name, and a lone `[N, F]` input takes the F numeric
+        columns. `columns` overrides that: a list of names, or a dict from inputs to names.
+        """
+        from gpurt import tables
+
+        return tables.predict(self, table, columns)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        from gpurt.tables.scorer import Scorer
+
+        return Scorer(self._engine)
 
     def _names(self, output_names: Sequence[str]) -> tuple[str, ...]:
         listed = isinstance(output_names, Iterable) and not isinstance(output_names, str)

@@ -16,6 +16,7 @@ from gpurt.cli.demo import demo
 from gpurt.cli.doctor import doctor
 from gpurt.cli.inspect import inspect
 from gpurt.cli.profile import profile
+from gpurt.cli.run import run
 
 
 class _Commands(TyperGroup):
@@ -46,6 +47,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(demo)
+app.command()(run)
 app.command()(inspect)
 app.command()(profile)
 app.command()(compare)

@@ -1,0 +1,127 @@
+"""Find the inputs that a model uses only as categories.
+
+Such an input has a value to stand for null: one that is in no category. If it holds strings, it
+can be fed as codes, since looking a string up and moving it about can be done in either order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.graph import Graph, Node
+from gpurt.types import TensorType
+
+# Operators that only move elements, and which of their inputs hold those elements.
+_MOVERS = {
+    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"), slice(1)),
+    **dict.fromkeys(("ArrayFeatureExtractor", "Gather", "Slice", "Split"), slice(1)),
+    "Concat": slice(None),
+    "Where": slice(1, 3),
+}
+_SMALL = 1 << 15  # integers below this in size survive a cast to any of:
+_ROOMY = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64, object)))
+
+
+@dataclass(frozen=True)
+class Coding:
+    codes: dict[str, int]
+    unknown: int
+
+
+def _moves(node: Node, value: str) -> bool:
+    """Whether the node does nothing with `value` but move its elements."""
+    moved = node.inputs[_MOVERS[node.op_type]] if node.op_type in _MOVERS else ()
+    return moved.count(value) == node.inputs.count(value)
+
+
+def unknown_integers(graph: Graph, inputs: Collection[str]) -> dict[str, int]:
+    """For each integer input that is only ever looked up, a number that no look-up finds."""
+    readers, unknown = graph.consumers(), {}
+    for name in inputs:
+        if (dtype := graph.tensor(name).dtype).kind not in "iu":
+            continue
+        if (keys := _keys_met(graph, readers, name)) is not None:
+            span = range(max(np.iinfo(dtype).min, -_SMALL), min(np.iinfo(dtype).max + 1, _SMALL))
+            if (free := next((n for n in span if not {n, str(n)} & keys), None)) is not None:
+                unknown[name] = free
+    return unknown
+
+
+def _keys_met(graph: Graph, readers: dict[str, list[Node]], name: str) -> set[object] | None:
+    """The keys that a value's elements are looked up in, or None if they have any other use."""
+    keys, reached = set[object](), [name]
+    for value in reached:
+        if value in graph.outputs:
+            return None
+        for node in readers[value]:
+            converts = node.op_type in ("Cast", "Truncate")
+            if node.op_type == "Lookup":
+                keys.update(node.attributes["table"].keys.tolist())
+            elif node.op_type == "Encode":
+                keys.update(node.attributes["codes"])
+            elif graph.tensor(node.outputs[0]).dtype in _ROOMY if converts else _moves(node, value):
+                reached += [output for output in node.outputs if output not in reached]
+            elif node.op_type != "Shape":
+                return None
+    return keys
+
+
+def code_strings(graph: Graph, inputs: Collection[str]) -> tuple[Graph, dict[str, Coding]]:
+    """A graph that takes int32 codes for whichever string inputs it can, and their codings."""
+    result, codings = graph.with_nodes([]), dict[str, Coding]()
+    replacements: dict[Node, Node] = {}
+    for values, encoders in _families(graph, inputs):
+        coding = _common_coding(encoders)
+        codings |= {name: coding for name in inputs if name in values}
+        replacements |= {node: _recode(node, coding, len(encoders) == 1) for node in encoders}
+        for name in values:
+            result.types[name] = replace(graph.tensor(name), dtype=dtypes.INT32)
+            if (array := graph.constants.get(name)) is not None:
+                codes = [coding.codes.get(text, coding.unknown) for text in array.flat]
+                result.constants[name] = np.array(codes, np.int32).reshape(array.shape)
+    result.nodes = [replacements.get(node, node) for node in graph.nodes]
+    return result, codings
+
+
+def _families(graph: Graph, inputs: Collection[str]) -> Iterator[tuple[list[str], list[Node]]]:
+    """Sets of string values that share elements and are only encoded, with their encoders."""
+    writers, readers, seen = graph.producers(), graph.consumers(), set[str]()
+    for name in inputs:
+        if name in seen or graph.tensor(name).dtype != dtypes.STRING:
+            continue
+        values, encoders, closed = [name], [], True
+        for value in values:
+            movers = [node for node in readers[value] if _moves(node, value)]
+            others = [n for n in readers[value] if n not in movers and n.op_type != "Shape"]
+            encoders += others
+            closed &= value not in graph.outputs and all(n.op_type == "Encode" for n in others)
+            if value in writers and writers[value].op_type in _MOVERS:
+                movers.append(writers[value])
+            else:
+                closed &= value in inputs or value in graph.constants
+            for node in movers:
+                linked = dict.fromkeys([*node.inputs[_MOVERS[node.op_type]], *node.outputs])
+                values += [other for other in linked if other and other not in values]
+        seen.update(values)
+        if closed and all(isinstance(graph.types[value], TensorType) for value in values):
+            yield values, encoders
+
+
+def _common_coding(encoders: list[Node]) -> Coding:
+    if len(encoders) == 1:
+        return Coding(**encoders[0].attributes)
+    keys = dict.fromkeys(key for node in encoders for key in node.attributes["codes"])
+    return Coding({key: code for code, key in enumerate(keys)}, len(keys))
+
+
+def _recode(encoder: Node, coding: Coding, alone: bool) -> Node:
+    """What takes an encoder's place, once its input holds the codes of `coding`."""
+    if alone:
+        return replace(encoder, op_type="Identity", domain="", attributes={})
+    own = Coding(**encoder.attributes)
+    table = [*(own.codes.get(key, own.unknown) for key in coding.codes), own.unknown]
+    return replace(encoder, op_type="Take", attributes={"table": np.array(table, np.int32)})

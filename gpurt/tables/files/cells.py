@@ -1,0 +1,156 @@
+"""Give the cells of delimited text the type of the input that they feed."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpurt.tables.errors import CellError
+from gpurt.tables.inputs import Input
+
+_MISSING = (
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "na",
+    "#N/A",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "None",
+    r"\N",
+)
+_MISSING_CELLS = pa.array(_MISSING)
+_SPACES = " \u00a0\u202f'\u2019"  # and apostrophes: they only ever group digits
+_NUMBER = re.compile(rf"(?i)[-+\u2212]?([.,]?\d[\d.,{_SPACES}]*(e[-+]?\d+)?|inf|infinity)")
+_TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234 is about one, or about a thousand
+_NOUNS = {".": "point", ",": "comma"}
+_OTHER = {".": ",", ",": "."}
+
+
+class Decimal(NamedTuple):
+    """A file's decimal mark."""
+
+    mark: str | None  # None if nothing tells
+    given: bool = False  # by the user
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip() in _MISSING
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number in anyone's spelling."""
+    return _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def is_flag(cell: str) -> bool:
+    return cell.strip().lower() in ("true", "false")
+
+
+def decimal_mark(cells: pa.ChunkedArray) -> str | None:
+    """The mark of the first number that can be read in one way only."""
+    cells = pc.utf8_trim_whitespace(cells)
+    # The last mark is the decimal one, unless it is repeated or could group thousands.
+    shapes = r"^[-+\x{2212}]?([^.,]*[.,]|[^.]*\.|[^,]*,)\d+([eE][-+]?\d+)?$"
+    telling = pc.and_not(
+        pc.match_substring_regex(cells, shapes), pc.match_substring_regex(cells, _TWO_WAYS)
+    )
+    at = pc.index(telling, True).as_py()
+    return None if at < 0 else re.findall("[.,]", cells[at].as_py())[-1]
+
+
+def categories(cells: pa.ChunkedArray, target: Input) -> pa.ChunkedArray:
+    """A cell that spells a category is that category, even "NA". Others are tidied first."""
+    known = target.categories or {}
+    trimmed = pc.utf8_trim_whitespace(cells)
+    gaps = pa.array([mark for mark in _MISSING if mark not in known], pa.string())
+    gap = pa.scalar("" if "" in known else None, pa.string())
+    tidy = pc.if_else(pc.is_in(trimmed, gaps), gap, trimmed)
+    if trimmed.equals(cells):
+        return tidy
+    padded = pa.array([key for key in known if key != key.strip()], pa.string())
+    return pc.if_else(pc.is_in(cells, padded), cells, tidy)
+
+
+def numbers(
+    cells: pa.ChunkedArray, name: Hashable, target: Input, decimal: Callable[[], Decimal]
+) -> pa.ChunkedArray:
+    """`decimal` may have to read the whole file, so it is called only if it matters."""
+    whole = {"i": pa.int64(), "u": pa.uint64(), "b": pa.int64()}.get(target.type.dtype.kind)
+    if whole and (parsed := _parsed(_without_gaps(cells), whole)) is not None:
+        return parsed
+    style = decimal()
+    plain = not whole and style.mark == "."
+    if plain and (parsed := _parsed(_without_gaps(cells), pa.float64())) is not None:
+        return parsed
+
+    trimmed = _without_gaps(pc.utf8_trim_whitespace(cells))
+    _refuse_ambiguous(trimmed, name, style)
+    text = _normalised(trimmed, style.mark)
+    if whole:
+        text = pc.replace_substring_regex(text, r"^\+?(-?\d+)\.?0*$", r"\1")
+        if (parsed := _parsed(text, whole)) is not None:
+            return parsed
+    if (parsed := _parsed(text, pa.float64())) is None:
+        rows = range(len(text))
+        row = bisect.bisect(rows, False, key=lambda i: _parsed(text[: i + 1], pa.float64()) is None)
+        raise CellError(row, name, _why_no_number(trimmed[row].as_py(), style))
+    if whole and (row := pc.index(pc.greater_equal(pc.abs(parsed), 2.0**53), True).as_py()) >= 0:
+        problem = f"{target} cannot be sure of every digit of {trimmed[row].as_py()!r:.60}"
+        raise CellError(row, name, f"{problem}; write the column's numbers as plain integers")
+    return parsed
+
+
+def _without_gaps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    gaps = pc.is_in(cells, _MISSING_CELLS)
+    return pc.if_else(gaps, pa.scalar(None, cells.type), cells) if pc.any(gaps).as_py() else cells
+
+
+def _parsed(text: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray | None:
+    try:
+        text[:64].cast(type_)  # Arrow writes a message for every bad cell, which is slow
+        return text.cast(type_)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _refuse_ambiguous(cells: pa.ChunkedArray, name: Hashable, style: Decimal) -> None:
+    """Files mix their conventions, so even beside decimal commas "1.234" proves nothing."""
+    if style.given:
+        return
+    doubtful = _TWO_WAYS.replace("[.,]", f"[{_OTHER[style.mark]}]") if style.mark else _TWO_WAYS
+    if (row := pc.index(pc.match_substring_regex(cells, doubtful), True).as_py()) >= 0:
+        cell = cells[row].as_py()
+        readings = f"{cell.replace(',', '.')} or {re.sub('[.,]', '', cell)}"
+        fix = "give the decimal mark with --decimal point or --decimal comma"
+        raise CellError(row, name, f"{cell!r} is ambiguous, it could be {readings}; {fix}")
+
+
+def _normalised(cells: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
+    """Numbers as Arrow reads them. A cell that is no number stays no number."""
+    mark = mark or "."
+    text = pc.replace_substring(cells, "\u2212", "-")
+    group = f"[{_OTHER[mark]}{_SPACES}]"
+    grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d?\d?({group}\d\d\d)+([{mark}]\d*)?$")
+    if pc.any(grouped).as_py():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
+    if mark == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    flags = pc.index_in(pc.ascii_lower(text), pa.array(["false", "true"]))
+    return pc.coalesce(flags.cast(pa.string()), text)
+
+
+def _why_no_number(cell: str, style: Decimal) -> str:
+    if style.mark and is_number(cell) and _OTHER[style.mark] in cell:
+        source = "--decimal says" if style.given else "other numbers have"
+        return f"{cell!r:.60} is not a number with a decimal {_NOUNS[style.mark]}, as {source}"
+    return f"{cell!r:.60} is not a number; write a plain one, or leave the cell empty if missing"

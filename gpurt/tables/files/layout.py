@@ -1,0 +1,129 @@
+"""Find where the table is in delimited text: its separator, and its header below any title."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gpurt.errors import InputError
+from gpurt.tables.files import cells
+from gpurt.tables.files.job import Job
+from gpurt.tables.inputs import Input
+from gpurt.tables.matching import folded
+
+# Commas come last: they also turn up in numbers and in text, so they lose every tie.
+SEPARATORS = "\t;|,"
+MAX_RECORD = 1 << 22  # characters, or bytes
+_SAMPLE = 200  # records that are looked at
+
+
+class Record(NamedTuple):
+    line: int  # where it starts, from 1
+    last_line: int
+    cells: list[str]
+
+    @property
+    def span(self) -> int:
+        """How many cells it has, without the blank ones at its end."""
+        return max((i + 1 for i, cell in enumerate(self.cells) if cell.strip()), default=0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+    skipped_lines: int
+    sample: list[Record]  # the first rows of data
+
+
+def records(
+    path: Path, encoding: str, separator: str, skipped_lines: int = 0, strict: bool = False
+) -> Iterator[Record]:
+    """The rows that are not blank. This is slow, but unlike Arrow's reader it counts lines."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        lines = itertools.chain([file.readline().removeprefix("\ufeff")], file)
+        data = itertools.islice(lines, skipped_lines, None)
+        reader, line = csv.reader(data, delimiter=separator, strict=strict), skipped_lines + 1
+        try:
+            for row in reader:
+                if any(map(str.strip, row)):
+                    yield Record(line, skipped_lines + reader.line_num, row)
+                line = skipped_lines + reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"line {line}: a quoted cell is not closed properly") from error
+
+
+def require_encoding(record: Record, encoding: str) -> None:
+    if any("\ufffd" in cell or "\0" in cell for cell in record.cells):
+        fix = "give the file's encoding with --encoding, such as cp1252 or utf-16"
+        raise InputError(f"line {record.line} is not {encoding} text; {fix}")
+
+
+def find_layout(path: Path, inputs: Sequence[Input], job: Job) -> Layout:
+    """Read the top of the file with each separator, and take the reading that fits best."""
+    readings, failures = [], []
+    for separator in SEPARATORS:
+        try:
+            rows = list(itertools.islice(records(path, job.encoding, separator), _SAMPLE))
+        except InputError as error:
+            failures.append(error)
+        else:
+            readings += [_Reading(separator, rows, inputs, job)] if rows else []
+    if not readings:
+        raise failures[-1] if failures else InputError("the file is empty")
+    return max(readings, key=_Reading.fit).layout()
+
+
+class _Reading:
+    def __init__(
+        self, separator: str, rows: list[Record], inputs: Sequence[Input], job: Job
+    ) -> None:
+        self._separator, self._job = separator, job
+        self._positional = len(inputs) == 1 and not job.columns
+        expected = {*map(folded, (*job.keep, *(job.columns or [each.name for each in inputs])))}
+        # One name alone could well be a cell's text, so it counts only near the top.
+        searched = rows[: 4 if len(expected) == 1 else None] if job.has_header else []
+        counts = [len(expected.intersection(map(folded, row.cells))) for row in searched]
+        self._matches = max(counts, default=0)
+        if self._matches:
+            at = counts.index(self._matches)
+        else:  # a title is narrower than the table
+            usual = statistics.median_low(row.span for row in rows)
+            at = next(i for i, row in enumerate(rows) if row.span >= usual)
+        self._top, self._data = rows[at], rows[at + job.has_header :]
+
+    def fit(self) -> tuple[int, bool, bool, float]:
+        alike = [len(row.cells) == len(self._top.cells) for row in self._data] or [True]
+        return self._matches, not self._lacks_header(), self._top.span > 1, statistics.mean(alike)
+
+    def _lacks_header(self) -> bool:
+        if self._matches or not self._positional or not self._job.has_header:
+            return False
+        filled = [cell.strip() for cell in self._top.cells if not cells.is_missing(cell)]
+        numbers = list(filter(cells.is_number, filled))
+        counts_up = numbers == list(map(str, range(len(numbers))))  # as pandas names a matrix's
+        return 2 * len(numbers) >= len(filled) and not counts_up
+
+    def layout(self) -> Layout:
+        top = self._top
+        require_encoding(top, self._job.encoding)
+        if self._lacks_header():
+            fix = "pass --no-header if it is data, or name the features with --columns"
+            raise InputError(f"line {top.line} holds numbers where a header is expected; {fix}")
+        if not self._job.has_header:
+            names = [str(i + 1) for i in range(top.span)] + [""] * (len(top.cells) - top.span)
+            return Layout(self._separator, names, top.line - 1, self._data)
+
+        # Separators at the ends of lines, in the header alone or in the data alone, add nothing.
+        names = [cell.strip() for cell in top.cells]
+        widths = {len(row.cells) for row in self._data}
+        if len(widths) == 1 and (width := widths.pop()) >= top.span:
+            spills = any(row.span > len(names) for row in self._data)
+            names = names if spills else (names + [""] * width)[:width]
+        return Layout(self._separator, names, top.last_line, self._data)

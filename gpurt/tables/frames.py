@@ -1,0 +1,106 @@
+"""pyarrow, pandas and Polars tables behind one face. Only the columns in use are converted."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+import pyarrow as pa
+
+from gpurt.errors import InputError
+from gpurt.tables.matching import Kind, kind_of, kinds_of
+
+
+class Frame:
+    """An Arrow table, and the base of the other kinds."""
+
+    def __init__(self, table: Any, names: list[Hashable]) -> None:
+        self.table, self.names = table, names
+
+    def column(self, i: int) -> pa.ChunkedArray:
+        return pa.chunked_array(self.table.column(i))
+
+    def kinds(self) -> list[Kind]:
+        return kinds_of(self.table.schema)
+
+    def like(self, result: pa.RecordBatch) -> Any:
+        """`result` in the same kind of table."""
+        return result if isinstance(self.table, pa.RecordBatch) else pa.Table.from_batches([result])
+
+    def place(self, row: int) -> str:
+        """How a message names a row."""
+        return f"row {row}"
+
+
+class _ForeignFrame(Frame):
+    def column(self, i: int) -> pa.ChunkedArray:
+        try:
+            column = self._convert(i)
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            problem = "holds neither numbers alone nor strings alone"
+            raise InputError(f"column {self.names[i]!r} {problem}: {error}") from error
+        return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+    def _convert(self, i: int) -> pa.Array | pa.ChunkedArray:
+        raise NotImplementedError
+
+
+class _PandasFrame(_ForeignFrame):
+    def _convert(self, i: int) -> pa.Array | pa.ChunkedArray:
+        series = self.table.iloc[:, i]
+        if hasattr(series.array, "to_dense"):  # Arrow refuses sparse columns
+            series = series.sparse.to_dense()
+        return pa.array(series, from_pandas=True)
+
+    def kinds(self) -> list[Kind]:
+        return [self._kind(i) for i in range(len(self.names))]
+
+    def _kind(self, i: int) -> Kind:
+        try:
+            return kind_of(self.column(i).type)
+        except InputError:
+            return Kind.OTHER
+
+    def like(self, result: pa.RecordBatch) -> Any:
+        frame = result.to_pandas()
+        frame.index = self.table.index
+        return frame
+
+    def place(self, row: int) -> str:
+        [label] = self.table.index[row : row + 1].tolist()
+        return f"row {row}" if str(label) == str(row) else f"row {row} (index {label!r})"
+
+
+class _PolarsFrame(_ForeignFrame):
+    def _convert(self, i: int) -> pa.Array:
+        series = self.table.to_series(i)
+        if series.dtype.is_object():
+            raise pa.ArrowTypeError("it holds Python objects")
+        return series.to_arrow()
+
+    def kinds(self) -> list[Kind]:
+        return kinds_of(self.table.clear().to_arrow().schema)
+
+    def like(self, result: pa.RecordBatch) -> Any:
+        return sys.modules["polars"].DataFrame(pa.Table.from_batches([result]))
+
+
+def open_frame(table: Any) -> Frame:
+    """Recognises pandas and Polars without importing either."""
+    for library, kind in ("pandas", _PandasFrame), ("polars", _PolarsFrame):
+        if library in sys.modules and isinstance(table, sys.modules[library].DataFrame):
+            return kind(table, list(table.columns))
+    if not isinstance(table, pa.Table | pa.RecordBatch):
+        table = _from_stream(table)
+    return Frame(table, table.schema.names)
+
+
+def _from_stream(table: Any) -> pa.Table:
+    try:
+        return pa.RecordBatchReader.from_stream(table).read_all()
+    except (pa.ArrowException, TypeError) as error:
+        kind = type(table).__name__
+        hint = "call collect() first" if kind == "LazyFrame" else "`run` takes arrays"
+        expected = "expected a pandas, Polars, pyarrow or Dask table"
+        raise InputError(f"the table is a {kind}, {expected}; {hint}") from error

@@ -1,0 +1,127 @@
+"""A model that is ready for tables: Arrow columns in, Arrow columns out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpurt.engine import Engine
+from gpurt.errors import InputError, UnsupportedError
+from gpurt.graph import Graph
+from gpurt.passes.identities import drop_identities
+from gpurt.tables import blame, categories
+from gpurt.tables.errors import CellError
+from gpurt.tables.inputs import Column, Input, decoded, host_array, require_text, unnest
+from gpurt.tables.outputs import as_batch, plan_outputs
+from gpurt.tables.strings import Encoder
+from gpurt.types import TensorType
+
+Given = Mapping[str, list[Column]]  # each input's columns, all of one length
+
+
+class Scorer:
+    def __init__(self, engine: Engine) -> None:
+        graph = drop_identities(engine.model.graph)
+        names = [name for name in graph.inputs if name not in engine.model.defaults]
+        types = _column_types(graph, names)
+        self._outputs = plan_outputs(graph, engine.outputs)
+        graph.outputs = list(self._values)
+
+        unknown = categories.unknown_integers(graph, names)
+        self._graph, codings = categories.code_strings(graph, names)
+        self._engine = engine.with_graph(self._graph) if codings else engine
+        self.inputs = [
+            Input(name, type_, codings[name].codes, codings[name].unknown)
+            if name in codings
+            else Input(name, type_, unknown=unknown.get(name))
+            for name, type_ in types.items()
+        ]
+        with engine.device() as xp:
+            self._encoders = {name: Encoder(xp, coding) for name, coding in codings.items()}
+
+        lengths = [type_.shape[0] for type_ in types.values() if type_.shape]
+        self._fixed_rows = next((n for n in lengths if isinstance(n, int) and n), None)
+
+    @property
+    def _values(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(output.value for output in self._outputs))
+
+    def score(self, given: Given) -> pa.RecordBatch:
+        """The results, row for row."""
+        rows = _row_count(given)
+        if not rows:
+            return self._score_nothing(given)
+        if self._fixed_rows in (None, rows):
+            return self._score(given, self._feeds(given), rows)
+        return self._score_in_steps(given, rows, self._fixed_rows)  # type: ignore[arg-type]
+
+    def _score_nothing(self, given: Given) -> pa.RecordBatch:
+        """Only a run tells which columns there are, and not every model runs on no rows."""
+        feeds = self._feeds(given)
+        try:
+            return self._score(given, feeds, 0)
+        except InputError:
+            rows = self._fixed_rows or 1
+            blanks = {
+                name: np.full((rows, *x.shape[1:]), "" if x.dtype == object else 0, x.dtype)
+                for name, x in feeds.items()
+            }
+            return self._score(given, blanks, rows).slice(0, 0)
+
+    def _score_in_steps(self, given: Given, rows: int, step: int) -> pa.RecordBatch:
+        """For a model that was exported with a fixed batch. The last row fills the last batch."""
+        plain = {name: [(n, decoded(values)) for n, values in given[name]] for name in given}
+        results = []
+        for first in range(0, rows, step):
+            picked = np.minimum(np.arange(first, first + step), rows - 1)
+            part = {name: [(n, values.take(picked)) for n, values in plain[name]] for name in plain}
+            try:
+                results.append(self.score(part))
+            except CellError as error:
+                raise error.shifted(first) from None
+        return pa.concat_batches(results).slice(0, rows)
+
+    def _feeds(self, given: Given) -> dict[str, Any]:
+        feeds, strings, rows = {}, [], _row_count(given)
+        for target in self.inputs:
+            columns, row = unnest(target, given[target.name])
+            if target.name not in self._encoders:
+                feeds[target.name] = host_array(target, columns, (rows, *row))
+                continue
+            for column in columns:
+                require_text(target, *column)
+            strings.append((target.name, [values for _, values in columns], (rows, *row)))
+        if strings:
+            with self._engine.device():
+                feeds |= {n: self._encoders[n](cells).reshape(shape) for n, cells, shape in strings}
+        return feeds
+
+    def _score(self, given: Given, feeds: dict[str, Any], rows: int) -> pa.RecordBatch:
+        def compute(value: str) -> np.ndarray:
+            return self._engine.run((value,), feeds, "cpu")[0]
+
+        values = self._values
+        try:
+            arrays = dict(zip(values, self._engine.run(values, feeds, "cpu"), strict=True))
+        except InputError as error:
+            if cell := blame.refused_cell(self._graph, compute, given):
+                raise cell from error
+            raise
+        return as_batch([c for out in self._outputs for c in out.columns(arrays[out.value], rows)])
+
+
+def _row_count(given: Given) -> int:
+    return len(next(iter(given.values()))[0][1])
+
+
+def _column_types(graph: Graph, names: list[str]) -> dict[str, TensorType]:
+    if not names:
+        raise UnsupportedError("the model has no inputs, so it cannot score a table; use `run`")
+    for name in names:
+        if not isinstance(type_ := graph.types[name], TensorType) or type_.rank == 0:
+            kind = "scalar" if isinstance(type_, TensorType) else type_
+            raise UnsupportedError(f"input {name!r} is a {kind}, which has no rows; use `run`")
+    return {name: graph.tensor(name) for name in names}
