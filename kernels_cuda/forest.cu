@@ -18,18 +18,50 @@ struct alignas(16) Tree { u32 node_base, root, leaf_base, set_base, unused[4]; }
 // The trees that vote for WIDTH targets from `target` on, by their leaves' columns from `column` on.
 struct alignas(16) Group { u32 first_tree, end_tree, target, column; };
 
-// The row of `leaves` that a row of input reaches. Its bin for a slot is at bins[slot << row_bits].
-template <bool SETS, class Field>
-__device__ inline u32 find_leaf(const Tree& tree, const Node<Field>* __restrict__ all_nodes,
-                                const u32* __restrict__ sets, const u32* bins, u32 row_bits) {
+// One row's bins, `stride` bytes apart. Each takes a whole word so that no two rows share a bank.
+template <bool SHARED> struct Bins {
+    const u32* first;
+    u16 stride;
+
+    template <class Field> __device__ Field operator[](Field slot) const {
+        if constexpr (SHARED && sizeof(Field) == 2) {
+            // The compiler would form a 64-bit address, in five steps instead of one.
+            const u32 base = __cvta_generic_to_shared(first);
+            u16 bin;
+            asm volatile("{ .reg .u32 at; mad.wide.u16 at, %1, %2, %3; ld.shared.u16 %0, [at]; }"
+                         : "=h"(bin) : "h"(slot), "h"(stride), "r"(base) : "memory");
+            return bin;
+        } else {
+            return first[u64(slot) * (stride / 4)];
+        }
+    }
+};
+
+// `&nodes[index]` as one multiply-add, which the compiler would spread over the tree's base.
+template <class Field> __device__ inline Node<Field> load(const Node<Field>* nodes, u32 index) {
+    const Node<Field>* at;
+    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(at) : "r"(index), "n"(sizeof(*at)), "l"(nodes));
+    if constexpr (sizeof(Field) == 2) {
+        const ushort4 fields = __ldg(reinterpret_cast<const ushort4*>(at));
+        return {fields.x, fields.y, fields.z, fields.w};
+    } else {
+        const uint4 fields = __ldg(reinterpret_cast<const uint4*>(at));
+        return {fields.x, fields.y, fields.z, fields.w};
+    }
+}
+
+// The row of `leaves` that a row of input reaches.
+template <bool SETS, bool SHARED, class Field>
+__device__ inline u32 find_leaf(const Tree& tree, const Node<Field>* all_nodes,
+                                const u32* __restrict__ sets, Bins<SHARED> bins) {
     const Node<Field>* nodes = all_nodes + tree.node_base;
-    Node<Field> node = nodes[tree.root];
+    Node<Field> node = load(nodes, tree.root);
     while (node.span != node.LEAF) {
-        const u32 bin = bins[u32(node.slot) << row_bits];
-        u32 outside = bin - node.low > node.span;
+        const Field bin = bins[node.slot];
+        u32 outside = Field(bin - node.low) > node.span;
         if (SETS && node.span == node.SET)
             outside = ~sets[tree.set_base + node.low + bin / 32] >> bin % 32 & 1;
-        node = nodes[node.child + outside];
+        node = load(nodes, node.child + outside);
     }
     return tree.leaf_base + node.low;
 }
@@ -52,6 +84,7 @@ __global__ void __launch_bounds__(256) walk(
     const u32 own_row = threadIdx.x & (tile_rows - 1), lane = threadIdx.x >> row_bits;
     const i64 block = (i64(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
     u32* bins = SHARED ? shared_bins : spill + (block * slots << row_bits);
+    const Bins<SHARED> own_bins{bins + own_row, u16(4 << row_bits)};
 
     for (i64 tile = blockIdx.x; tile << row_bits < rows; tile += gridDim.x) {
         const i64 row = (tile << row_bits) + own_row;
@@ -72,7 +105,7 @@ __global__ void __launch_bounds__(256) walk(
             const u32 end = live ? group.end_tree : 0, stride = lanes * gridDim.y;
             for (u32 t = group.first_tree + blockIdx.y * lanes + lane; t < end; t += stride) {
                 const Tree tree = trees[t];
-                const u64 leaf = find_leaf<SETS>(tree, nodes, sets, bins + own_row, row_bits);
+                const u64 leaf = find_leaf<SETS>(tree, nodes, sets, own_bins);
                 const Leaf* votes = leaves + (WIDTH == 1 ? leaf : leaf * leaf_width + group.column);
 #pragma unroll
                 for (int k = 0; k < WIDTH; ++k)

@@ -22,6 +22,7 @@ from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
 from gpurt.executor.replay import Job
 from gpurt.graph import Graph
+from gpurt.ops.registry import operator_of
 from gpurt.passes.rows import BATCH, trace_rows
 from gpurt.types import element, is_host_only
 
@@ -53,7 +54,7 @@ class CudaPlan:
         constants: Constants,
         optimize: bool = False,
     ) -> None:
-        self.graph, self._gpu, self._replays = graph, gpu, optimize
+        self.graph, self._gpu, self._replays = graph, gpu, optimize and not _is_random(graph)
         self._workers = min(max(host.threads, 2), _MAX_WORKERS)
         on_host = placement.host_nodes(graph)
         before, core, after = placement.split(graph, on_host)
@@ -171,6 +172,11 @@ def _call(program: Program, values: dict[str, Any]) -> dict[str, Any]:
         return {}
     results = program(*[values[name] for name in program.graph.inputs])
     return dict(zip(program.graph.outputs, results, strict=True))
+
+
+def _is_random(graph: Graph) -> bool:
+    bodies = (body for node in graph.nodes for body in node.subgraphs.values())
+    return any(operator_of(node).random for node in graph.nodes) or any(map(_is_random, bodies))
 
 
 def _among(names: list[str], chosen: Iterable[str]) -> list[str]:

@@ -37,5 +37,7 @@ def _own(value: Any, taken: set[int]) -> Any:
         if value and type(value[0]) is dict and not shared:
             return value  # ZipMap's rows, too many to look at one by one
         return [_own(item, taken) for item in value]
-    constant = type(value) is np.ndarray and not value.flags.writeable
-    return value.copy() if shared or constant or value.base is not None else value
+    flags = value.flags
+    constant = type(value) is np.ndarray and not flags.writeable
+    fresh = value.base is None and flags.c_contiguous and not shared and not constant
+    return value if fresh else value.copy()

@@ -26,7 +26,7 @@ from gpurt.executor.program import Program
 
 MAX_GRAPHS = 16  # for each lane
 _MAX_REMEMBERED = 256  # shapes met once, or found not to be worth capturing
-# A replay copies what it takes from and gives to the device; past this, that costs more than it saves.
+# A replay copies its device inputs and outputs; past this size, that costs more than it saves.
 _MAX_DEVICE_BYTES = 4 << 20
 _MAX_HOST_BYTES = 64 << 20
 
@@ -63,7 +63,7 @@ class Job:
 
 
 class Replay:
-    """One captured run. With `rows`, its arrays have that many, and it serves any batch up to it."""
+    """One captured run. With `rows`, its arrays have that many and it serves smaller batches."""
 
     def __init__(
         self, job: Job, lane: Lane, staged: list[Any], steering: list[Any], rows: int

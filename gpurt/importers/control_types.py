@@ -11,7 +11,7 @@ from gpurt import dtypes
 from gpurt.errors import ModelError
 from gpurt.graph import Graph
 from gpurt.importers import onnx_types
-from gpurt.types import OptionalType, Shape, TensorType, Type, describe, without_shapes
+from gpurt.types import Dim, OptionalType, Shape, TensorType, Type, describe, without_shapes
 
 
 def body_inputs(
@@ -56,7 +56,13 @@ def node_outputs(
     if op_type == "Scan" and version == 8:
         return list(map(without_shapes, results))
     axes = _axes(attributes, "scan_output_axes", len(scanned))
-    return [*carried, *map(_with_axis, scanned, axes)]
+    steps = _scan_length(inputs[-1], attributes) if op_type == "Scan" else None
+    return [*carried, *(_with_axis(*pair, steps) for pair in zip(scanned, axes, strict=True))]
+
+
+def _scan_length(last: Type | None, attributes: Mapping[str, Any]) -> Dim:
+    axis = _axes(attributes, "scan_input_axes", attributes["num_scan_inputs"])[-1]
+    return last.shape[axis] if isinstance(last, TensorType) and last.shape else None
 
 
 def declared_shapes(body: GraphProto) -> tuple[Shape | None, ...]:
@@ -113,9 +119,9 @@ def _without_axis(type_: Type, axis: int) -> Type:
     return TensorType(type_.dtype, tuple(shape))
 
 
-def _with_axis(type_: Type, axis: int) -> Type:
+def _with_axis(type_: Type, axis: int, length: Dim) -> Type:
     if not isinstance(type_, TensorType) or type_.shape is None:
         return type_
     shape = list(type_.shape)
-    shape.insert(axis % (len(shape) + 1), None)
+    shape.insert(axis % (len(shape) + 1), length)
     return TensorType(type_.dtype, tuple(shape))

@@ -35,7 +35,7 @@ def bind(
         raise blame(error, node.label, default=ModelError) from error
 
     if operator.widen_half and dtypes.FLOAT16 in _tensor_dtypes([*in_types, *out_types]):
-        call = _in_float32(call, _tensor_dtypes(out_types))
+        call = _in_float32(call, xp, _tensor_dtypes(out_types))
     if not operator.exact and any(map(_is_narrow_float, _tensor_dtypes(out_types))):
         call = _rounded(call, xp, _tensor_dtypes(out_types))
     return call
@@ -72,11 +72,17 @@ def _is_narrow_float(dtype: np.dtype) -> bool:
     return dtypes.is_narrow(dtype) and dtypes.storage(dtype).kind == "f"
 
 
-def _in_float32(call: Callable[..., Any], out_dtypes: list[np.dtype]) -> Callable[..., Any]:
+def _in_float32(
+    call: Callable[..., Any], xp: Namespace, out_dtypes: list[np.dtype]
+) -> Callable[..., Any]:
+    astype = partial(xp.kernels.elementwise.astype, xp)
+
     def widened(*inputs: Any) -> tuple[Any, ...]:
-        wide = [x if x is None or x.dtype != np.float16 else x.astype(np.float32) for x in inputs]
+        wide = [
+            x if x is None or x.dtype != np.float16 else astype(x, dtypes.FLOAT32) for x in inputs
+        ]
         results = zip(as_results(call(*wide)), out_dtypes, strict=False)
-        return tuple(y.astype(dtype) if dtype == np.float16 else y for y, dtype in results)
+        return tuple(astype(y, dtype) if dtype == np.float16 else y for y, dtype in results)
 
     return widened
 

@@ -25,7 +25,7 @@ _ARITHMETIC = {"Add": Action.ADD, "Sub": Action.ADD, "Mul": Action.MULTIPLY, "Di
 
 @dataclass(frozen=True, eq=False)
 class Hot:
-    """One column of a one-hot encoding: `values[1]` where `code` is `position`, else `values[0]`."""
+    """A one-hot column: `values[1]` where `code` is `position`, else `values[0]`."""
 
     code: Column
     depth: int
@@ -169,6 +169,6 @@ _RULES |= {"Lookup": _looked_up, "Take": _looked_up} | dict.fromkeys(_ARITHMETIC
 
 
 def is_tabular(description: Description) -> bool:
-    """Whether it is a pipeline's preprocessing. A network's arithmetic is better fused elsewhere."""
+    """Whether it is a pipeline's preprocessing. A network's arithmetic is fused elsewhere."""
     nodes = description.nodes
     return len(nodes) > 1 and any(node.domain == INTERNAL for node in nodes)

@@ -1,4 +1,4 @@
-"""Fuse a pipeline's preprocessing into one `Columns` node, and its one-hot encodings into the model.
+"""Fuse preprocessing into one `Columns` node, and one-hot encodings into the model.
 
 A forest or a linear model reads a category's code in place of its one-hot columns, so the wide
 matrix is never written. What reaches a tree's comparisons is the same to the last bit.
@@ -90,7 +90,7 @@ def _columns_node(
 
 
 def _on_codes(trees: Trees, features: Sequence[Feature], slots: dict[Column, int]) -> Trees:
-    """The trees over the compact matrix: a split on a one-hot column asks if the code is its own."""
+    """The trees over the compact matrix, where a one-hot column is a test on the code."""
     is_hot = np.array([isinstance(feature, Hot) for feature in features])
     hots = [feature for feature in features if isinstance(feature, Hot)]
     slot, rank = np.cumsum(~is_hot) - 1, np.cumsum(is_hot) - 1

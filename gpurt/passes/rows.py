@@ -1,7 +1,7 @@
 """Prove that a graph treats each row of its inputs on its own.
 
 Such a graph can be run in chunks, or on a padded batch. The proof follows the batch's axis from
-the inputs through every node; an operator without a rule here ends it. Declared shapes play no part.
+the inputs through every node; an operator without a rule ends it. Declared shapes play no part.
 """
 
 from __future__ import annotations
@@ -89,7 +89,7 @@ def _only_first(inputs: Inputs) -> Rows | None:
 
 
 def _axes(node: Node, graph: Graph, position: int) -> list[int] | None:
-    """The node's `axes`, from its attribute or a constant input; None if left out or not constant."""
+    """The node's `axes`, from its attribute or a constant input; None if there are none."""
     if position < len(node.inputs) and node.inputs[position] in graph.constants:
         return graph.constants[node.inputs[position]].ravel().tolist()
     return None if (axes := node.attributes.get("axes")) is None else list(axes)
@@ -126,6 +126,15 @@ def _broadcasting(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
 def _leading(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     """The first input is a batch, which a vector is not."""
     return BATCH if _only_first(inputs) == BATCH and _rank(graph, node.inputs[0]) > 1 else None
+
+
+@_rule("QuantizeLinear", "DequantizeLinear")
+def _quantizing(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
+    rows = _only_first(inputs)
+    if graph.tensor(node.inputs[1]).size == 1:
+        return rows
+    blocked = node.attributes.get("block_size")
+    return None if blocked else _beside(node, graph, rows, [node.attributes.get("axis", 1)])
 
 
 @_rule("FusedConv")

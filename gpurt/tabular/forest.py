@@ -25,7 +25,8 @@ from gpurt.tabular.splits import BinnedSplits, bin_splits
 from gpurt.tabular.trees import Trees, levels
 
 # The columns of `Forest.trees`.
-NODE_BASE, ROOT, LEAF_BASE, SET_BASE, TARGET, DEPTH, USUAL_DEPTH = range(7)
+NODE_BASE, ROOT, LEAF_BASE, SET_BASE, TARGET, DEPTH, USUAL_DEPTH, TOP_NODES = range(8)
+TOP_LEVELS = 5  # TOP_NODES counts the nodes of this many levels, which come first; it may be 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,9 @@ def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
     table[:, DEPTH] = deepest[tree_group]
     # Most rows need about as many steps as a balanced tree of this size has.
     table[:, USUAL_DEPTH] = np.log2(np.bincount(split_group, minlength=count)[tree_group] + 1)
+    if not joined and not words.any():
+        inner = split_group[depth[order] < TOP_LEVELS - 1]
+        table[:, TOP_NODES] = 1 + 2 * np.bincount(inner, minlength=count)
     return Forest(
         features=splits.features.astype(np.int32),
         cuts=splits.cuts,

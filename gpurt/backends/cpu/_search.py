@@ -32,16 +32,19 @@ def key_of(x: Any) -> Any:
 def count_up_to(keys: Any, start: int, end: int, wanted: Any, count: int, out: Any) -> None:
     """For each of the first `count` wanted keys, how many of `keys[start:end]` are at most it.
 
-    The searches take each step together and without branches, so their loads overlap.
+    The searches take each step together and without branches, so their loads overlap. A step
+    finds one more bit of the answer: the compiler would turn a conditional move into a branch.
     """
-    lanes, left = u64(count), end - start
+    lanes, size, bits = u64(count), u64(end - start), 0
+    while size >> u64(bits):
+        bits += 1
+    table = keys[start:end]
     for i in range(lanes):
         out[i] = 0
-    while left > 0:
-        # The answer is within `left` of out[i]. Whichever way the probe goes, it is then within
-        # left // 2: a step of `half` moves the window up, and no step leaves it where it is.
-        half = (left + 1) // 2
-        probe, step = u64(start + half - 1), u32(half)
+    for bit in range(bits - 1, -1, -1):
         for i in range(lanes):
-            out[i] += step & -u32(keys[probe + out[i]] <= wanted[i])
-        left -= half
+            above = u64(out[i]) * u64(2)
+            probe = min((above + u64(1)) << u64(bit), size) - u64(1)
+            out[i] = above + u64(table[probe] <= wanted[i])
+    for i in range(lanes):
+        out[i] = min(u64(out[i]), size)

@@ -22,13 +22,16 @@ from gpurt.tabular.forest import (
     ROOT,
     SET_BASE,
     TARGET,
+    TOP_LEVELS,
+    TOP_NODES,
     USUAL_DEPTH,
     Forest,
 )
 from gpurt.tabular.scoring import Aggregate
 
-_MIN, _MAX = Aggregate.MIN.value, Aggregate.MAX.value
-_SPAN = 4 * TILE  # rows to a task
+_MIN = Aggregate.MIN.value
+_SLOT, _LOW, _SPAN, _CHILD = range(4)
+_TASK_ROWS = 2 * TILE
 _FEW = 4  # rows; with no more than these, the trees advance together instead
 
 
@@ -36,25 +39,27 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
     """The function from `[rows, features]` to raw scores `[parts, rows, targets]`."""
     binning = forest.features, forest.cut_starts, forest.cuts
     sets = forest.sets if forest.sets.size else None  # compiles the set test out
-    model = forest.trees, forest.nodes, sets, forest.leaves, int(forest.aggregate)
-    field, slots = forest.nodes.dtype, max(len(forest.features), 1)
+    model = forest.trees, forest.nodes.reshape(-1), sets, forest.leaves, int(forest.aggregate)
+    field, slots, targets = forest.nodes.dtype, max(len(forest.features), 1), forest.targets
+
+    def walk_span(x: Array, raw: Array, start: int) -> None:
+        bins = np.empty((slots, TILE), field)
+        for first in range(start, min(start + _TASK_ROWS, len(x)), TILE):
+            count = min(TILE, len(x) - first)
+            _place_in_bins(x, first, count, *binning, bins)
+            out = raw[first * targets : (first + count) * targets]
+            (_walk_trees if count <= _FEW else _walk_rows)(bins, count, *model, out)
 
     def walk(x: Array) -> Array:
         rows, x = len(x), np.ascontiguousarray(x)
-        raw = np.empty((1, rows, forest.targets))
-
-        def task(i: int) -> None:
-            bins = np.empty((slots, TILE), field)
-            for first in range(i * _SPAN, min((i + 1) * _SPAN, rows), TILE):
-                count = min(TILE, rows - first)
-                _place_in_bins(x, first, count, *binning, bins)
-                (_walk_trees if count <= _FEW else _walk_rows)(bins, count, *model, raw, first)
-
-        if rows <= _SPAN:
-            task(0)
+        raw = np.zeros(rows * targets)
+        if forest.aggregate >= _MIN:
+            raw[:] = np.nan
+        if rows <= _TASK_ROWS:
+            walk_span(x, raw, 0)
         else:
-            xp.parallel(task, -(-rows // _SPAN))
-        return raw
+            xp.parallel(lambda i: walk_span(x, raw, i * _TASK_ROWS), -(-rows // _TASK_ROWS))
+        return raw.reshape(1, rows, targets)
 
     return walk
 
@@ -73,25 +78,48 @@ def _place_in_bins(
 
 
 @jit(inline="always")
+def _field(nodes: Any, at: Any, index: int) -> Any:
+    return nodes[u64(at) * u64(4) + u64(index)]
+
+
+@jit(inline="always")
 def _step(nodes: Any, sets: Any, set_base: Any, at: Any, bins: Any, row: Any) -> Any:
     """The node after `at`, for the row whose bins are column `row`."""
-    field = nodes.dtype.type
-    value, low, span = bins[u64(nodes[at, 0]) * u64(TILE) + row], nodes[at, 1], nodes[at, 2]
+    field, low, span = nodes.dtype.type, _field(nodes, at, _LOW), _field(nodes, at, _SPAN)
+    value = bins[u64(_field(nodes, at, _SLOT)) * u64(TILE) + row]
     outside = u64(field(value - low) > span)
     if sets is not None:
         is_set = -u64(span == field(-2))
         word = sets[(set_base + low + (value >> u64(5))) & is_set]
         outside = outside & ~is_set | ~u64(word) >> (value & u64(31)) & is_set & u64(1)
-    return u64(nodes[at, 3]) + outside
+    return u64(_field(nodes, at, _CHILD)) + outside
 
 
 @jit(inline="always")
-def _combine(aggregate: int, score: float, vote: float) -> float:
-    if aggregate == _MIN:
-        return vote if vote < score or math.isnan(score) else score
-    if aggregate == _MAX:
-        return vote if vote > score or math.isnan(score) else score
-    return score + vote
+def _sweep(nodes: Any, count: int, bins: Any, rows: Any, at: Any) -> None:
+    """Take all rows through the first `count` nodes, a node at a time.
+
+    Testing rows that are not at the node is wasted, but it is done a vector register at a time.
+    """
+    field = nodes.dtype.type
+    for node in range(u64(count)):
+        low, span = _field(nodes, node, _LOW), _field(nodes, node, _SPAN)
+        if span != field(-1):
+            column, child = u64(_field(nodes, node, _SLOT)) * u64(TILE), _field(nodes, node, _CHILD)
+            move = field(child - node)
+            for row in range(rows):
+                outside = field(field(bins[column + row] - low) > span)
+                at[row] += field(move + outside) if at[row] == field(node) else field(0)
+
+
+@jit(inline="always")
+def _add_votes(out: Any, first: Any, votes: Any, start: Any, width: Any, aggregate: int) -> None:
+    for k in range(width):
+        score, vote = out[first + k], votes[start + k]
+        if aggregate < _MIN:
+            out[first + k] = score + vote
+        elif math.isnan(score) or (vote < score if aggregate == _MIN else vote > score):
+            out[first + k] = vote
 
 
 @jit
@@ -101,51 +129,51 @@ def _walk_rows(
     trees: Any,
     all_nodes: Any,
     sets: Any,
-    all_leaves: Any,
+    leaves: Any,
     aggregate: int,
-    raw: Any,
-    first: int,
+    out: Any,
 ) -> None:
-    bins, rows, out = tile.reshape(-1), u64(count), raw[0, first : first + count]
-    out[:] = math.nan if aggregate >= _MIN else 0.0
-    at, walking = np.empty(TILE, np.uint32), np.empty(TILE, np.uint32)
-    leaf = all_nodes.dtype.type(-1)
+    bins, rows, votes, width = (
+        tile.reshape(-1),
+        u64(count),
+        leaves.reshape(-1),
+        u64(leaves.shape[1]),
+    )
+    at, walking = np.empty(TILE, all_nodes.dtype), np.empty(TILE, np.uint32)
+    leaf, targets = all_nodes.dtype.type(-1), u64(len(out) // count)
     for t in range(len(trees)):
-        nodes, leaves = all_nodes[trees[t, NODE_BASE] :], all_leaves[trees[t, LEAF_BASE] :]
-        set_base, depth, root = u64(trees[t, SET_BASE]), trees[t, DEPTH], u64(trees[t, ROOT])
+        nodes, set_base = all_nodes[4 * trees[t, NODE_BASE] :], u64(trees[t, SET_BASE])
+        for row in range(rows):
+            at[row] = trees[t, ROOT]
+        _sweep(nodes, trees[t, TOP_NODES], bins, rows, at)
+
         # Rows that have reached a leaf idle there, which is cheaper than setting them aside
         # unless the tree is lopsided.
-        together = depth if depth <= trees[t, USUAL_DEPTH] + 4 else trees[t, USUAL_DEPTH]
-        for row in range(rows):
-            at[row] = _step(nodes, sets, set_base, root, bins, row)
-        for _ in range(1, together):
+        depth, usual = trees[t, DEPTH], trees[t, USUAL_DEPTH]
+        together = depth if depth <= usual + 4 else usual
+        for _ in range(TOP_LEVELS if trees[t, TOP_NODES] else 0, together):
             for row in range(rows):
-                at[row] = _step(nodes, sets, set_base, u64(at[row]), bins, row)
-
+                at[row] = _step(nodes, sets, set_base, at[row], bins, row)
         left = u64(0)
-        if together < depth:
-            for row in range(rows):
-                walking[left] = row
-                left += u64(nodes[at[row], 2] != leaf)
+        for row in range(rows if together < depth else u64(0)):
+            walking[left] = row
+            left += u64(_field(nodes, at[row], _SPAN) != leaf)
         while left:
             before, left = left, u64(0)
             for i in range(before):
                 row = u64(walking[i])
-                at[row] = node = _step(nodes, sets, set_base, u64(at[row]), bins, row)
+                at[row] = node = _step(nodes, sets, set_base, at[row], bins, row)
                 walking[left] = u32(row)
-                left += u64(nodes[node, 2] != leaf)
+                left += u64(_field(nodes, node, _SPAN) != leaf)
 
-        target, width = u64(trees[t, TARGET]), u64(leaves.shape[1])
+        base, target = u64(trees[t, LEAF_BASE]), u64(trees[t, TARGET])
         if width == 1 and aggregate < _MIN:
             for row in range(rows):
-                out[row, target] += leaves[nodes[at[row], 1], 0]
+                out[row * targets + target] += votes[base + _field(nodes, at[row], _LOW)]
         else:
             for row in range(rows):
-                index = nodes[at[row], 1]
-                for k in range(width):
-                    out[row, target + k] = _combine(
-                        aggregate, out[row, target + k], leaves[index, k]
-                    )
+                start = (base + _field(nodes, at[row], _LOW)) * width
+                _add_votes(out, row * targets + target, votes, start, width, aggregate)
 
 
 @jit
@@ -157,13 +185,16 @@ def _walk_trees(
     sets: Any,
     leaves: Any,
     aggregate: int,
-    raw: Any,
-    first: int,
+    out: Any,
 ) -> None:
-    bins, out, leaf = tile.reshape(-1), raw[0, first : first + count], nodes.dtype.type(-1)
-    out[:] = math.nan if aggregate >= _MIN else 0.0
-    total = u64(len(trees))
+    bins, total, votes, width = (
+        tile.reshape(-1),
+        u64(len(trees)),
+        leaves.reshape(-1),
+        u64(leaves.shape[1]),
+    )
     at, walking = np.empty(total, np.uint32), np.empty(total, np.uint32)
+    leaf, targets = nodes.dtype.type(-1), u64(len(out) // count)
     for row in range(u64(count)):
         for t in range(total):
             at[t], walking[t] = trees[t, NODE_BASE] + trees[t, ROOT], t
@@ -172,11 +203,10 @@ def _walk_trees(
             before, left = left, u64(0)
             for i in range(before):
                 t = u64(walking[i])
-                step = _step(nodes, sets, u64(trees[t, SET_BASE]), u64(at[t]), bins, row)
+                step = _step(nodes, sets, u64(trees[t, SET_BASE]), at[t], bins, row)
                 at[t] = node = u64(trees[t, NODE_BASE]) + step
                 walking[left] = u32(t)
-                left += u64(nodes[node, 2] != leaf)
+                left += u64(_field(nodes, node, _SPAN) != leaf)
         for t in range(total):
-            index, target = u64(trees[t, LEAF_BASE]) + nodes[at[t], 1], u64(trees[t, TARGET])
-            for k in range(u64(leaves.shape[1])):
-                out[row, target + k] = _combine(aggregate, out[row, target + k], leaves[index, k])
+            start = (u64(trees[t, LEAF_BASE]) + _field(nodes, at[t], _LOW)) * width
+            _add_votes(out, row * targets + u64(trees[t, TARGET]), votes, start, width, aggregate)

@@ -82,7 +82,7 @@ def _launch_for(rows: int, slots: int, trees: int, groups: int, shared: bool) ->
     threads = min(256, 32 << row_bits)  # one row: a warp to a block, and so many blocks
 
     depth = min(groups, -(-enough // tiles))
-    parts = min(-(-trees // (threads >> row_bits)), -(-enough // (tiles * depth)), 32)
+    parts = min(-(-trees // (threads >> row_bits)), enough // (tiles * depth), 32)
     return Launch(
         (min(tiles, MAX_BLOCKS if shared else enough), max(parts, 1), depth), threads, row_bits
     )

@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 
 from gpurt import dtypes
+from gpurt.backends.cuda import CudaNamespace
 from gpurt.backends.cuda.gpu import Gpu
 from gpurt.errors import InputError
 from gpurt.feeds import check_device_dtype
@@ -30,7 +31,12 @@ def adopt(gpu: Gpu, value: Any, dtype: np.dtype) -> Any:
         ):
             raise InputError(f"it is on cuda:{at}, and the session is on cuda:{gpu.index}")
         array, dtype = _view(value, dtype), dtypes.storage(dtype)
-        return array if array.dtype == dtype else array.astype(dtype)
+        if array.dtype == dtype:
+            return array
+        if dtypes.is_narrow(array.dtype):
+            array = array.astype(dtypes.storage(array.dtype))
+        xp = CudaNamespace(f"cuda:{gpu.index}")
+        return xp.kernels.elementwise.astype(xp, array, dtype)
 
 
 def bring_to_host(value: Any, dtype: np.dtype) -> np.ndarray:

@@ -53,7 +53,7 @@ def copy_async(target: int, source: int, nbytes: int) -> None:
 
 
 def copy_padded(sources: Sequence[Array], targets: Sequence[Array], by_rows: bool) -> None:
-    """Copy small device arrays. With `by_rows`, a longer target gets its source's last row again."""
+    """Copy small device arrays. With `by_rows`, a longer target repeats its source's last row."""
     pairs = [
         (cupy.ascontiguousarray(x), y) for x, y in zip(sources, targets, strict=True) if y.size
     ]
