@@ -157,7 +157,10 @@ def group_normalization(
 
 
 op("InstanceNormalization")(group_normalization)
-op("GroupNormalization", since=18)(partial(group_normalization, by_group=True))
+# ONNX has withdrawn version 18, and refuses to infer its types, but models that use it exist.
+op("GroupNormalization", since=18, infer=lambda types, _: types[:1])(
+    partial(group_normalization, by_group=True)
+)
 op("GroupNormalization", since=21)(group_normalization)
 
 

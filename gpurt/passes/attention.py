@@ -36,10 +36,12 @@ def fuse_attention(graph: Graph) -> Graph:
 
 
 def _fuse(patterns: Patterns, mix: Node) -> None:
-    softmax, zero_nans = _softmax_behind(patterns, mix.inputs[0])
+    blanking = _row_blanking(patterns, mix)
+    weights = blanking.inputs[2] if blanking else mix.inputs[0]
+    softmax, zero_nans = _softmax_behind(patterns, weights)
     if not softmax or not (scores := _scores(patterns, softmax.inputs[0], _MAX_STEPS)):
         return
-    dtype, before = patterns.dtype(mix.outputs[0]), list[Node]()
+    dtype, nodes = patterns.dtype(mix.outputs[0]), list[Node]()
     if patterns.dtype(scores.product.outputs[0]) != dtype:
         return
     if any(patterns.dtype(bias) != dtype for bias in scores.biases):
@@ -47,10 +49,10 @@ def _fuse(patterns: Patterns, mix: Node) -> None:
 
     def emit(op_type: str, *inputs: str) -> str:
         name = patterns.new_value(inputs[0], TensorType(dtype))
-        before.append(new_node(op_type, inputs, [name], softmax))
+        nodes.append(new_node(op_type, inputs, [name], softmax))
         return name
 
-    (q, q_scale), (kt, k_scale) = (_unscaled(patterns, x, before) for x in scores.product.inputs)
+    (q, q_scale), (kt, k_scale) = (_unscaled(patterns, x, nodes) for x in scores.product.inputs)
     scale = scores.scale * q_scale * k_scale
     if not _SCALES[0] < abs(scale) < _SCALES[1]:
         return
@@ -62,10 +64,21 @@ def _fuse(patterns: Patterns, mix: Node) -> None:
     settings = {"scale": scale, "keep_if": scores.keep_if, "fill": scores.fill}
     settings |= {"axis": softmax.attributes["axis"], "flatten": softmax.version < 13}
     inputs, origins = [q, kt, mix.inputs[1], scores.choice, bias], (softmax, scores.product, mix)
-    fused = new_node(
-        "FusedAttention", inputs, mix.outputs, *origins, **settings, zero_nans=zero_nans
-    )
-    patterns.replace(mix, *before, fused)
+    y = patterns.new_value(mix.outputs[0]) if blanking else mix.outputs[0]
+    nodes.append(new_node("FusedAttention", inputs, [y], *origins, **settings, zero_nans=zero_nans))
+    if blanking:
+        nodes.append(replace(blanking, inputs=(*blanking.inputs[:2], y), outputs=mix.outputs))
+    patterns.replace(mix, *nodes)
+
+
+def _row_blanking(patterns: Patterns, mix: Node) -> Node | None:
+    """A Where that zeroes whole rows of the weights, and could as well zero those of the result."""
+    where = patterns.private_maker(mix.inputs[0], "Where")
+    if not where or patterns.scalar(where.inputs[1], 1) != 0:
+        return None
+    condition, values = map(patterns.graph.tensor, (where.inputs[0], mix.inputs[1]))
+    by_rows = (condition.shape or ())[-1:] == (1,) and (values.rank or 0) > 1
+    return where if by_rows and not patterns.maker(where.inputs[0], "IsNaN") else None
 
 
 def _softmax_behind(patterns: Patterns, name: str) -> tuple[Node | None, bool]:
@@ -131,13 +144,13 @@ def _scaling(patterns: Patterns, node: Node | None) -> tuple[str, float] | None:
     return None
 
 
-def _unscaled(patterns: Patterns, name: str, before: list[Node]) -> tuple[str, float]:
+def _unscaled(patterns: Patterns, name: str, nodes: list[Node]) -> tuple[str, float]:
     """The operand without a constant factor that it has, even from before a transpose."""
     if scaling := _scaling(patterns, patterns.private_maker(name, "Mul", "Div")):
         return scaling
     if turn := patterns.private_maker(name, "Transpose"):
-        x, factor = _unscaled(patterns, turn.inputs[0], before)
+        x, factor = _unscaled(patterns, turn.inputs[0], nodes)
         if x != turn.inputs[0]:
-            before.append(replace(turn, inputs=(x,), outputs=(patterns.new_value(name),)))
-            return before[-1].outputs[0], factor
+            nodes.append(replace(turn, inputs=(x,), outputs=(patterns.new_value(name),)))
+            return nodes[-1].outputs[0], factor
     return name, 1.0

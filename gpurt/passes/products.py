@@ -77,10 +77,11 @@ def _spell_out_einsum(patterns: Patterns, einsum: Node) -> None:
     orders = {first: [*batch, sides[0], *inner], 1 - first: [*batch, *inner, sides[1]]}
     if any(sorted(order) != sorted(terms[i]) for i, order in orders.items()):
         return
-    if any(
-        (t.shape or ())[term.index(inner[0])] == 1 for t, term in zip(types, terms, strict=True)
-    ):
-        return  # Einsum would broadcast it, and MatMul would not
+    # Einsum would broadcast an inner length of 1, which MatMul refuses.
+    depths = {(t.shape or ())[term.index(inner[0])] for t, term in zip(types, terms, strict=True)}
+    agree = len(depths) == 1 and None not in depths
+    if not agree and not any(patterns.maker(name, "Softmax") for name in einsum.inputs):
+        return
 
     nodes: list[Node] = []
 

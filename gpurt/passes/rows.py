@@ -216,6 +216,16 @@ def _along_axis(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     return rows if rows and rank and small and node.attributes["axis"] % rank > rows.axis else None
 
 
+@_rule("Normalize")
+def _standardizing(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
+    """Its other inputs broadcast against the first."""
+    rows, rank = _broadcasting(node, graph, inputs), _rank(graph, node.inputs[0])
+    if not rank or rows != inputs[0] or rank != _rank(graph, node.outputs[0]):
+        return None
+    axes = node.attributes["axes"] or range(node.attributes["axis"] % rank, rank)
+    return _beside(node, graph, rows, axes)
+
+
 @_rule("Slice")
 def _slicing(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     return _beside(node, graph, _only_first(inputs), _axes(node, graph, 3))

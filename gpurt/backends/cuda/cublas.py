@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import sys
 import weakref
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
@@ -77,10 +78,15 @@ class _Handle:
     def __init__(self) -> None:
         self.pointer = c_void_p()
         _call("cublasCreate_v2", ctypes.byref(self.pointer))
-        weakref.finalize(self, _library().cublasDestroy_v2, self.pointer).atexit = False
+        weakref.finalize(self, _destroy, self.pointer, os.getpid()).atexit = False
         _call("cublasSetMathMode", self.pointer, _FULL_PRECISION_REDUCTION)
         hopper = int(cupy.cuda.Device().compute_capability) >= 90
         self.workspace = cupy.cuda.Memory((32 if hopper else 4) << 20)  # as NVIDIA recommends
+
+
+def _destroy(pointer: c_void_p, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child has no CUDA context
+        _library().cublasDestroy_v2(pointer)
 
 
 def _handle() -> c_void_p:
