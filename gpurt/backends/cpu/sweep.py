@@ -31,7 +31,7 @@ class Sweep(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def sweep_of(window: Window) -> Sweep:
-    rows = np.zeros((1, 1), np.int64)
+    rows: np.ndarray = np.zeros((1, 1), np.int64)
     for axis, length in enumerate(window.image[:-1]):
         at = _offsets(window, axis)[:, None] + np.arange(window.output[axis]) * window.strides[axis]
         outer, inner = rows[:, None, :, None], at[None, :, None, :]
