@@ -31,7 +31,7 @@ class Window:
 
     def __post_init__(self) -> None:
         axes = zip(self.output, self.strides, self.kernel, self.dilations, strict=True)
-        reach = [n * stride + k * dilation for n, stride, k, dilation in axes]
+        reach = [max(n, 1) * stride + k * dilation for n, stride, k, dilation in axes]
         padded = map(sum, zip(self.image, self.before, self.after, strict=True))
         if max(self.pixels, self.positions, self.taps, *reach, *padded) > MAX_PLANE:
             raise UnsupportedError(f"a padded image or a kernel has over {MAX_PLANE} elements")

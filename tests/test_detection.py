@@ -66,3 +66,9 @@ def test_non_max_suppression(device, seed):
 def test_suppression_selects_nothing_without_a_limit(device):
     y = run_op(device, "NonMaxSuppression", f32([[[0, 0, 1, 1]]]), f32([[[1]]]))
     assert_same(y, np.empty((0, 3), np.int64))
+
+
+def test_refuses_a_result_whose_size_overflows(device):
+    x, rois = np.ones((1, 4, 2, 2), np.float32), f32([[0, 0, 0, 1, 1]])
+    with pytest.raises(gpurt.Error, match="too big"):
+        run_op(device, "MaxRoiPool", x, rois, pooled_shape=[2**62, 1])

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import cupy
 import numpy as np
 
@@ -9,10 +13,25 @@ from gpurt.backends import Array, Kernels, Namespace
 from gpurt.backends.cuda import lanes
 from gpurt.backends.cuda.launch import launch_flat
 
+_MAX_ELEMENTS = 1 << 56
+
+
+def _bounded(allocate: Callable[..., Array]) -> Any:
+    """CuPy lets the size of an absurd shape wrap around, and allocates what little is left."""
+
+    def checked(shape: Any, *arguments: Any, **options: Any) -> Array:
+        lengths = shape if isinstance(shape, tuple | list) else np.ravel(shape)
+        if math.prod(map(int, lengths)) > _MAX_ELEMENTS:
+            raise ValueError(f"an array of shape {[*map(int, lengths)]} is too big")
+        return allocate(shape, *arguments, **options)
+
+    return staticmethod(checked)
+
 
 class CudaNamespace(Namespace):
     library = cupy
     kernels = Kernels(__name__)
+    empty, zeros, ones, full = map(_bounded, (cupy.empty, cupy.zeros, cupy.ones, cupy.full))
 
     def upload(self, array: np.ndarray) -> Array:
         return lanes.current().upload([array])[0]

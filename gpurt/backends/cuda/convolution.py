@@ -43,11 +43,11 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
             finish(_NULL, 0, total, y)
         return y
 
-    y, unfold = cupy.empty(shape, x.dtype), f"unfold<{c_bits(x.dtype)}, {len(window.image)}>"
+    y, unfold = xp.empty(shape, x.dtype), f"unfold<{c_bits(x.dtype)}, {len(window.image)}>"
     step = max(1, WORKSPACE_BYTES // (groups * (depth + filters) * x.itemsize))
     for start in range(0, total, step):
         width = min(step, total - start)
-        columns = cupy.empty((groups, depth, width), x.dtype)
+        columns = xp.empty((groups, depth, width), x.dtype)
         sizes = map(np.int64, (start, width, channels))
         count = _threads(channels, width)
         launch_flat(_FILE, unfold, count, x, as_struct(window), *sizes, columns)
@@ -59,7 +59,7 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
 def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
     """Convolve with `w`, of shape [channels, filters of a channel, taps]."""
     channels, multiplier, _ = w.shape
-    y = cupy.empty((len(x), channels * multiplier, *window.output), x.dtype)
+    y = xp.empty((len(x), channels * multiplier, *window.output), x.dtype)
     name = f"depthwise<{c_type(x.dtype)}, {len(window.image)}>"
     inputs = cupy.ascontiguousarray(x), cupy.ascontiguousarray(w), as_struct(window)
     width, filters = len(x) * window.positions, y.shape[1]

@@ -20,21 +20,21 @@ def maximum(
 
     A window that holds only padding gives `lowest` and -1.
     """
-    indices = cupy.empty((*x.shape[:2], *window.output), np.int64) if with_indices else None
+    indices = xp.empty((*x.shape[:2], *window.output), np.int64) if with_indices else None
     pointer = np.uint64(0) if indices is None else indices
-    return _pool("max_pool", x, window, np.float32(lowest), pointer), indices
+    return _pool(xp, "max_pool", x, window, np.float32(lowest), pointer), indices
 
 
 def average(xp: Namespace, x: Array, window: Window, count_padding: bool) -> Array:
-    return _pool("average_pool", x, window, np.bool_(count_padding))
+    return _pool(xp, "average_pool", x, window, np.bool_(count_padding))
 
 
 def norm(xp: Namespace, x: Array, window: Window, p: float) -> Array:
-    return _pool("lp_pool", x, window, np.float32(p))
+    return _pool(xp, "lp_pool", x, window, np.float32(p))
 
 
-def _pool(kernel: str, x: Array, window: Window, *options: Any) -> Array:
-    y = cupy.empty((*x.shape[:2], *window.output), x.dtype)
+def _pool(xp: Namespace, kernel: str, x: Array, window: Window, *options: Any) -> Array:
+    y = xp.empty((*x.shape[:2], *window.output), x.dtype)
     name = f"{kernel}<{c_type(x.dtype)}, {len(window.image)}>"
     launch_flat(
         "pooling.cu", name, y.size, cupy.ascontiguousarray(x), as_struct(window), y, *options

@@ -15,7 +15,7 @@ def along_axis(xp: Namespace, x: Array, indices: np.ndarray, weights: np.ndarray
     A tap of weight zero is skipped, so that an infinity does not spread to its neighbours.
     """
     outer, length, inner = x.shape
-    y = cupy.empty((outer, len(indices), inner), x.dtype)
+    y = xp.empty((outer, len(indices), inner), x.dtype)
     inputs = cupy.ascontiguousarray(x), xp.upload(indices), xp.upload(weights)
     sizes = map(np.int64, (length, inner, *indices.shape))
     launch_flat("resampling.cu", f"along_axis<{c_type(x.dtype)}>", y.size, *inputs, *sizes, y)
