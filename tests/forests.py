@@ -92,7 +92,7 @@ def evaluate(trees, x, targets, aggregate=sum):
 
 
 def fraud_like(strict=False):
-    """Per-column inputs, imputer, scaler, one-hot and ordinal encoders, and a boosted classifier."""
+    """Per-column inputs, imputer, scaler, one-hot and ordinal encoders, and boosted trees."""
     rng = np.random.default_rng(0)
     # The last two thresholds are exactly what the scaler makes of 0.3 and of the imputed value.
     scaled = (np.float32([-1, 1.5, 0.3, 0.25]) - np.float32(0.1)) * np.float32(1 / 3)

@@ -72,7 +72,8 @@ def test_other_feeds_are_refused_by_name(declared, value, words):
 
 
 SUMS = graph(
-    """g (float[N, 2] x) => (float[N, 2] y, float[N, 2] same, float[?] flat, float[2] w, float[N, 2] twin)
+    """g (float[N, 2] x) => (float[N, 2] y, float[N, 2] same, float[?] flat, float[2] w,
+        float[N, 2] twin)
         <float[2] w = {3, 4}, int64[1] all = {-1}> {
         inner = Neg(x)
         y = Add(inner, w)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -94,6 +95,10 @@ class Describer:
 Rule = Callable[[Node, Graph, list[Feature]], list[list[Feature]] | None]
 
 
+def _one_row(graph: Graph, name: str) -> tuple[int, ...]:
+    return 1, *(dim for dim in (graph.tensor(name).shape or ())[1:] if isinstance(dim, int))
+
+
 def _moved(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
     """Run the operator itself on one row that holds the features' positions."""
     inputs, start = [], 0
@@ -101,9 +106,8 @@ def _moved(node: Node, graph: Graph, features: list[Feature]) -> list[list[Featu
         if not name or name in graph.constants:
             inputs.append(graph.constants.get(name))
         else:
-            row = np.empty((1, *(graph.tensor(name).shape or ())[1:]), np.int64)  # type: ignore[arg-type]
-            row.flat, start = range(start, start + row.size), start + row.size
-            inputs.append(row)
+            shape = _one_row(graph, name)
+            inputs.append(np.arange(start, start := start + math.prod(shape)).reshape(shape))
     try:
         results = as_results(bind(node, graph, CpuNamespace("cpu"))(*inputs))
     except FAILURES:
@@ -131,8 +135,8 @@ def _arithmetic(node: Node, graph: Graph, features: list[Feature]) -> list[list[
     source, operand = graph.tensor(node.inputs[0]), graph.constants[node.inputs[1]]
     if source.dtype.kind != "f" or source.shape != graph.tensor(node.outputs[0]).shape:
         return None
-    row = (1, *(source.shape or ())[1:])
-    operands = np.broadcast_to(-operand if node.op_type == "Sub" else operand, row)  # type: ignore[arg-type]
+    row = _one_row(graph, node.inputs[0])
+    operands = np.broadcast_to(-operand if node.op_type == "Sub" else operand, row)
     pairs = zip(features, operands.flat, strict=True)
     return [[f.then(in_dtype(source.dtype, _ARITHMETIC[node.op_type], a)) for f, a in pairs]]
 

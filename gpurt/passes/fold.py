@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -46,11 +48,26 @@ def _evaluate(node: Node, graph: Graph, xp: CpuNamespace) -> tuple[np.ndarray, .
     limit = _MAX_GROWTH + 8 * sum(x.size for x in inputs if x is not None)
     if any((graph.tensor(name).size or 0) > limit for name in node.outputs if name):
         return None
+    if operator.generates and _could_be_large(node, graph, inputs, limit):
+        return None
     try:
         with np.errstate(all="ignore"):
             return as_results(bind(node, graph, xp)(*inputs))
     except FAILURES:
         return None  # it fails again if it ever runs, and it may be in a branch that never does
+
+
+def _could_be_large(node: Node, graph: Graph, inputs: list[Any], limit: int) -> bool:
+    """For a fill whose size inference has missed, a bound from the numbers that set the size."""
+    if all(graph.tensor(name).size is not None for name in node.outputs if name):
+        return False
+    given = [x for x in inputs if x is not None]
+    lengths = [x for x in given if x.dtype.kind in "iuf" and x.size <= 64]
+    if node.op_type == "Range":
+        start, stop, step = (float(x.flat[0]) if x.size else 0.0 for x in given)
+        return not abs(stop - start) <= limit * abs(step)
+    factors = [max(abs(float(n)), 1.0) for x in lengths for n in x.flat]
+    return not math.prod(factors) * max((x.size for x in given), default=1) <= limit
 
 
 def _placeholder(type_: object) -> np.ndarray | None:

@@ -52,6 +52,7 @@ def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
 
     depths = {feature.code: feature.depth for feature in features if isinstance(feature, Hot)}
     slots = {column: len(columns) + i for i, column in enumerate(depths)}
+    changes: dict[str, object]
     if node.op_type == "Forest":
         if node.attributes["trees"].width > len(features):
             return None

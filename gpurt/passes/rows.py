@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from gpurt.graph import Graph, Node
 from gpurt.ops.registry import operator_of
@@ -27,6 +28,7 @@ class Rows:
 BATCH = Rows()
 Inputs = Sequence[Rows | None]  # None for a value that is the same for every batch
 Rule = Callable[[Node, Graph, Inputs], Rows | Sequence[Rows | None] | None]
+R = TypeVar("R", bound=Rule)
 _RULES: dict[str, Rule] = {}
 
 
@@ -57,8 +59,8 @@ def _trace(graph: Graph, inputs: Mapping[str, Rows]) -> dict[str, Rows] | None:
 def follow(node: Node, graph: Graph, inputs: Inputs) -> Sequence[Rows | None] | None:
     """Where one node's outputs have their rows, or None if it may mix rows."""
     operator = operator_of(node)
-    rule = _broadcasting if operator.elementwise else _leading if operator.rowwise else None
-    rule = _RULES.get(node.op_type, rule)
+    by_trait = _broadcasting if operator.elementwise else _leading if operator.rowwise else None
+    rule = _RULES.get(node.op_type, by_trait)
     ragged = any(rows and rows.padding is not None for rows in inputs)
     if rule is None or (ragged and rule not in (_reshaping, _counting)):
         return None
@@ -66,8 +68,8 @@ def follow(node: Node, graph: Graph, inputs: Inputs) -> Sequence[Rows | None] | 
     return [result] * len(node.outputs) if isinstance(result, Rows) else result
 
 
-def _rule(*op_types: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def _rule(*op_types: str) -> Callable[[R], R]:
+    def register(rule: R) -> R:
         _RULES.update(dict.fromkeys(op_types, rule))
         return rule
 
@@ -156,7 +158,7 @@ def _leading_if_plain(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
 
 @_rule("Featurewise", "ReplaceIntegers")
 def _featurewise(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
-    uniform = len(node.attributes.get("steps", node.attributes.get("new"))) == 1
+    uniform = len(node.attributes["steps" if node.op_type == "Featurewise" else "new"]) == 1
     return inputs[0] if uniform else _leading(node, graph, inputs)
 
 

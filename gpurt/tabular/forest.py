@@ -66,7 +66,7 @@ def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
     words = np.where(splits.is_set, -(-splits.bins[splits.slot] // 32), 0)[order]
     set_base, set_index = _relative(words, split_group, count)
     largest = max(values.max(initial=0) for values in (index, set_index, splits.bins, splits.slot))
-    field = np.dtype(np.uint16 if largest < 2**16 - 3 else np.uint32)
+    field: np.dtype = np.dtype(np.uint16 if largest < 2**16 - 3 else np.uint32)
 
     nodes = np.empty((len(layout), 4), field)
     records = _split_records(splits, order, placed[count::2], set_index, field)

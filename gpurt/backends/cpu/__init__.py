@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from types import ModuleType
+from typing import ClassVar
+
 import numpy as np
 
 from gpurt.backends import Array, Kernels, Namespace
@@ -9,7 +12,7 @@ from gpurt.errors import InputError
 
 
 class CpuNamespace(Namespace):
-    library = np
+    library: ClassVar[ModuleType] = np
     kernels = Kernels(__name__)
 
     def upload(self, array: np.ndarray) -> Array:

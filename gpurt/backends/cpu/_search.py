@@ -10,7 +10,9 @@ from gpurt.backends.cpu.jit import jit
 
 TILE = 256  # searches that advance together
 
-u32, u64 = np.uint32, np.uint64  # Numba checks signed indices for wrap-around, which is slow
+# Numba checks signed indices for wrap-around, which is slow.
+u32: Any = np.uint32
+u64: Any = np.uint64
 
 
 @jit

@@ -46,6 +46,6 @@ def _positions(x: Any, keys: Any) -> Any:
             wanted[i] = key_of(x[first + i])
         count_up_to(keys, 0, len(keys), wanted, count, past)
         for i in range(count):
-            at = max(np.intp(past[i]) - 1, 0)
+            at = np.intp(past[i]) - np.intp(past[i] > 0)
             out[first + i] = at if keys[at] == wanted[i] else len(keys)
     return out

@@ -23,8 +23,8 @@ def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, .
     """
     classifies, columns, dtype = scoring.labels is not None, scoring.columns, scoring.dtype
     labels = np.array(np.zeros(columns, np.int64) if scoring.labels is None else scoring.labels)
-    rule = (int(scoring.aggregate), float(scoring.divisor), np.array(scoring.base))
-    rule += (int(scoring.mirror), int(scoring.transform), labels)
+    summing = int(scoring.aggregate), float(scoring.divisor), np.array(scoring.base)
+    rule = *summing, int(scoring.mirror), int(scoring.transform), labels
 
     def finish(raw: Array) -> tuple[Array, ...]:
         rows = raw.shape[1]

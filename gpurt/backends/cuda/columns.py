@@ -30,7 +30,7 @@ def prepare(
         out, inputs = cupy.empty((rows, width), dtype), list(map(cupy.ascontiguousarray, inputs))
         entries = [(x.data.ptr, x.shape[1], SOURCE_DTYPES.index(x.dtype)) for x in inputs]
         # Alarms that are new to a run get consecutive numbers, so the kernel needs only the first.
-        alarm = [*map(xp.alarm, packed.alarms), _NO_ALARM][0]  # type: ignore[attr-defined]
+        alarm = [*map(xp.alarm, packed.alarms), _NO_ALARM][0]
         for first, columns in zip(firsts, batches, strict=True):
             table, own = np.zeros((), _SOURCES), entries[first : first + _PER_LAUNCH]
             table["at"][: len(own)] = own

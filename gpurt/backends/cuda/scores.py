@@ -16,8 +16,8 @@ _NULL = np.uint64(0)
 
 def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, ...]]:
     labels = None if scoring.labels is None else xp.upload(scoring.labels)
-    rule = (np.int32(scoring.aggregate), np.float64(scoring.divisor), xp.upload(scoring.base))
-    rule += (np.int32(scoring.mirror), np.int32(scoring.transform))
+    summing = np.int32(scoring.aggregate), np.float64(scoring.divisor), xp.upload(scoring.base)
+    rule = *summing, np.int32(scoring.mirror), np.int32(scoring.transform)
 
     def finish(raw: Array) -> tuple[Array, ...]:
         parts, rows, width = raw.shape
