@@ -1,4 +1,4 @@
-"""Ordinary code for onnxruntime. `test_drop_in.py` runs it as it is, and with the import changed."""
+"""Ordinary code for onnxruntime. `test_drop_in.py` runs it as it is, and with another import."""
 
 import io
 import pathlib

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -71,4 +73,6 @@ def _gpurt(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every console has every name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(arguments, prog_name="gpurt")

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 from rich.table import Table
 from rich.text import Text
 
-from gpurt import InferenceSession, SessionOptions, devices
+from gpurt import GraphOptimizationLevel, InferenceSession, SessionOptions, devices
 from gpurt.cli import feeding, options, terminal
+from gpurt.cli.feeding import Feeding
 from gpurt.engine import Engine
 from gpurt.insight import comparison, layout
 from gpurt.insight.comparison import Comparison, Tolerance, Verdict
@@ -19,6 +22,7 @@ from gpurt.ops.registry import operator_of
 
 def compare(
     model: options.Model,
+    source: feeding.Input = None,
     device: Annotated[
         str, typer.Option("--device", metavar="DEVICE", help="The device to check.")
     ] = "cuda",
@@ -35,24 +39,45 @@ def compare(
         float | None,
         typer.Option(metavar="X", min=0, help="Absolute tolerance: 1e-4, or 1e-2 up to 16 bits."),
     ] = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    no_header: options.NoHeader = False,
 ) -> None:
     """Run two devices, and show the first value that differs.
 
-    Exits with 1 if any does.
+    Exits with 1 if any does. If the devices are the same, the reference runs unoptimised.
     """
     session = InferenceSession(model, device=device)
     choice = devices.choose(devices.requested(reference))
-    engines = Engine(session._engine.model, choice, SessionOptions()), session._engine
-    with feeding.batches(session, batch, dim) as batches:
-        source, feeds = next(batches)
-        found = comparison.compare(*engines, feeds, Tolerance(rtol, atol))
-    terminal.say(f"{session.device} against {choice.name}, on {source}:")
+    against, settings = choice.name, SessionOptions()
+    if against == session.device:
+        against = f"unoptimised {against}"
+        settings.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    engines = Engine(session._engine.model, choice, settings), session._engine
+    job = options.job(columns, encoding, decimal, no_header)
+    with feeding.batches(session, source, job, batch, dim) as batches:
+        found, covered = _compare_batches(engines, batches, Tolerance(rtol, atol))
+    terminal.say(f"{session.device} against {against}, on {covered}:")
     terminal.show("", _outputs(found), "")
     if (first := found.first_difference) is None:
         terminal.say(f"All {len(found.values):,} computed values agree.", "green")
         return
-    _show_difference(first, choice.name, session.device)
+    _show_difference(first, against, session.device)
     raise typer.Exit(1)
+
+
+def _compare_batches(
+    engines: tuple[Engine, Engine], batches: Iterable[Feeding], tolerance: Tolerance
+) -> tuple[Comparison, Feeding]:
+    """The first batch that differs, or else the totals of them all."""
+    total = None
+    for batch in batches:
+        found = comparison.compare(*engines, batch.feeds, tolerance)
+        if found.first_difference:
+            return found, batch
+        total = found.after(total) if total else found
+    return total or found, replace(batch, rows=batch.rows and range(batch.rows.stop))
 
 
 def _outputs(found: Comparison) -> Table:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +14,15 @@ from gpurt import InferenceSession
 from gpurt.errors import InputError
 from gpurt.insight import samples
 
+if TYPE_CHECKING:
+    from gpurt.tables.files.job import Job
+
+Input = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="INPUT", help="A .csv, .tsv, .parquet or .npz file. Without it, inputs are made up."
+    ),
+]
 Batch = Annotated[
     int | None,
     typer.Option(
@@ -31,6 +42,18 @@ Dims = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class Feeding:
+    feeds: dict[str, Any]
+    source: str
+    rows: range | None = None  # of a table
+
+    def __str__(self) -> str:
+        if self.rows is None:
+            return self.source
+        return f"rows {self.rows[0]:,} to {self.rows[-1]:,} of {self.source}"
+
+
 def batch_for(session: InferenceSession, batch: int | None) -> int:
     return batch or samples.usual_batch(session._engine.model)
 
@@ -47,15 +70,35 @@ def parse_dims(pairs: list[str] | None) -> dict[str, int]:
 
 @contextmanager
 def batches(
-    session: InferenceSession, batch: int | None, dims: list[str] | None
-) -> Iterator[Iterator[tuple[str, dict[str, Any]]]]:
-    """Each batch's description and feeds. A failure on made-up ones says what to do instead."""
-    model = session._engine.model
-    lengths = samples.Lengths(model, batch_for(session, batch), parse_dims(dims))
-    source = f"made-up inputs{lengths.clause()}"
+    session: InferenceSession,
+    path: Path | None,
+    job: Job,
+    batch: int | None,
+    dims: list[str] | None,
+) -> Iterator[Iterator[Feeding]]:
+    """At least one batch. A failure on made-up inputs says what to do instead."""
+    model, rows = session._engine.model, batch_for(session, batch)
+    if path is not None:
+        if dims:
+            raise InputError("--dim is for made-up inputs; INPUT has dimensions of its own")
+        yield _read(session, path, job, rows)
+        return
+    lengths = samples.Lengths(model, rows, parse_dims(dims))
+    made_up = Feeding(samples.make_feeds(model, lengths), f"made-up inputs{lengths.clause()}")
     try:
-        yield iter([(source, samples.make_feeds(model, lengths))])
+        yield iter([made_up])
     except InputError as error:
         raise InputError(
-            f"{error}\nThat was on {source}. Give a file of inputs, or --dim."
+            f"{error}\nThat was on {made_up}. Give an INPUT file, or --dim."
         ) from error
+
+
+def _read(session: InferenceSession, path: Path, job: Job, rows: int) -> Iterator[Feeding]:
+    from gpurt.insight import reading
+
+    model = session._engine.model
+    if path.suffix.lower() == ".npz" and not reading.has_rows(model):
+        yield Feeding(reading.read_arrays(path, model), str(path))
+        return
+    for span, feeds in reading.read_batches(path, session._scorer, job, rows):
+        yield Feeding(feeds, str(path), span)

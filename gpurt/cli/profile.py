@@ -13,19 +13,25 @@ from gpurt.cli import feeding, options, terminal
 
 def profile(
     model: options.Model,
+    source: feeding.Input = None,
     device: options.Device = None,
     batch: feeding.Batch = None,
     dim: feeding.Dims = None,
     trace: Annotated[
         Path | None, typer.Option("--trace", metavar="FILE", help="Also write a Chrome trace.")
     ] = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    no_header: options.NoHeader = False,
 ) -> None:
     """Time each step and transfer of one batch."""
     session = InferenceSession(model, device=device)
-    with feeding.batches(session, batch, dim) as batches:
-        source, feeds = next(batches)
-        report = session.profile(feeds)
-    terminal.say(f"On {source}:")
+    job = options.job(columns, encoding, decimal, no_header)
+    with feeding.batches(session, source, job, batch, dim) as batches:
+        first = next(batches)
+        report = session.profile(first.feeds)
+    terminal.say(f"On {first}:")
     terminal.show("", report)
     if trace:
         report.save_trace(trace)

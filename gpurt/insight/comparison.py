@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,15 @@ class Comparison:
     @property
     def first_difference(self) -> Verdict | None:
         return next((verdict for verdict in self.values if verdict.differing), None)
+
+    def after(self, earlier: Comparison) -> Comparison:
+        """This comparison, with its outputs' figures covering an earlier one that agreed."""
+
+        def total(a: Verdict, b: Verdict) -> Verdict:
+            gaps = [gap for gap in (a.largest_gap, b.largest_gap) if gap is not None]
+            return replace(b, elements=a.elements + b.elements, largest_gap=max(gaps, default=None))
+
+        return replace(self, outputs=list(map(total, earlier.outputs, self.outputs)))
 
 
 def compare(

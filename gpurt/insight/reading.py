@@ -1,0 +1,109 @@
+"""Read a file as `gpurt run` does, but into the plain feeds that the model itself takes."""
+
+from __future__ import annotations
+
+import itertools
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from gpurt.errors import InputError
+from gpurt.importers import Model
+from gpurt.insight.samples import required_inputs
+from gpurt.tables import files
+from gpurt.tables.errors import CellError
+from gpurt.tables.files.job import Job, Reader
+from gpurt.tables.inputs import Column, Input, decoded, host_array, require_text, unnest
+from gpurt.tables.matching import match
+from gpurt.tables.scorer import Scorer
+from gpurt.types import TensorType
+
+Feeds = dict[str, np.ndarray]
+
+
+def has_rows(model: Model) -> bool:
+    """Whether the inputs could all have one first dimension, as the columns of a table do."""
+    types = required_inputs(model).values()
+    if not all(isinstance(type_, TensorType) and type_.rank != 0 for type_ in types):
+        return False
+    first = {type_.shape[0] for type_ in types if isinstance(type_, TensorType) and type_.shape}
+    return len(first - {None}) <= 1
+
+
+def read_arrays(path: Path, model: Model) -> Feeds:
+    """The arrays of an .npz file that are named after inputs, each one whole."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return {name: arrays[name] for name in model.graph.inputs if name in arrays}
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: it is not an .npz file of plain arrays: {error}") from error
+
+
+def read_batches(path: Path, scorer: Scorer, job: Job, rows: int) -> Iterator[tuple[range, Feeds]]:
+    """Each batch's rows and feeds. A model that fixes its batch overrules `rows`."""
+    lengths = (target.type.shape[0] for target in scorer.inputs if target.type.shape)
+    fixed = next((n for n in lengths if isinstance(n, int) and n), None)
+    first = 0
+    try:
+        pieces = _pieces(files._open(path, scorer, job), scorer.inputs, job)
+        for feeds in _regrouped(pieces, fixed or rows):
+            count = _rows(feeds)
+            if fixed:  # the last row fills the last batch
+                feeds = {n: x[np.minimum(np.arange(fixed), count - 1)] for n, x in feeds.items()}
+            yield range(first, first + count), feeds
+            first += count
+        if not first:
+            raise InputError("it has no rows")
+    except (InputError, ValueError, pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _pieces(reader: Reader, inputs: list[Input], job: Job) -> Iterator[Feeds]:
+    picks, first = match(inputs, reader, job.columns or None, option="--columns"), 0
+    try:
+        for columns, _ in reader.batches([(i, x) for x in inputs for i in picks[x.name]]):
+            rest = iter(columns)
+            given = {n: [(reader.names[i], next(rest)) for i in at] for n, at in picks.items()}
+            try:
+                feeds = {target.name: _feed(target, given[target.name]) for target in inputs}
+            except CellError as error:
+                raise error.shifted(first) from error
+            first += _rows(feeds)
+            yield feeds
+    except CellError as error:
+        raise error.at(reader.place(error.row)) from error
+
+
+def _feed(target: Input, columns: list[Column]) -> np.ndarray:
+    rows = len(columns[0][1])
+    columns, row = unnest(target, columns)
+    if (categories := target.categories) is not None:
+        for column in columns:
+            require_text(target, *column)
+        unknown = next(text for n in itertools.count() if (text := "?" * n) not in categories)
+        columns = [(n, decoded(x).cast(pa.large_string()).fill_null(unknown)) for n, x in columns]
+    return host_array(target, columns, (rows, *row))
+
+
+def _regrouped(pieces: Iterator[Feeds], rows: int) -> Iterator[Feeds]:
+    held: list[Feeds] = []
+    for piece in filter(_rows, pieces):
+        held.append(piece)
+        if (total := sum(map(_rows, held))) >= rows:
+            joined, whole = _joined(held), total - total % rows
+            for at in range(0, whole, rows):
+                yield {name: x[at : at + rows] for name, x in joined.items()}
+            held = [{name: x[whole:] for name, x in joined.items()}] if whole < total else []
+    if held:
+        yield _joined(held)
+
+
+def _joined(pieces: list[Feeds]) -> Feeds:
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def _rows(feeds: Feeds) -> int:
+    return len(next(iter(feeds.values())))

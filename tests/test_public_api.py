@@ -1,0 +1,102 @@
+"""What is listed here has been released. Add to it with care, and never take away."""
+
+import dataclasses
+import inspect
+
+import typer.main
+
+import gpurt
+from gpurt.cli import app, demo_model
+
+from models import session
+
+SESSION = {
+    "__init__": "(model, sess_options=None, providers=None, provider_options=None, *, device=None)",
+    "run": "(output_names, input_feed, run_options=None, *, output_device=None)",
+    "predict": "(table, *, columns=None)",
+    "explain": "(batch=1, *, dims=None)",
+    "profile": "(input_feed)",
+    "get_inputs": "()",
+    "get_outputs": "()",
+    "get_overridable_initializers": "()",
+    "get_providers": "()",
+    "get_modelmeta": "()",
+}
+READING = "--columns --encoding --decimal --no-header"
+COMMANDS = {
+    "demo": "--device",
+    "run": f"MODEL INPUT --output -o --keep --device --raw-text --scheduler {READING}",
+    "inspect": "MODEL --device --batch --dim --dot",
+    "profile": f"MODEL [INPUT] --device --batch --dim --trace {READING}",
+    "compare": f"MODEL [INPUT] --device --reference --batch --dim --rtol --atol {READING}",
+    "doctor": "--device",
+}
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def signature(function):
+    """Without annotations and `self`."""
+    parameters = inspect.signature(function).parameters.values()
+    plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(plain))
+
+
+def test_names():
+    assert set(gpurt.__all__) == {
+        *("InferenceSession", "SessionOptions", "RunOptions"),
+        *("GraphOptimizationLevel", "ExecutionMode", "get_available_providers", "get_device"),
+        *("Error", "ModelError", "UnsupportedError", "InputError", "DeviceError"),
+        *("backend", "__version__"),
+    }
+    for name in gpurt.__all__:
+        value = getattr(gpurt, name)
+        assert not name.endswith("Error") or issubclass(value, gpurt.Error)
+    assert signature(gpurt.get_device) == signature(gpurt.get_available_providers) == "()"
+    assert {"prepare", "run_model", "run_node", "supports_device"} <= public(gpurt.backend)
+
+
+def test_session():
+    loaded = session(demo_model.build(), "cpu")
+    assert public(loaded) == {*SESSION, "device", "fallback_reason"} - {"__init__"}
+    assert {name: signature(getattr(type(loaded), name)) for name in SESSION} == SESSION
+    assert public(loaded.get_inputs()[0]) == {"name", "type", "shape"}
+
+
+def test_options():
+    effective = dataclasses.fields(gpurt.SessionOptions)[:3]
+    assert {field.name: field.default for field in effective} == {
+        "intra_op_num_threads": 0,
+        "graph_optimization_level": gpurt.GraphOptimizationLevel.ORT_ENABLE_ALL,
+        "allow_tf32": False,
+    }
+
+
+def test_reports():
+    loaded = session(demo_model.build(), "cpu")
+    plan, profile = loaded.explain(), loaded.profile(demo_model.customers())
+    assert public(plan) == {"device", "steps", "peak_bytes", "to_dot"}
+    assert public(plan.steps[0]) == {"operator", "place", "nodes", "results"}
+    assert public(plan.steps[0].results[0]) == {"name", "type", "shape", "nbytes"}
+    assert public(profile) == {"device", "steps", "seconds", "save_trace"}
+    assert public(profile.steps[0]) == {"operator", "place", "nodes", "seconds"}
+    assert (signature(plan.to_dot), signature(profile.save_trace)) == ("()", "(path)")
+
+
+def test_command_line():
+    def words(command):
+        found = set()
+        for parameter in command.params:
+            if parameter.param_type_name == "option":
+                found.update(parameter.opts, parameter.secondary_opts)
+            else:
+                found.add(parameter.metavar if parameter.required else f"[{parameter.metavar}]")
+        return found
+
+    group = typer.main.get_command(app)
+    assert words(group) == {"--version"}
+    assert {name: words(command) for name, command in group.commands.items()} == {
+        name: set(listed.split()) for name, listed in COMMANDS.items()
+    }
