@@ -102,7 +102,7 @@ def test_dropout_for_inference_costs_nothing(device):
 
 def test_dropout_for_training(device):
     x = np.full(COUNT, 3, np.float32)
-    y, mask = run_op(device, "Dropout", x, f32(0.25), bools(True), outputs=2)
+    y, mask = run_op(device, "Dropout", x, f16(0.25), bools(True), outputs=2)
     assert_same(y, np.where(mask, f32(4), f32(0)), 1e-6)
     assert abs(mask.mean() - 0.75) < 0.03
     with pytest.raises(gpurt.InputError, match="ratio is 1"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,7 @@ def bind(
         raise blame(error, node.label, default=ModelError) from error
 
     if operator.widen_half and dtypes.FLOAT16 in _tensor_dtypes([*in_types, *out_types]):
-        call = _in_float32(call, xp, _tensor_dtypes(out_types))
+        call = _in_float32(call, xp, operator.host, _tensor_dtypes(out_types))
     if not operator.exact and any(map(_is_narrow_float, _tensor_dtypes(out_types))):
         call = _rounded(call, xp, _tensor_dtypes(out_types))
     return call
@@ -73,14 +73,17 @@ def _is_narrow_float(dtype: np.dtype) -> bool:
 
 
 def _in_float32(
-    call: Callable[..., Any], xp: Namespace, out_dtypes: list[np.dtype]
+    call: Callable[..., Any], xp: Namespace, host: Collection[int], out_dtypes: list[np.dtype]
 ) -> Callable[..., Any]:
     astype = partial(xp.kernels.elementwise.astype, xp)
 
+    def widen(position: int, x: Any) -> Any:
+        if x is None or x.dtype != np.float16:
+            return x
+        return x.astype(np.float32) if position in host else astype(x, dtypes.FLOAT32)
+
     def widened(*inputs: Any) -> tuple[Any, ...]:
-        wide = [
-            x if x is None or x.dtype != np.float16 else astype(x, dtypes.FLOAT32) for x in inputs
-        ]
+        wide = [widen(i, x) for i, x in enumerate(inputs)]
         results = zip(as_results(call(*wide)), out_dtypes, strict=False)
         return tuple(astype(y, dtype) if dtype == np.float16 else y for y, dtype in results)
 
