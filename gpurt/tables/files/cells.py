@@ -58,6 +58,8 @@ def is_flag(cell: str) -> bool:
 
 def decimal_mark(cells: pa.ChunkedArray) -> str | None:
     """The mark of the first number that can be read in one way only."""
+    if not contains(cells, b".,"):
+        return None
     cells = pc.utf8_trim_whitespace(cells)
     # The last mark is the decimal one, unless it is repeated or could group thousands.
     shapes = r"^[-+\x{2212}]?([^.,]*[.,]|[^.]*\.|[^,]*,)\d+([eE][-+]?\d+)?$"
@@ -68,19 +70,6 @@ def decimal_mark(cells: pa.ChunkedArray) -> str | None:
     return None if at < 0 else re.findall("[.,]", cells[at].as_py())[-1]
 
 
-def categories(cells: pa.ChunkedArray, target: Input) -> pa.ChunkedArray:
-    """A cell that spells a category is that category, even "NA". Others are tidied first."""
-    known = target.categories or {}
-    trimmed = pc.utf8_trim_whitespace(cells)
-    gaps = pa.array([mark for mark in _MISSING if mark not in known], pa.string())
-    gap = pa.scalar("" if "" in known else None, pa.string())
-    tidy = pc.if_else(pc.is_in(trimmed, gaps), gap, trimmed)
-    if trimmed.equals(cells):
-        return tidy
-    padded = pa.array([key for key in known if key != key.strip()], pa.string())
-    return pc.if_else(pc.is_in(cells, padded), cells, tidy)
-
-
 def numbers(
     cells: pa.ChunkedArray, name: Hashable, target: Input, decimal: Callable[[], Decimal]
 ) -> pa.ChunkedArray:
@@ -88,7 +77,7 @@ def numbers(
     whole = {"i": pa.int64(), "u": pa.uint64(), "b": pa.int64()}.get(target.type.dtype.kind)
     if whole and (parsed := _parsed(_without_gaps(cells), whole)) is not None:
         return parsed
-    style = decimal()
+    style = decimal() if contains(cells, b".,") else Decimal(".")
     plain = not whole and style.mark == "."
     if plain and (parsed := _parsed(_without_gaps(cells), pa.float64())) is not None:
         return parsed
@@ -96,18 +85,31 @@ def numbers(
     trimmed = _without_gaps(pc.utf8_trim_whitespace(cells))
     _refuse_ambiguous(trimmed, name, style)
     text = _normalised(trimmed, style.mark)
-    if whole:
-        text = pc.replace_substring_regex(text, r"^\+?(-?\d+)\.?0*$", r"\1")
-        if (parsed := _parsed(text, whole)) is not None:
-            return parsed
-    if (parsed := _parsed(text, pa.float64())) is None:
-        rows = range(len(text))
-        row = bisect.bisect(rows, False, key=lambda i: _parsed(text[: i + 1], pa.float64()) is None)
+    if (floats := _parsed(text, pa.float64())) is None:
+        row = _first_unparsed(text, pa.float64())
         raise CellError(row, name, _why_no_number(trimmed[row].as_py(), style))
-    if whole and (row := pc.index(pc.greater_equal(pc.abs(parsed), 2.0**53), True).as_py()) >= 0:
-        problem = f"{target} cannot be sure of every digit of {trimmed[row].as_py()!r:.60}"
-        raise CellError(row, name, f"{problem}; write the column's numbers as plain integers")
+    if not whole:
+        return floats
+
+    # Digits are taken as they stand, since a float would round them. "1e3" has to go through one.
+    exact = pc.and_(pc.equal(floats, pc.trunc(floats)), pc.less(pc.abs(floats), 2.0**53))
+    small = pc.if_else(exact, floats, None).cast(pa.int64()).cast(pa.string())
+    text = pc.coalesce(small, pc.replace_substring_regex(text, r"^\+?(-?\d+)\.?0*$", r"\1"))
+    if (parsed := _parsed(text, whole)) is None:
+        row = _first_unparsed(text, whole)
+        raise CellError(row, name, f"{target} cannot hold {trimmed[row].as_py()!r:.60} exactly")
     return parsed
+
+
+def contains(cells: pa.ChunkedArray, characters: bytes) -> bool:
+    """Whether any cell may have any of the characters. It is much faster than a pattern."""
+    contents = (chunk.buffers()[2].to_pybytes() for chunk in cells.chunks if len(chunk))
+    return any(character in content for content in contents for character in characters)
+
+
+def _first_unparsed(text: pa.ChunkedArray, type_: pa.DataType) -> int:
+    rows = range(len(text))
+    return bisect.bisect(rows, False, key=lambda row: _parsed(text[: row + 1], type_) is None)
 
 
 def _without_gaps(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -6,7 +6,8 @@ import codecs
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,10 +18,12 @@ from gpurt.errors import InputError
 from gpurt.tables.errors import CellError
 from gpurt.tables.files import cells, layout
 from gpurt.tables.files.job import BATCH_BYTES, BATCH_ROWS, Batch, Job, Need
+from gpurt.tables.files.spelling import Speller
 from gpurt.tables.inputs import Input
 from gpurt.tables.matching import Kind
 
 _ROW_LABELS = re.compile(r"|unnamed: ?\d+|index|#", re.IGNORECASE)
+_TOTALS = re.compile(r"\s*((grand )?totals?|sum|average)\W*", re.IGNORECASE)
 
 
 class DelimitedFile:
@@ -43,20 +46,36 @@ class DelimitedFile:
     def batches(self, needs: Sequence[Need]) -> Iterator[Batch]:
         numeric = [i for i, target in needs if target and not target.is_text]
         decimal = functools.cache(lambda: self._decimal(numeric))
-
-        def typed(column: pa.ChunkedArray, name: str, target: Input | None) -> pa.ChunkedArray:
-            if target and not target.is_text:
-                return cells.numbers(column, name, target, decimal)
-            return cells.categories(column, target) if target and target.categories else column
-
-        first = 0
+        readers = [self._column_reader(self.names[i], target, decimal) for i, target in needs]
+        first, last_label = 0, ""
         for table, done in self._tables():
             try:
-                columns = [typed(table.column(i), self.names[i], target) for i, target in needs]
+                pairs = zip(readers, needs, strict=True)
+                columns = [read(table.column(i), first) for read, (i, _) in pairs]
             except CellError as error:
                 raise error.shifted(first) from error
             yield columns, done
             first += len(table)
+            last_label = table.column(0)[-1].as_py() if len(table) else last_label
+        if _TOTALS.fullmatch(last_label):
+            self._warn(
+                first - 1, self.names[0], f"{last_label!r} is scored as a row like any other"
+            )
+
+    def _column_reader(
+        self, name: str, target: Input | None, decimal: Callable[[], cells.Decimal]
+    ) -> Callable[[pa.ChunkedArray, int], pa.ChunkedArray]:
+        """A function of a batch's cells, and of the number of rows above them."""
+        if target and not target.is_text:
+            return lambda text, _: cells.numbers(text, name, target, decimal)
+        if target and target.categories:
+            spell = Speller(target.categories)
+            return lambda text, top: spell(text, lambda row, odd: self._warn(top + row, name, odd))
+        return lambda text, _: pc.utf8_trim_whitespace(text) if self._layout.padded else text
+
+    def _warn(self, row: int, column: str, oddity: str) -> None:
+        located = CellError(row, column, oddity).at(self.place(row))
+        warnings.warn(f"{self._path}: {located}", stacklevel=1)
 
     def place(self, row: int) -> str:
         record = next(itertools.islice(self._records(), row, None), None)
@@ -151,8 +170,7 @@ def _kind(name: str, sample: list[str]) -> Kind:
 
 
 def _has_line_break(column: pa.Array) -> bool:
-    content = column.buffers()[2].to_pybytes()
-    return b"\n" in content or b"\r" in content
+    return cells.contains(pa.chunked_array([column]), b"\r\n")
 
 
 def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:

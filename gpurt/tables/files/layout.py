@@ -30,7 +30,7 @@ class Record(NamedTuple):
     @property
     def span(self) -> int:
         """How many cells it has, without the blank ones at its end."""
-        return max((i + 1 for i, cell in enumerate(self.cells) if cell.strip()), default=0)
+        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1].strip()), 0)
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Layout:
     names: list[str]
     skipped_lines: int
     sample: list[Record]  # the first rows of data
+    padded: bool = False  # with spaces around its separators, going by the header
 
 
 def records(
@@ -80,16 +81,29 @@ def find_layout(path: Path, inputs: Sequence[Input], job: Job) -> Layout:
     return max(readings, key=_Reading.fit).layout()
 
 
+def _count_names(rows: list[Record], expected: list[str]) -> list[int]:
+    """How many of the expected names each row has, for the rows that could be the header."""
+    wanted = set(map(folded, expected))
+    counts = [len(wanted.intersection(map(folded, row.cells))) for row in rows]
+    if len(wanted) > 1:
+        return counts
+    # One name alone could well be a cell's text, so what is above it must look like a title.
+    for i, (above, row) in enumerate(itertools.pairwise(rows), 1):
+        near_top = i < 4 and (row.line > above.last_line + 1 or expected[:1] == row.cells[:1])
+        if not near_top and any(other.span >= row.span for other in rows[:i]):
+            counts[i] = 0
+    return counts
+
+
 class _Reading:
     def __init__(
         self, separator: str, rows: list[Record], inputs: Sequence[Input], job: Job
     ) -> None:
         self._separator, self._job = separator, job
         self._positional = len(inputs) == 1 and not job.columns
-        expected = {*map(folded, (*job.keep, *(job.columns or [each.name for each in inputs])))}
-        # One name alone could well be a cell's text, so it counts only near the top.
-        searched = rows[: 4 if len(expected) == 1 else None] if job.has_header else []
-        counts = [len(expected.intersection(map(folded, row.cells))) for row in searched]
+        named = [each.name for each in inputs if each.width == 1 or not self._positional]
+        expected = [*job.keep, *(job.columns or named)]
+        counts = _count_names(rows, expected) if job.has_header else []
         self._matches = max(counts, default=0)
         if self._matches:
             at = counts.index(self._matches)
@@ -126,4 +140,5 @@ class _Reading:
         if len(widths) == 1 and (width := widths.pop()) >= top.span:
             spills = any(row.span > len(names) for row in self._data)
             names = names if spills else (names + [""] * width)[:width]
-        return Layout(self._separator, names, top.last_line, self._data)
+        padded = any(cell != cell.strip() for cell in top.cells)
+        return Layout(self._separator, names, top.last_line, self._data, padded)
