@@ -1,4 +1,5 @@
 import importlib
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -86,6 +87,21 @@ def test_other_float_types(device, op_type, group, dtype):
     want = run_op("cpu", op_type, *inputs, group=group).astype(dtype)
     got = run_op(device, op_type, *(x.astype(dtype) for x in inputs), group=group)
     assert_same(got + 0, want + 0)
+
+
+def test_a_large_image_is_never_unfolded_whole():
+    x, w = np.ones((1, 4, 400, 400), np.float32), np.ones((2, 4, 9, 9), np.float32)
+    model, feeds = one_node("Conv", [x, w])
+    loaded = session(model, "cpu", threads=2)
+    loaded.run(None, feeds)  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        (y,) = loaded.run(None, feeds)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (y == w[0].size).all()
+    assert peak < 4 * x.nbytes  # unfolded, it takes 81 times as much
 
 
 def test_empty_batch_and_no_channels(device):

@@ -101,6 +101,6 @@ def test_a_resnet_is_convolutions_and_little_else(device):
     model = build_resnet(blocks=(2, 1), width=4, image_size=24, classes=5)
     loaded, feeds = session(model, device), resnet_feeds(2, image_size=24)
     assert_same(loaded.run(None, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
-    others = [step for step in step_types(loaded) if "Conv" not in step]
-    assert others[:3] == ["MaxPool", "GlobalAveragePool", "Flatten"]
-    assert len(others) == 4
+    steps = step_types(loaded)
+    trunk = steps[: steps.index("GlobalAveragePool")]
+    assert [step for step in trunk if "Conv" not in step] == ["MaxPool"]

@@ -86,26 +86,26 @@ def lp_pool(
 
 @op("GlobalAveragePool", widen_half=True)
 def global_average_pool(xp: Namespace, x: Array) -> Array:
-    return x.sum(_spatial_axes(x), keepdims=True) / math.prod(x.shape[2:])
+    return _fold_planes(xp, x, "mean", math.nan)
 
 
-@op("GlobalMaxPool", exact=True)
+@op("GlobalMaxPool", widen_half=True, exact=True)
 def global_max_pool(xp: Namespace, x: Array) -> Array:
-    axes = _spatial_axes(x)
-    if not x.size:
-        return xp.full((*x.shape[:2], *[1] * len(axes)), -math.inf, x.dtype)
-    return x.max(axes, keepdims=True)
+    return _fold_planes(xp, x, "max", -math.inf)
 
 
 @op("GlobalLpPool", widen_half=True)
 def global_lp_pool(xp: Namespace, x: Array, *, p: float = 2) -> Array:
-    return (xp.abs(x) ** _order(p)).sum(_spatial_axes(x), keepdims=True) ** (1 / p)
+    return _fold_planes(xp, xp.abs(x) ** _order(p), "add", 0) ** (1 / p)
 
 
-def _spatial_axes(x: Array) -> Ints:
+def _fold_planes(xp: Namespace, x: Array, how: str, if_empty: float) -> Array:
     if x.ndim < 2:
         raise InputError(f"the input has shape {list(x.shape)}, expected [N, C, ...]")
-    return tuple(range(2, x.ndim))
+    shape = (*x.shape[:2], *[1] * (x.ndim - 2))
+    if not x.size:
+        return xp.full(shape, if_empty, x.dtype)
+    return xp.kernels.reduce.fold(xp, x.reshape(math.prod(shape), -1, 1), how).reshape(shape)
 
 
 def _order(p: float) -> float:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,10 +14,10 @@ from gpurt.ops.resize import as_integers, check_choice
 from gpurt.ops.resize_filters import cubic
 from gpurt.windows import Ints, Window, slide
 
-Tap = tuple[Array, Array]  # indices along one axis, and their weights
+Taps = tuple[Array, Array]  # indices and their weights, both [tap, image, point]
 
 _MODES = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}  # taps on each axis
-_TEMPORARIES = 4  # how many arrays of a chunk's size are alive while it is interpolated
+_INDEX_BYTES = 32  # of the indices and weights, and their temporaries, for each pixel read
 
 
 @op("GridSample", since=16, widen_half=True)
@@ -95,7 +94,7 @@ def deform_conv(
         offsets = offsets.reshape(images, offset_group, taps, rank, -1)
         mask = None if mask is None else mask.reshape(images, offset_group, taps, -1)
         regular = xp.upload(_regular_places(window).astype(x.dtype))
-        column_bytes = _TEMPORARIES * channels * taps * x.itemsize
+        column_bytes = taps * (channels * x.itemsize + offset_group * 2**rank * _INDEX_BYTES)
         limit = xp.kernels.convolution.WORKSPACE_BYTES // column_bytes
         for n, p in blocks((images, window.positions), limit):
             places = offsets[n, ..., p] + regular[..., p]
@@ -129,51 +128,35 @@ def _deformed(xp: Namespace, x: Array, places: Array) -> Array:
 
 def _taps(
     xp: Namespace, at: Array, length: int, count: int, padding: str, align_corners: bool
-) -> list[Tap]:
+) -> Taps:
     """The `count` pixels around each place on one axis. Any place gives indices within the axis."""
     low, high = (0, length - 1) if align_corners else (-0.5, length - 0.5)
     if count == 1:
         at = xp.rint(at)
     # Far outside, all taps read the same, and an infinite place would give weights of NaN.
     at = _reflect(xp, at, low, high) if padding == "reflection" else xp.clip(at, -4, length + 3)
-    first, taps = xp.floor(at) - (count - 1) // 2, []
-    for step in range(count):
-        index = first + step
-        distance = xp.abs(at - index)
-        weight = cubic(xp, distance, -0.75) if count == 4 else 1 - distance
-        if padding == "zeros":
-            weight = weight * ((index >= 0) & (index < length))
-        elif padding == "reflection":
-            index = _reflect(xp, index, low, high)
-        taps.append((xp.clip(index.astype(np.int64), 0, length - 1), weight))
-    return taps
+    steps = xp.arange(count, dtype=at.dtype).reshape(count, 1, 1) - (count - 1) // 2
+    indices = xp.floor(at) + steps
+    distances = xp.abs(at - indices)
+    weights = cubic(xp, distances, -0.75) if count == 4 else 1 - distances
+    if padding == "zeros":
+        weights *= (indices >= 0) & (indices < length)
+    elif padding == "reflection":
+        indices = _reflect(xp, indices, low, high)
+    return xp.clip(indices.astype(np.int64), 0, length - 1), weights
 
 
 def _reflect(xp: Namespace, at: Array, low: float, high: float) -> Array:
     if not (span := high - low):
         return xp.zeros_like(at)
-    return high - xp.abs(xp.abs(at - low) % (2 * span) - span)
+    return high - xp.abs(xp.fmod(xp.abs(at - low), 2 * span) - span)
 
 
-def _interpolate(xp: Namespace, x: Array, axes: Sequence[list[Tap]]) -> Array:
+def _interpolate(xp: Namespace, x: Array, axes: Sequence[Taps]) -> Array:
     """Sample [image, channel, ...] at each image's own points, as [image, channel, point]."""
-    (images, channels), flat = x.shape[:2], x.reshape(-1)
-    pixels = math.prod(x.shape[2:])
-    planes = xp.arange(0, flat.size, pixels).reshape(images, channels, 1)
-    total = None
-    for indices, weights in _combinations(axes, x.shape[2:]):
-        values, weights = flat.take(planes + indices[:, None]), weights[:, None]
-        # The padding is zero even where the pixel that stands in for it is infinite.
-        term = xp.where(weights == 0, x.dtype.type(0), values * weights.astype(x.dtype, copy=False))
-        total = term if total is None else xp.add(total, term, out=total)
-    return total
-
-
-def _combinations(axes: Sequence[list[Tap]], image: Ints) -> Iterator[Tap]:
-    """The flat index and the weight for each choice of one tap on every axis."""
-    if len(axes) == 1:
-        yield from axes[0]
-        return
-    for rows, row_weights in _combinations(axes[:-1], image[:-1]):
-        for indices, weights in axes[-1]:
-            yield rows * image[-1] + indices, row_weights * weights
+    indices, weights = axes[0]
+    for (inner, inner_weights), length in zip(axes[1:], x.shape[3:], strict=True):
+        indices = (indices[:, None] * length + inner).reshape(-1, *inner.shape[1:])
+        weights = (weights[:, None] * inner_weights).reshape(indices.shape)
+    planes = x.reshape(*x.shape[:2], -1)
+    return xp.kernels.resampling.at_points(xp, planes, indices, weights.astype(x.dtype, copy=False))

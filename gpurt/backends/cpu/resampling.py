@@ -1,4 +1,4 @@
-"""Filter one axis of an array on the CPU."""
+"""Weighted sums of an array's elements on the CPU: along one axis, or at scattered points."""
 
 from __future__ import annotations
 
@@ -22,6 +22,39 @@ def along_axis(
     arguments = flat(x), length, inner, indices, weights, y.reshape(-1)
     over_planes(xp, outer, indices.size * inner, lambda *r: _filter(*r, *arguments))
     return y
+
+
+def at_points(xp: Namespace, x: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`y[n, c, i] = sum(weights[:, n, i] * x[n, c, indices[:, n, i]])`, again without zero weights.
+
+    The indices lie on the device, and within the axis.
+    """
+    (taps, images, points), (_, channels, pixels) = indices.shape, x.shape
+    y = np.zeros((images, channels, points), x.dtype)
+    arguments = flat(x), pixels, flat(indices), flat(weights), taps, y
+    over_planes(xp, images * channels, taps * points, lambda *r: _sample(*r, *arguments))
+    return y
+
+
+@jit
+def _sample(
+    first: int,
+    end: int,
+    x: np.ndarray,
+    pixels: int,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    taps: int,
+    y: np.ndarray,
+) -> None:
+    images, channels, points = y.shape
+    for plane in range(first, end):
+        image, channel = divmod(plane, channels)
+        for tap in range(taps):
+            for i in range(points):
+                at = uint64((tap * images + image) * points + i)
+                if weights[at] != 0:
+                    y[image, channel, i] += weights[at] * x[uint64(plane * pixels + indices[at])]
 
 
 @jit

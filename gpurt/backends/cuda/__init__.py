@@ -21,7 +21,7 @@ def _bounded(allocate: Callable[..., Array]) -> Any:
 
     def checked(shape: Any, *arguments: Any, **options: Any) -> Array:
         lengths = shape if isinstance(shape, tuple | list) else np.ravel(shape)
-        if math.prod(map(int, lengths)) > _MAX_ELEMENTS:
+        if math.prod(int(length) or 1 for length in lengths) > _MAX_ELEMENTS:
             raise ValueError(f"an array of shape {[*map(int, lengths)]} is too big")
         return allocate(shape, *arguments, **options)
 

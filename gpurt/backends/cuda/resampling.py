@@ -1,4 +1,4 @@
-"""Filter one axis of an array on the GPU."""
+"""Weighted sums of an array's elements on the GPU: along one axis, or at scattered points."""
 
 from __future__ import annotations
 
@@ -19,4 +19,17 @@ def along_axis(xp: Namespace, x: Array, indices: np.ndarray, weights: np.ndarray
     inputs = cupy.ascontiguousarray(x), xp.upload(indices), xp.upload(weights)
     sizes = map(np.int64, (length, inner, *indices.shape))
     launch_flat("resampling.cu", f"along_axis<{c_type(x.dtype)}>", y.size, *inputs, *sizes, y)
+    return y
+
+
+def at_points(xp: Namespace, x: Array, indices: Array, weights: Array) -> Array:
+    """`y[n, c, i] = sum(weights[:, n, i] * x[n, c, indices[:, n, i]])`, again without zero weights.
+
+    The indices lie on the device, and within the axis.
+    """
+    (_, images, points), (_, channels, pixels) = indices.shape, x.shape
+    y = xp.empty((images, channels, points), x.dtype)
+    inputs = map(cupy.ascontiguousarray, (x, indices, weights))
+    sizes = map(np.int64, (channels, pixels, *indices.shape))
+    launch_flat("resampling.cu", f"at_points<{c_type(x.dtype)}>", y.size, *inputs, *sizes, y)
     return y
