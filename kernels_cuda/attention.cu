@@ -1,8 +1,8 @@
 // Attention with a running softmax, after FlashAttention: the scores never reach global memory.
 //
 // A block takes a tile of one head's queries and walks over the keys, a tile at a time. Its threads
-// form GROUPS groups of LANES. A group owns EACH queries, and its lanes share out first the keys and
-// then the columns of the result, so that both products run from registers with 16-byte loads.
+// form GROUPS groups of LANES. A group owns EACH queries, and its lanes share out first the keys
+// and then the columns of the result, so that both products run from registers with 16-byte loads.
 #include "scoring.cuh"
 
 constexpr int GROUPS = 16, LANES = 8, THREADS = GROUPS * LANES;
@@ -21,9 +21,12 @@ template <int ROWS, int WIDTH> struct Tile {
         const int column = threadIdx.x % WIDTH, first = threadIdx.x / WIDTH;
         const int filled = column < columns ? min(rows, i64(ROWS)) : 0;
         start += first * x.strides[2] + column * x.strides[3];
-#pragma unroll 8
-        for (int i = 0; i < ROWS; i += STEP, start += STEP * x.strides[2])
-            at(first + i, column) = first + i < filled ? float(*start) : 0;
+        float values[ROWS / STEP];  // so that all the loads are under way before the first store
+#pragma unroll
+        for (int i = 0; i < ROWS / STEP; ++i, start += STEP * x.strides[2])
+            values[i] = first + i * STEP < filled ? float(*start) : 0;
+#pragma unroll
+        for (int i = 0; i < ROWS / STEP; ++i) at(first + i * STEP, column) = values[i];
     }
 };
 
@@ -70,7 +73,8 @@ attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i6
             for (int c = 0; c < MY_KEYS; ++c) {
                 const Quad key = tile.quads[lane + c * LANES][d];
 #pragma unroll
-                for (int i = 0; i < EACH * 4; ++i) scores[i / 4][c] += mine[i / 4].at[i % 4] * key.at[i % 4];
+                for (int i = 0; i < EACH * 4; ++i)
+                    scores[i / 4][c] += mine[i / 4].at[i % 4] * key.at[i % 4];
             }
         }
         __syncthreads();
@@ -78,13 +82,10 @@ attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i6
 
 #pragma unroll
         for (int r = 0; r < EACH; ++r) {
-            const auto score = rules(group + r * GROUPS);
+            rules(group + r * GROUPS).template apply<LANES>(start + lane, scores[r]);
             float highest = most[r];
 #pragma unroll
-            for (int c = 0; c < MY_KEYS; ++c) {
-                scores[r][c] = score(start + lane + c * LANES, scores[r][c]);
-                highest = fmax(highest, scores[r][c]);
-            }
+            for (int c = 0; c < MY_KEYS; ++c) highest = fmax(highest, scores[r][c]);
             highest = across_lanes(highest, LANES, Larger());
             // What has been summed so far was measured against the old maximum.
             const float reference = reference_point(highest), fade = __expf(most[r] - reference);
@@ -94,7 +95,8 @@ attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i6
             for (int i = 0; i < MY_QUADS * 4; ++i) sums[r][i / 4].at[i % 4] *= fade;
 #pragma unroll
             for (int c = 0; c < MY_KEYS; ++c)
-                total[r] += weights.at(group + r * GROUPS, lane + c * LANES) = __expf(scores[r][c] - reference);
+                total[r] += weights.at(group + r * GROUPS, lane + c * LANES) =
+                    __expf(scores[r][c] - reference);
         }
         __syncthreads();
 
@@ -136,10 +138,12 @@ attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i6
 // compile: weigh<double>
 template <class T>
 __global__ void __launch_bounds__(1024)
-weigh(i64 rows, i64 keys, i64 heads, i64 queries, const Real<T>* products, Scoring<T> scoring, T* weights) {
+weigh(i64 rows, i64 keys, i64 heads, i64 queries, const Real<T>* products, Scoring<T> scoring,
+      T* weights) {
     using R = Real<T>;
     for_each_row(rows, keys, [&](i64 row, i64 length) {
-        const auto score = scoring.query(row / queries / heads, row / queries % heads, row % queries, keys);
+        const auto score =
+            scoring.query(row / queries / heads, row / queries % heads, row % queries, keys);
         const Share share(length, [&](i64 key) { return score(key, products[row * keys + key]); });
         const R reference = reference_point(share.maximum());
         const R total = share.sum([&](R value) { return exp(value - reference); });

@@ -22,19 +22,21 @@ __global__ void list_picks(i64 count, i64 groups, const Index* chosen, u32* size
 // compile: grouped_gemm<double>
 template <class T>
 __global__ void grouped_gemm(i64 count, i64 picks_per_row, i64 groups, i64 columns, i64 depth,
-                             i64 w_group, i64 w_down, i64 w_across, const u32* sizes, const u32* lists,
-                             const T* x, const T* w, const T* bias, T* out) {
+                             i64 w_group, i64 w_down, i64 w_across, const u32* sizes,
+                             const u32* lists, const T* x, const T* w, const T* bias, T* out) {
     using R = Real<T>;
     const i64 left = i64(blockIdx.x) * TILE;
     for (i64 group = blockIdx.y; group < groups; group += gridDim.y)
         for (i64 top = blockIdx.z * TILE; top < sizes[group]; top += gridDim.z * TILE) {
             const u32* picks = lists + group * count + top;
             multiply_tile<R>(
-                Lines([&](int i) { return x + picks[i] / u32(picks_per_row) * depth; }, sizes[group] - top, 1),
-                Lines([&](int j) { return w + group * w_group + (left + j) * w_across; }, columns - left, w_down),
-                depth,
-                [&](int i, int j, R sum) {
-                    out[picks[i] * columns + left + j] = T(bias ? sum + R(bias[group * columns + left + j]) : sum);
+                Lines([&](int i) { return x + picks[i] / u32(picks_per_row) * depth; },
+                      sizes[group] - top, 1),
+                Lines([&](int j) { return w + group * w_group + (left + j) * w_across; },
+                      columns - left, w_down),
+                depth, [&](int i, int j, R sum) {
+                    out[picks[i] * columns + left + j] =
+                        T(bias ? sum + R(bias[group * columns + left + j]) : sum);
                 });
         }
 }

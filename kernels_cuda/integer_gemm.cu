@@ -12,10 +12,10 @@ __global__ void integer_gemm(i64 tiles, i64 rows, i64 columns, i64 depth,
     for (i64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
         const i64 left = tile % across * TILE, top = tile / across % down * TILE;
         const i64 batch = tile / across / down;
-        multiply_tile<Sum>(
-            Lines([&](int i) { return a + batch * a_batch + (top + i) * a_down; }, rows - top, a_across),
-            Lines([&](int j) { return b + batch * b_batch + (left + j) * b_across; }, columns - left, b_down),
-            depth,
-            [&](int i, int j, Sum sum) { out[(batch * rows + top + i) * columns + left + j] = Out(sum); });
+        const auto row = [&](int i) { return a + batch * a_batch + (top + i) * a_down; };
+        const auto column = [&](int j) { return b + batch * b_batch + (left + j) * b_across; };
+        Out* const corner = out + (batch * rows + top) * columns + left;
+        multiply_tile<Sum>(Lines(row, rows - top, a_across), Lines(column, columns - left, b_down),
+                           depth, [&](int i, int j, Sum sum) { corner[i * columns + j] = sum; });
     }
 }

@@ -11,33 +11,34 @@ recur(i64 count, i64 width, i64 tokens, i64 heads, i64 columns, i64 query_heads,
       const float* q, const float* k, const float* v, const float* fades, const float* rates,
       float* states, float* y, float* history) {
     for_each_row(count, width, [&](i64 index, i64 length) {
-        const i64 column = index % columns, head = index / columns % heads, sample = index / columns / heads;
+        const i64 column = index % columns, head = index / columns % heads;
+        const i64 sample = index / columns / heads;
         const i64 key_head = head * key_heads / heads, readers = output_heads / heads;
         const i64 sharers = output_heads / query_heads, first_query = head * readers / sharers;
         float* const state = states + (sample * heads + head) * width * columns + column;
-        const auto each = [&](auto visit) {
-            for (i64 i = threadIdx.x; i < length; i += blockDim.x) visit(i, state[i * columns]);
-        };
         const auto read = [&](const float* vector) {
             float sum = 0;
-            each([&](i64 i, float cell) { sum += vector[i] * cell; });
+            for (i64 i = threadIdx.x; i < length; i += blockDim.x)
+                sum += vector[i] * state[i * columns];
             return across_row(sum, Plus());
         };
 
         for (i64 token = sample * tokens; token < (sample + 1) * tokens; ++token) {
             const i64 slot = token * heads + head;
             const float* key = k + (token * key_heads + key_head) * width;
-            if (fades)
-                each([&](i64 i, float& cell) { cell *= fades[slot * fade_count + (fade_count > 1 ? i : 0)]; });
+            for (i64 i = threadIdx.x; fades && i < length; i += blockDim.x)
+                state[i * columns] *= fades[slot * fade_count + (fade_count > 1 ? i : 0)];
             float update = v[slot * columns + column];
             if (rates) update = rates[rate_count > 1 ? slot : token] * (update - read(key));
-            each([&](i64 i, float& cell) {
-                cell += key[i] * update;
-                if (history) history[(slot * width + i) * columns + column] = cell;
-            });
+            for (i64 i = threadIdx.x; i < length; i += blockDim.x) {
+                state[i * columns] += key[i] * update;
+                if (history) history[(slot * width + i) * columns + column] = state[i * columns];
+            }
             for (i64 reader = 0; reader < readers; ++reader) {
-                const float result = scale * read(q + (token * query_heads + first_query + reader) * width);
-                if (length && threadIdx.x == 0) y[(slot * readers + reader) * columns + column] = result;
+                const float result =
+                    scale * read(q + (token * query_heads + first_query + reader) * width);
+                if (length && threadIdx.x == 0)
+                    y[(slot * readers + reader) * columns + column] = result;
             }
         }
     });

@@ -1,9 +1,9 @@
 // Layer, RMS, group and instance normalisation: y = (x - mean) / deviation * scale + shift.
 #include "rows.cuh"
 
-// Any of the pointers but `x` and `y` may be null. The row that is normalised is x + bias + residual,
-// which `sums` receives. Scales go by column, or by channel if a channel spans several columns: then
-// row r has the channels of group r % groups.
+// Any of the pointers but `x` and `y` may be null. The row that is normalised is x + bias +
+// residual, which `sums` receives. Scales go by column, or by channel if a channel spans several
+// columns: then row r has the channels of group r % groups.
 //
 // compile: normalize<half, false>
 // compile: normalize<double, true>

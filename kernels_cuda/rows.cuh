@@ -23,7 +23,8 @@ struct Larger {  // it passes over NaN
 
 // Combine the values of `width` neighbouring lanes, and give all of them the result.
 template <class R, class Op> __device__ R across_lanes(R value, int width, Op op) {
-    for (int step = width / 2; step; step /= 2) value = op(value, __shfl_xor_sync(~0u, value, step));
+    for (int step = width / 2; step; step /= 2)
+        value = op(value, __shfl_xor_sync(~0u, value, step));
     return value;
 }
 
@@ -40,7 +41,8 @@ template <class R, class Op> __device__ R across_row(R value, Op op) {
 
 // Call `body(row, length)`. Threads past the last row get an empty one, to take part in shuffles.
 template <class Body> __device__ void for_each_row(i64 rows, i64 length, Body body) {
-    for (i64 first = i64(blockIdx.x) * blockDim.y; first < rows; first += i64(gridDim.x) * blockDim.y) {
+    for (i64 first = i64(blockIdx.x) * blockDim.y; first < rows;
+         first += i64(gridDim.x) * blockDim.y) {
         const i64 row = first + threadIdx.y;
         body(min(row, rows - 1), row < rows ? length : 0);
     }
@@ -64,7 +66,8 @@ template <class Load> struct Share {
 #pragma unroll
         for (int k = 0; k < KEPT; ++k)
             if (const int i = threadIdx.x + k * blockDim.x; i < length) visit(i, kept[k]);
-        for (i64 i = threadIdx.x + KEPT * blockDim.x; i < length; i += blockDim.x) visit(i, load(i));
+        for (i64 i = threadIdx.x + KEPT * blockDim.x; i < length; i += blockDim.x)
+            visit(i, load(i));
     }
 
     // These two cover the whole row, so all its threads must call them.

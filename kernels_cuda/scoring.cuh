@@ -14,7 +14,9 @@ template <class T> struct View {
 };
 
 // Out of line, or it would be copied into every turn of an unrolled loop that seldom needs it.
-template <class R> __device__ __noinline__ R soft_cap(R score, R cap) { return tanh(score / cap) * cap; }
+template <class R> __device__ __noinline__ R soft_cap(R score, R cap) {
+    return tanh(score / cap) * cap;
+}
 
 template <class T> struct Scoring {
     using R = Real<T>;
@@ -35,12 +37,37 @@ template <class T> struct Scoring {
         bool keep_if;
         R scale, softcap, fill;
 
+        // Turn into scores the products with N keys, from `key` on and STEP apart. Each option is
+        // looked at once for all of them.
+        template <int STEP, int N> __device__ void apply(i64 key, R (&scores)[N]) const {
+            const int low = min(max(first - key, 0ll), i64(N * STEP));
+            const int high = min(max(end - key, 0ll), i64(N * STEP));
+            const auto sees = [&](int i) { return low <= i * STEP && i * STEP < high; };
+#pragma unroll
+            for (int i = 0; i < N; ++i) scores[i] = sees(i) ? scores[i] * scale : -infinity();
+            if (softcap > 0) {
+#pragma unroll
+                for (int i = 0; i < N; ++i)
+                    if (sees(i)) scores[i] = soft_cap(scores[i], softcap);
+            }
+            if (choices) {
+                const bool* choice = choices + key * choice_step;
+#pragma unroll
+                for (int i = 0; i < N; ++i, choice += STEP * choice_step)
+                    if (sees(i) && *choice != keep_if) scores[i] = fill;
+            }
+            if (biases) {
+                const T* bias = biases + key * bias_step;
+#pragma unroll
+                for (int i = 0; i < N; ++i, bias += STEP * bias_step)
+                    if (sees(i)) scores[i] += R(*bias);
+            }
+        }
+
         __device__ R operator()(i64 key, R product) const {
-            if (key < first || key >= end) return -infinity();
-            R score = product * scale;
-            if (softcap > 0) score = soft_cap(score, softcap);
-            if (choices && choices[key * choice_step] != keep_if) score = fill;
-            return biases ? score + R(biases[key * bias_step]) : score;
+            R score[1] = {product};
+            apply<1>(key, score);
+            return score[0];
         }
     };
 

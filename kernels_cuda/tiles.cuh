@@ -16,10 +16,12 @@ template <class Start> struct Lines {
     __device__ Lines(Start start, i64 count, i64 step) : start(start), count(count), step(step) {}
 
     // Copy DEPTH terms of each line, with zeros beyond the matrix.
-    template <class Sum> __device__ void load(Sum (&tile)[DEPTH][TILE + 1], i64 first, i64 depth) const {
+    template <class Sum>
+    __device__ void load(Sum (&tile)[DEPTH][TILE + 1], i64 first, i64 depth) const {
         for (int i = threadIdx.x; i < TILE * DEPTH; i += SIDE * SIDE) {
             // Neighbouring threads read neighbouring addresses.
-            const int line = step == 1 ? i / DEPTH : i % TILE, term = step == 1 ? i % DEPTH : i / TILE;
+            const int line = step == 1 ? i / DEPTH : i % TILE;
+            const int term = step == 1 ? i % DEPTH : i / TILE;
             const bool inside = line < count && first + term < depth;
             tile[term][line] = inside ? Sum(start(line)[(first + term) * step]) : 0;
         }
@@ -45,7 +47,8 @@ __device__ void multiply_tile(const Rows& rows, const Columns& columns, i64 dept
 #pragma unroll
     for (int i = 0; i < EACH * EACH; ++i) {
         const int row = y + i / EACH * SIDE, column = x + i % EACH * SIDE;
-        if (row < rows.count && column < columns.count) store(row, column, sums[i / EACH][i % EACH]);
+        if (row < rows.count && column < columns.count)
+            store(row, column, sums[i / EACH][i % EACH]);
     }
 }
 

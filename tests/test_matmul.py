@@ -1,5 +1,8 @@
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -169,3 +172,24 @@ def test_einsum(device, equation, shapes, dtype):
 def test_einsum_names_the_label_whose_lengths_differ(device):
     with pytest.raises(gpurt.InputError, match="'j' has lengths 3 and 2"):
         run_op(device, "Einsum", np.ones((2, 3), "f"), np.ones(2, "f"), equation="ij,j")
+
+
+def test_quantized_matmul_of_float8_saturates(device):
+    a, b, zero = (np.array(x, ml_dtypes.float8_e4m3fn) for x in ([[1.5], [-96]], [[2, 16]], 0))
+    got = run_op(device, "QLinearMatMul", a, f32(2), zero, b, f32(1), zero, f32(4), zero)
+    assert_same(got, np.array([[1.5, 12], [-96, -448]], zero.dtype))
+
+
+@pytest.mark.cuda
+def test_a_missing_cublas_says_what_to_install(monkeypatch):
+    from gpurt.backends.cuda import cublas
+
+    def missing(file):
+        raise OSError(f"{file} was not found")
+
+    model, feeds = one_node("MatMul", [np.ones((2, 2), "f")] * 2)
+    loaded = session(model, "cuda")
+    cublas._library.cache_clear()
+    monkeypatch.setattr(cublas, "ctypes", SimpleNamespace(CDLL=missing, byref=ctypes.byref))
+    with pytest.raises(gpurt.DeviceError, match="need cuBLAS.*pip install"):
+        loaded.run(None, feeds)

@@ -7,7 +7,7 @@ import pytest
 
 from gpurt.passes.rows import trace_rows
 
-from models import assert_same, f32, graph, i64, session, step_types
+from models import assert_same, f32, graph, i8, i32, i64, session, step_types
 
 slow = pytest.mark.slow
 NUMBERS = {
@@ -235,3 +235,13 @@ def test_a_fused_norm_is_run_in_chunks_only_if_it_keeps_rows_apart(axis, by_rows
     source = f"g (float[N, 8] x) => (y) {{ {nodes} }}"
     engine = session(graph(source, constants=AFFINE), "cpu")._engine
     assert bool(trace_rows(engine.plan(engine.outputs).graph)) == by_rows
+
+
+@pytest.mark.parametrize("zero", [[0, 0], [0, 3]])
+def test_only_a_zero_point_of_zero_is_dropped(zero):
+    constants = {"w": i8([[1, 2]]), "zero": i8(zero)}
+    model = graph(
+        "g (int8[N, 1] x) => (y) { y = MatMulInteger(x, w, , zero) }", constants=constants
+    )
+    got = session(model, "cpu").run(None, {"x": i8([[5]])})
+    assert_same(got, [i32([[5, 5 * (2 - zero[1])]])])

@@ -115,7 +115,7 @@ def in_blocks(
     samples = max(budget // (per_query * queries * shared_heads), 1)
     steps = zip(q.shape, (samples, shared_heads * group, queries), strict=False)
     cuts = [[slice(i, i + step) for i in range(0, length, step)] for length, step in steps]
-    blocks: list[Block] = list(itertools.product(*cuts))  # type: ignore[arg-type]
+    blocks: list[Block] = list(itertools.product(*cuts))
 
     def task(index: int) -> None:
         block = samples, heads, _ = blocks[index]

@@ -88,13 +88,13 @@ def attention(
         scoring = replace(scoring, **{"choice" if mask.dtype == bool else "bias": mask})
 
     dtype = np.result_type(q.dtype, v.dtype, *[np.float64] * _is_double(softmax_precision))
-    operands = [x.astype(dtype, copy=False) for x in (q, k, v)]
-    y = _attend(xp, *operands, scoring).astype(q.dtype, copy=False)
+    wide_q, wide_k, wide_v = (x.astype(dtype, copy=False) for x in (q, k, v))
+    y = _attend(xp, wide_q, wide_k, wide_v, scoring).astype(q.dtype, copy=False)
     if joined:
         y = y.transpose(0, 2, 1, 3).reshape(batch, queries, heads * v.shape[3])
     if not any(out_types[3:]):
         return y, k, v
-    return y, k, v, _stage(xp, *operands[:2], scoring, qk_matmul_output_mode).astype(q.dtype)
+    return y, k, v, _stage(xp, wide_q, wide_k, scoring, qk_matmul_output_mode).astype(q.dtype)
 
 
 op("Attention", since=23)(partial(attention, pads_one_column=False))

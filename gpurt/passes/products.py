@@ -17,7 +17,18 @@ _MAX_MERGED_BYTES = 32 << 20
 
 
 def plain_products(graph: Graph) -> Graph:
+    graph = graph.with_nodes(_without_null_zero_point(node, graph) for node in graph.nodes)
     return rewritten(rewritten(graph, _split_gemm, "Gemm"), _spell_out_einsum, "Einsum")
+
+
+def _without_null_zero_point(node: Node, graph: Graph) -> Node:
+    """Weights are usually quantised symmetrically, and then the product needs no correction."""
+    if node.op_type != "MatMulInteger" or len(node.inputs) < 4:
+        return node
+    weights, zero = map(graph.constants.get, node.inputs[1::2])
+    if weights is None or zero is None or zero.any() or zero.shape not in ((), weights.shape[-1:]):
+        return node
+    return replace(node, inputs=node.inputs[:3])
 
 
 def _split_gemm(patterns: Patterns, gemm: Node) -> None:
@@ -50,8 +61,8 @@ def _last_length(patterns: Patterns, reshape: Node) -> object:
     """The length of the result's last axis, which is often constant though the others are not."""
     graph = patterns.graph
     if join := patterns.maker(reshape.inputs[-1], "Concat"):
-        lengths = graph.constants.get(join.inputs[-1], ())
-        return lengths[-1] if np.ndim(lengths) == 1 and len(lengths) and lengths[-1] else None
+        lengths = graph.constants.get(join.inputs[-1], np.empty(0))
+        return lengths[-1] if lengths.ndim == 1 and len(lengths) and lengths[-1] else None
     return (graph.tensor(reshape.outputs[0]).shape or (None,))[-1]
 
 

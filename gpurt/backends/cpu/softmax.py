@@ -18,7 +18,7 @@ def softmax(xp: Namespace, x: Array, log: bool = False) -> Array:
         block = y[rows]
         block[...] = x[rows]
         if inner == 1 and not log:
-            softmax_in_place(block[..., 0])
+            softmax_in_place(block.reshape(-1, length))
             return
         block -= block.max(1, keepdims=True)
         if log:
@@ -42,8 +42,8 @@ def softmax_in_place(rows: Array) -> None:
 
 @jit
 def _subtract_maxima(rows: Array) -> None:
-    for row in rows:
-        most = row[0]
+    for r in range(len(rows)):  # by index, or Numba forgets that a row is contiguous
+        row, most = rows[r], rows[r, 0]
         for i in range(len(row)):
             most = row[i] if row[i] > most else most  # a NaN spreads later, through the sum
         for i in range(len(row)):
@@ -52,8 +52,8 @@ def _subtract_maxima(rows: Array) -> None:
 
 @jit(fastmath={"reassoc"})
 def _divide_by_sums(rows: Array) -> None:
-    for row in rows:
-        total = 0.0
+    for r in range(len(rows)):
+        row, total = rows[r], 0.0
         for i in range(len(row)):
             total += row[i]
         divisor = rows.dtype.type(total)
