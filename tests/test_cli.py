@@ -119,7 +119,7 @@ def test_compare_reads_the_whole_file(device):
     said = gpurt_says("compare", "model.onnx", "rows.csv", "--device", device, "--batch", "4")
     assert "on rows 0 to 5 of rows.csv" in said
     assert "label 6 0" in said
-    assert "values agree" in said
+    assert "All values agree" in said
     assert ("against unoptimised cpu" in said) == (device == "cpu")
 
 

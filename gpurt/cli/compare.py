@@ -61,7 +61,7 @@ def compare(
     terminal.say(f"{session.device} against {against}, on {covered}:")
     terminal.show("", _outputs(found), "")
     if (first := found.first_difference) is None:
-        terminal.say(f"All {len(found.values):,} computed values agree.", "green")
+        terminal.say(f"All values agree, of {len(found.values):,} compared.", "green")
         return
     _show_difference(first, against, session.device)
     raise typer.Exit(1)

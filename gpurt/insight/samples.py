@@ -41,9 +41,9 @@ class Lengths:
             name: self.batch if name in first else FREE_LENGTH for name in symbols
         }
         self.named |= {name: int(length) for name, length in (dims or {}).items()}
-        free = [dim for dim in first if not isinstance(dim, int) and dim not in (dims or ())]
-        self.has_batch = bool(free) or None in declared
-        self._others = [name for name in self.named if name not in free]
+        batched = [d for d in first if not isinstance(d, int) and d not in (dims or ())]
+        self.has_batch = bool(batched) or None in declared
+        self._others = [symbol for symbol in self.named if symbol not in batched]
 
     def clause(self) -> str:
         """To end a sentence with: ", for a batch of 8, length = 32"."""
