@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gpurt.backends.kernel_cache import allow_read_only_home
 from gpurt.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
@@ -95,6 +96,7 @@ def choose(request: str) -> Choice:
 
 
 def _open_gpu(index: int) -> Gpu:
+    allow_read_only_home()
     try:
         import cupy
 

@@ -14,7 +14,7 @@ from gpurt import dtypes, feeds
 from gpurt.backends import Namespace
 from gpurt.backends.cpu import CpuNamespace
 from gpurt.devices import Choice
-from gpurt.errors import InputError
+from gpurt.errors import DeviceError, InputError
 from gpurt.executor.cpu import CpuPlan
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
@@ -102,6 +102,14 @@ class Engine:
         return CudaPlan(graph, self._host, self.gpu, self._constants, tuned)
 
     def run(
+        self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None
+    ) -> list[Any]:
+        try:
+            return self._run(outputs, given, output_device)
+        except MemoryError as error:  # outside any step: converting a feed, or copying a result
+            raise DeviceError(f"out of memory: {error}") from error
+
+    def _run(
         self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None
     ) -> list[Any]:
         inputs, values, device_feeds = self.admit(given)

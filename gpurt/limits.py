@@ -2,6 +2,7 @@
 
 MAX_NESTING = 32  # subgraphs and function calls within one another
 MAX_NODES = 250_000  # after functions are expanded
+MAX_ELEMENTS = 1 << 36  # of one tensor that a model sizes from a few numbers
 MAX_LOAD_BYTES = 8 << 30  # one tensor that is expanded at load: sparse, or a table of leaves
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 MAX_TARGETS = 1 << 20  # classes or targets of one tree ensemble

@@ -8,6 +8,7 @@ Whatever the host computes from shapes is done once, during capture.
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,9 @@ from gpurt.executor.placement import SMALL
 from gpurt.executor.program import Program
 
 MAX_GRAPHS = 16  # for each lane
-_MAX_REMEMBERED = 256  # shapes met once, or found not to be worth capturing
+_RUNS_TO_DISPLACE = 32
+_NEVER = -math.inf
+_MAX_REMEMBERED = 256  # keys without a graph
 # A replay copies its device inputs and outputs; past this size, that costs more than it saves.
 _MAX_DEVICE_BYTES = 4 << 20
 _MAX_HOST_BYTES = 64 << 20
@@ -125,8 +128,9 @@ def run(
         graphs.move_to_end(key)
         return graphs[key](lane, staged, rows)
 
-    if lane.met.get(key):
-        lane.met[key] = False
+    # A capture costs several runs, so a key has to earn the place of another.
+    if lane.met.get(key, 0) >= (1 if len(graphs) < MAX_GRAPHS else _RUNS_TO_DISPLACE):
+        lane.met[key] = _NEVER
         # It has run before, so whatever fails here is the capture, and the run itself can go on.
         with contextlib.suppress(NotCapturableError, Error, MemoryError, *CUDA_ERRORS):
             if (captured := Replay(job, lane, staged, steering, padded)).nbytes <= budget:
@@ -138,7 +142,8 @@ def run(
             return graphs[key](lane, staged, rows)
 
     fetched, kept = job.run(lane, staged, steering)
-    lane.met.setdefault(key, _is_worth_capturing([*staged, *fetched, *kept]))
+    worthwhile = _is_worth_capturing([*staged, *fetched, *kept])
+    lane.met[key] = lane.met.get(key, 0) + 1 if worthwhile else _NEVER
     if len(lane.met) > _MAX_REMEMBERED:
         del lane.met[next(iter(lane.met))]
     return fetched, kept

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.errors import InputError
+from gpurt import limits
+from gpurt.errors import InputError, OutOfMemoryError
 
 Integers = np.ndarray | Sequence[int]  # a host input in newer opsets, an attribute in older ones
 
@@ -48,9 +49,12 @@ def lengths_of(values: Integers, name: str) -> list[int]:
 
 
 def allocatable(shape: Sequence[int]) -> tuple[int, ...]:
-    """A shape that a model has asked for, checked so that no count of its bytes can overflow."""
+    """A shape that a model has asked for, checked before any memory is spent on it."""
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
         raise InputError(f"its result would have shape {list(shape)}")
+    if math.prod(shape) > limits.MAX_ELEMENTS:
+        limit = f"over the limit of {limits.MAX_ELEMENTS:,} elements"
+        raise OutOfMemoryError(f"its result would have shape {list(shape)}, {limit}")
     return tuple(shape)
 
 

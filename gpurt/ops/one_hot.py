@@ -6,6 +6,7 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError
+from gpurt.ops.axes import allocatable
 from gpurt.ops.registry import op
 
 
@@ -31,8 +32,7 @@ def _one_hot(
     if not -indices.ndim - 1 <= axis <= indices.ndim:
         raise InputError(f"axis is {axis}, expected {-indices.ndim - 1} to {indices.ndim}")
     length, axis = int(depth.item()), axis % (indices.ndim + 1)
-    if length * indices.size * values.itemsize >= 2**62:
-        raise MemoryError(f"the output would have {length * indices.size:,} elements")
+    allocatable([*indices.shape[:axis], length, *indices.shape[axis:]])
     indices, lowest = _as_integers(xp, indices), -length if wraps else 0
     return xp.kernels.one_hot.scatter(xp, indices, length, axis, values.reshape(2), lowest)
 

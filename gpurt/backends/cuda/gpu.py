@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,12 +12,14 @@ import numpy as np
 
 from gpurt.backends.cuda.lanes import AlarmError, Lane
 from gpurt.backends.cuda.launch import launch_flat
+from gpurt.backends.cuda.pool import Pool
 from gpurt.errors import DeviceError, Error, OutOfMemoryError
 
 FORKED = (
     "CUDA cannot be used in a process that was forked after its parent used it; "
     "start processes with the 'spawn' method"
 )
+_NO_MEMORY = 2  # the same status in the runtime and the driver
 CUDA_ERRORS = (
     cupy.cuda.runtime.CUDARuntimeError,
     cupy.cuda.driver.CUDADriverError,
@@ -27,10 +30,12 @@ CUDA_ERRORS = (
 class Gpu:
     def __init__(self, index: int) -> None:
         self.index = index
-        # Pools of its own let a dropped session give all its memory back.
-        self.pool, self.pinned = cupy.cuda.MemoryPool(), cupy.cuda.PinnedMemoryPool()
         self.idle: list[Lane] = []
         self._pid = os.getpid()
+        with self.selected():
+            # Pools of its own let a dropped session give memory back, even if a result lives on.
+            self.pool, self.pinned = Pool(), cupy.cuda.PinnedMemoryPool()
+        weakref.finalize(self, self.pool.trim).atexit = False
         with self.lane() as lane:  # fails here, not in the first run, if nothing can be compiled
             launch_flat("status.cu", "require_all", 1, lane.status, lane.status, np.int32(0))
             lane.wait()
@@ -44,10 +49,10 @@ class Gpu:
         try:
             with cupy.cuda.Device(self.index):
                 yield
-        except CUDA_ERRORS as error:
+        except (MemoryError, *CUDA_ERRORS) as error:
+            if isinstance(error, MemoryError) or getattr(error, "status", 0) == _NO_MEMORY:
+                raise OutOfMemoryError(f"cuda:{self.index}: out of memory: {error}") from error
             raise DeviceError(f"cuda:{self.index}: {error}") from error
-        except MemoryError as error:
-            raise OutOfMemoryError(f"cuda:{self.index}: out of memory: {error}") from error
 
     def release_memory(self) -> bool:
         """Drop the captured graphs that are not in use, and say whether there were any."""
@@ -60,7 +65,7 @@ class Gpu:
                 dropped |= bool(lane.graphs)
                 lane.graphs.clear()
             self.idle += lanes
-            self.pool.free_all_blocks()
+            self.pool.trim()
         return dropped
 
     @contextmanager

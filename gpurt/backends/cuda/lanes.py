@@ -17,10 +17,12 @@ import numpy as np
 
 from gpurt.backends import Array
 from gpurt.backends.cuda.packing import Layout, copy_async
+from gpurt.backends.cuda.pool import Pool
 from gpurt.errors import InputError
 
 ALIGNMENT = 256  # what cudaMalloc gives, and what cuBLAS's fastest kernels want
 _PACKED_BYTES = 1 << 20  # larger results are copied down from where they lie
+_POOLED_BYTES = 1 << 28
 
 _local = threading.local()
 
@@ -34,20 +36,20 @@ class Capture:
     """A CUDA graph, and all the memory whose addresses it holds."""
 
     graph: Any = None
-    pool: cupy.cuda.MemoryPool = field(default_factory=cupy.cuda.MemoryPool)
-    constants: cupy.cuda.MemoryPool = field(default_factory=cupy.cuda.MemoryPool)
+    pool: Pool = field(default_factory=Pool)
+    constants: Pool = field(default_factory=Pool)
     uploads: list[tuple[Any, Any, int]] = field(default_factory=list)  # device, pinned, bytes
 
 
 class Lane:
-    def __init__(self, pool: cupy.cuda.MemoryPool, pinned: cupy.cuda.PinnedMemoryPool) -> None:
+    def __init__(self, pool: Pool, pinned: cupy.cuda.PinnedMemoryPool) -> None:
         self.pool, self.pinned = pool, pinned
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.alarms: dict[str, int] = {}  # this run's possible failures, by message
         self.capture: Capture | None = None
         self.resources: dict[str, Any] = {}  # what kernels keep per lane, such as cuBLAS handles
         self.graphs: OrderedDict[Hashable, Any] = OrderedDict()  # least recently used first
-        self.met: dict[Hashable, bool] = {}  # runs without a graph, and whether to capture one
+        self.met: dict[Hashable, float] = {}  # how often each key without a graph has run
         self._in_flight: list[Any] = []
         with self.active(self.stream):
             self.status = cupy.zeros((), np.int32)  # 0, or the first alarm raised
@@ -91,7 +93,7 @@ class Lane:
         if not arrays:
             return list(values)
         layout = Layout.of(arrays, ALIGNMENT if len(arrays) > 1 else 1)
-        staged = self.pinned.malloc(layout.nbytes)
+        staged = self._pin(layout.nbytes)
         for view, array in zip(layout.host_views(staged), arrays, strict=True):
             view[...] = array
         if self.capture:  # the same in every replay, so it is copied once, outside the graph
@@ -121,19 +123,25 @@ class Lane:
 
     def queue_download(self, arrays: Sequence[Array]) -> list[Any]:
         """Pinned arrays that the values will arrive in, then one for the status word or None."""
-        arrays = [*arrays, self.status] if self.alarms else list(arrays)
+        arrays = [x if x.flags.c_contiguous else x.copy() for x in arrays]
+        arrays += [self.status] if self.alarms else []
         layout = Layout.of(arrays)
-        staged = self.pinned.malloc(layout.nbytes)
+        staged = self._pin(layout.nbytes)
         packed = len(arrays) > 1 and (self.capture or layout.nbytes <= _PACKED_BYTES)
         target = self.pool.malloc(layout.nbytes) if packed else staged
         for array, (_, _, offset) in zip(arrays, layout.entries, strict=True):
-            source = array if array.flags.c_contiguous else array.copy()
-            copy_async(target.ptr + offset, source.data.ptr, source.nbytes)
+            copy_async(target.ptr + offset, array.data.ptr, array.nbytes)
         if packed:
             copy_async(staged.ptr, target.ptr, layout.nbytes)
         self._in_flight.append(staged)
         views = layout.host_views(staged)
         return views if self.alarms else [*views, None]
+
+    def _pin(self, nbytes: int) -> Any:
+        """The pool rounds sizes up to powers of two and keeps them, so huge buffers bypass it."""
+        if nbytes <= _POOLED_BYTES:
+            return self.pinned.malloc(nbytes)
+        return cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
 
     def wait(self) -> None:
         cupy.cuda.get_current_stream().synchronize()

@@ -1,0 +1,27 @@
+"""Run part of a test in a process of its own."""
+
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+TESTS = Path(__file__).parent
+
+
+def in_fresh_process(function, *arguments, timeout=300, root=TESTS.parent, **environment):
+    """Call a local function that uses only its arguments and its module's globals."""
+    definition = textwrap.dedent(inspect.getsource(function))
+    source = (
+        f"from {function.__module__} import *\n{definition}\n{function.__name__}(*{arguments!r})"
+    )
+    path = os.pathsep.join([str(root), str(TESTS), os.environ.get("PYTHONPATH", "")])
+    child = subprocess.run(
+        [sys.executable, "-P", "-c", source],
+        env=os.environ | {"PYTHONPATH": path} | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert child.returncode == 0, child.stderr[-3000:]
