@@ -61,7 +61,7 @@ def modules_in_use():
 
 
 def interface(backend, module):
-    """The parameters and defaults of each public function, read without importing CuPy."""
+    """The parameters of what operators can call: the public functions that take `xp` first."""
     tree = ast.parse((PACKAGE / "backends" / backend / f"{module}.py").read_text(encoding="utf-8"))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
@@ -69,7 +69,9 @@ def interface(backend, module):
     return {
         node.name: ast.unparse(node.args)
         for node in tree.body
-        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+        if isinstance(node, ast.FunctionDef)
+        and not node.name.startswith("_")
+        and [parameter.arg for parameter in node.args.args[:1]] == ["xp"]
     }
 
 
