@@ -1,6 +1,7 @@
 """Scoring with Dask, on two real worker processes."""
 
 import os
+import socket
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -113,3 +114,18 @@ def test_the_command_scores_a_folder_though_a_worker_dies(client, customers, tmp
     assert result.exit_code == 1
     assert "part.7.parquet: missing column 'plan'" in result.stderr
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), want)
+
+
+def test_a_scheduler_that_does_not_answer_is_one_message(customers, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gpurt.tables.cluster.CONNECT_SECONDS", 0.3)
+    onnx.save(demo_model.build(), "model.onnx")
+    customers.to_parquet("in.parquet")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        result = CliRunner().invoke(
+            app, ["run", "model.onnx", "in.parquet", "--scheduler", address]
+        )
+    assert result.exit_code == 1
+    assert result.stderr.startswith(f"error: no Dask scheduler answers at '{address}'")

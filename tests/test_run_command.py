@@ -134,6 +134,12 @@ def test_later_batches_settle_the_decimal_mark_and_keep_count_of_lines(run):
     assert "line 100004, column 'count'" in run("in.csv", content=content + "\n1;1,5;7\n").stderr
 
 
+def test_a_row_may_be_far_longer_than_the_others(run):
+    rows = [f"{i},0,{'x' * 3_000_000 if i == 50_000 else ''}" for i in range(60_000)]
+    result = run("in.csv", "--columns", "a,b", content="\n".join(["a,b,note", *rows]), model=MATRIX)
+    assert result.stdout.splitlines()[1:] == [f"{i},0" for i in range(60_000)]
+
+
 def test_what_is_odd_but_can_be_scored_gets_a_warning(run):
     result = run("in.csv", content=CLEAN.replace("café", "Café") + "Total,1252.75,10,\n")
     assert result.exit_code == 0

@@ -8,6 +8,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from skl2onnx import to_onnx
+from sklearn import compose, impute, linear_model, pipeline, preprocessing
 
 import gpurt
 from gpurt.cli import demo_model
@@ -272,3 +274,34 @@ def test_scores_are_named_for_their_classes(body, names):
 def test_outputs_that_make_no_table(source, message):
     with pytest.raises(gpurt.Error, match=message):
         session(graph(f"g (float[N, 1] x) => {source}"), "cpu").predict(pa.table({"x": [1, 2]}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"zipmap": False, "output_class_labels": True}])
+def test_a_scikit_learn_pipeline_on_the_frame_that_it_was_fitted_on(device, options):
+    rng = np.random.default_rng(0)
+    words = {name: rng.choice(["", "p", "q"], 60) for name in ("hot", "filled", "rank", "order")}
+    frame = pd.DataFrame(
+        {"unit price": f32(rng.random(60)), "size": rng.integers(0, 4, 60), **words}
+    )
+    frame = frame.astype(dict.fromkeys(words, object))
+    filling = impute.SimpleImputer(missing_values="", strategy="constant", fill_value="q")
+    columns = compose.make_column_transformer(
+        (preprocessing.StandardScaler(), ["unit price"]),
+        (preprocessing.OneHotEncoder(handle_unknown="ignore"), ["size"]),
+        (preprocessing.OneHotEncoder(), ["hot"]),
+        (pipeline.make_pipeline(filling, preprocessing.OneHotEncoder()), ["filled"]),
+        (preprocessing.OrdinalEncoder(), ["rank", "order"]),
+    )
+    fitted = pipeline.make_pipeline(columns, linear_model.LogisticRegression())
+    fitted.fit(frame, rng.choice(["low", "mid", "top"], 60))
+    loaded = session(to_onnx(fitted, frame[:1], options=options or None), device)
+
+    result = loaded.predict(frame)
+    assert [name.rpartition("_")[2] for name in result.columns] == ["label", "low", "mid", "top"]
+    assert result.iloc[:, 0].tolist() == fitted.predict(frame).tolist()
+    np.testing.assert_allclose(result.iloc[:, 1:], fitted.predict_proba(frame), atol=1e-5)
+    assert all(each.categories for each in loaded._scorer.inputs if each.is_text)
+    frame.loc[7, "hot"] = "r"
+    with pytest.raises(gpurt.InputError, match="row 7, column 'hot': 'r' is in none"):
+        loaded.predict(frame)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.graph import Graph, Node
+from gpurt.graph import Graph, Node, frozen
 from gpurt.types import TensorType
 
 # Operators that only move elements, and which of their inputs hold those elements.
@@ -30,6 +30,10 @@ _ROOMY = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float
 class Coding:
     codes: dict[str, int]
     unknown: int
+
+    def __call__(self, strings: np.ndarray) -> np.ndarray:
+        codes = [self.codes.get(text, self.unknown) for text in strings.flat]
+        return np.array(codes, np.int32).reshape(strings.shape)
 
 
 def _moves(node: Node, value: str) -> bool:
@@ -73,16 +77,18 @@ def _keys_met(graph: Graph, readers: dict[str, list[Node]], name: str) -> set[ob
 def code_strings(graph: Graph, inputs: Collection[str]) -> tuple[Graph, dict[str, Coding]]:
     """A graph that takes int32 codes for whichever string inputs it can, and their codings."""
     result, codings = graph.with_nodes([]), dict[str, Coding]()
-    replacements: dict[Node, Node] = {}
+    writers, replacements = graph.producers(), dict[Node, Node]()
     for values, encoders in _families(graph, inputs):
         coding = _common_coding(encoders)
         codings |= {name: coding for name in inputs if name in values}
         replacements |= {node: _recode(node, coding, len(encoders) == 1) for node in encoders}
         for name in values:
             result.types[name] = replace(graph.tensor(name), dtype=dtypes.INT32)
-            if (array := graph.constants.get(name)) is not None:
-                codes = [coding.codes.get(text, coding.unknown) for text in array.flat]
-                result.constants[name] = np.array(codes, np.int32).reshape(array.shape)
+            if name in graph.constants:
+                result.constants[name] = frozen(coding(graph.constants[name]))
+            elif (take := writers.get(name)) and take.op_type == "Take":  # an imputer's filling
+                table = coding(take.attributes["table"])
+                replacements[take] = replace(take, attributes={"table": table})
     result.nodes = [replacements.get(node, node) for node in graph.nodes]
     return result, codings
 
@@ -99,10 +105,12 @@ def _families(graph: Graph, inputs: Collection[str]) -> Iterator[tuple[list[str]
             others = [n for n in readers[value] if n not in movers and n.op_type != "Shape"]
             encoders += others
             closed &= value not in graph.outputs and all(n.op_type == "Encode" for n in others)
-            if value in writers and writers[value].op_type in _MOVERS:
-                movers.append(writers[value])
-            else:
+            if (writer := writers.get(value)) is None:
                 closed &= value in inputs or value in graph.constants
+            elif writer.op_type in _MOVERS:
+                movers.append(writer)
+            else:
+                closed &= writer.op_type == "Take"
             for node in movers:
                 linked = dict.fromkeys([*node.inputs[_MOVERS[node.op_type]], *node.outputs])
                 values += [other for other in linked if other and other not in values]

@@ -75,10 +75,12 @@ def as_batch(columns: Sequence[tuple[str, pa.Array]]) -> pa.RecordBatch:
 def plan_outputs(graph: Graph, names: Sequence[str]) -> list[Output]:
     """How to get each output that depends on the rows. `names` are what users call them."""
     writers, classes = graph.producers(), _class_scores(graph)
-    outputs = []
+    varying, outputs = set(graph.inputs), []
+    for step in graph.nodes:
+        varying.update(step.outputs if varying.intersection(step.inputs) else ())
     for name, value in zip(names, graph.outputs, strict=True):
         node = writers.get(value)
-        if value in graph.constants:  # such as the list of classes that skl2onnx can add
+        if value not in varying:  # such as the list of classes that skl2onnx can add
             continue
         if node and node.op_type == "ZipMap":
             outputs.append(Output(name, node.inputs[0], class_labels(node.attributes).tolist()))

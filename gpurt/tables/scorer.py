@@ -56,7 +56,7 @@ class Scorer:
             return self._score_nothing(given)
         if self._fixed_rows in (None, rows):
             return self._score(given, self._feeds(given), rows)
-        return self._score_in_steps(given, rows, self._fixed_rows)  # type: ignore[arg-type]
+        return self._score_in_steps(given, rows, self._fixed_rows)
 
     def _score_nothing(self, given: Given) -> pa.RecordBatch:
         """Only a run tells which columns there are, and not every model runs on no rows."""

@@ -22,6 +22,7 @@ from gpurt.tables.files.spelling import Speller
 from gpurt.tables.inputs import Input
 from gpurt.tables.matching import Kind
 
+_BLOCK_BYTES = 1 << 18
 _ROW_LABELS = re.compile(r"|unnamed: ?\d+|index|#", re.IGNORECASE)
 _TOTALS = re.compile(r"\s*((grand )?totals?|sum|average)\W*", re.IGNORECASE)
 
@@ -110,13 +111,32 @@ class DelimitedFile:
         yield pa.Table.from_batches(waiting, schema), 1.0
 
     def _blocks(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Arrow reads dozens of blocks ahead, so they are small, unless a row needs more."""
+        size, delivered = _BLOCK_BYTES, 0
+        while True:
+            try:
+                with self._open(schema, size) as reader:
+                    read = 0
+                    for block in reader:
+                        if not self._quotes_checked and any(map(_has_line_break, block.columns)):
+                            self._check_quotes()
+                        if (read := read + len(block)) > delivered:
+                            yield block.slice(max(len(block) - (read - delivered), 0))
+                            delivered = read
+                return
+            except (pa.ArrowInvalid, UnicodeError):
+                if size == _BLOCK_BYTES:
+                    self._find_fault()
+                if size > 4 * layout.MAX_RECORD:
+                    raise
+                size *= 8
+
+    def _open(self, schema: pa.Schema, block_size: int) -> pa.csv.CSVStreamingReader:
         separator, encoding = self._layout.separator, codecs.lookup(self._job.encoding).name
         blank = re.compile(rf'[\s"{separator}]*')
-        # Arrow reads some dozens of blocks ahead, so they are small, but each must hold a row.
-        longest = max(sum(map(len, row.cells)) + len(row.cells) for row in self._layout.sample)
         reading = pa.csv.ReadOptions(
             use_threads=False,
-            block_size=max(1 << 18, 64 * longest),
+            block_size=block_size,
             skip_rows=self._layout.skipped_lines,
             column_names=schema.names,
             encoding="utf8" if encoding in ("utf-8", "utf-8-sig") else encoding,
@@ -127,15 +147,7 @@ class DelimitedFile:
             invalid_row_handler=lambda row: "skip" if blank.fullmatch(row.text) else "error",
         )
         typing = pa.csv.ConvertOptions(column_types=schema)
-        try:
-            with pa.csv.open_csv(pa.OSFile(str(self._path)), reading, parsing, typing) as reader:
-                for block in reader:
-                    if not self._quotes_checked and any(map(_has_line_break, block.columns)):
-                        self._check_quotes()
-                    yield block
-        except (pa.ArrowInvalid, UnicodeError):
-            self._find_fault()
-            raise
+        return pa.csv.open_csv(pa.OSFile(str(self._path)), reading, parsing, typing)
 
     def _check_quotes(self) -> None:
         """Arrow lets a stray quote swallow the lines after it, which would lose rows unseen."""
@@ -144,7 +156,7 @@ class DelimitedFile:
         self._quotes_checked = True
 
     def _find_fault(self) -> None:
-        """Arrow has refused the file: read it again, to say on which line and why."""
+        """Say on which line and why Arrow refused the file, unless a row was just too long."""
         for record in self._records():
             layout.require_encoding(record, self._job.encoding)
             if (count := len(record.cells)) != len(self.names):
