@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 
-def owned(results: list[Any], others: Iterable[Any]) -> list[Any]:
+def owned(results: list[Any], others: list[Any]) -> list[Any]:
     """The results, copied where they would share memory with `others`, a constant or each other.
 
     Operators return views freely. An array that is no view and that nothing else holds was made
     by this run, and is handed over as it is.
     """
-    taken: set[int] = set()
-    _note(others, taken)
+    taken = _identities(others)
     return [_own(result, taken) for result in results]
 
 
-def _note(values: Iterable[Any], taken: set[int]) -> None:
-    for value in values:
-        taken.add(id(value))
-        if type(value) is list:
-            _note(value, taken)
+def _identities(values: list[Any]) -> set[int]:
+    found = set(map(id, values))
+    if list in map(type, values):
+        found.update(*(_identities(value) for value in values if type(value) is list))
+    return found
 
 
 def _own(value: Any, taken: set[int]) -> Any:
