@@ -15,6 +15,7 @@ from gpurt.backends import Namespace
 from gpurt.backends.cpu import CpuNamespace
 from gpurt.devices import Choice
 from gpurt.errors import DeviceError, InputError
+from gpurt.executor.chunks import Chunking
 from gpurt.executor.cpu import CpuPlan
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
@@ -32,6 +33,9 @@ class Plan(Protocol):
     programs: list[Program]  # in the order in which they run
 
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]: ...
+
+    def chunking(self, feeds: list[Any], rows: int) -> Chunking | None:
+        """How it takes `rows` rows like those of host `feeds`; None if it cannot cut them up."""
 
 
 class Engine:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ from gpurt.passes.rows import Rows
 from gpurt.types import TensorType
 
 _UNKNOWN_GROWTH = 16  # how much larger than the feeds a value of unknown size is taken to be
+
+
+class Chunking(NamedTuple):
+    rows: int  # in each chunk
+    at_once: int  # chunks in progress
+
+    @classmethod
+    def of(cls, rows: int, size: int, workers: int) -> Chunking:
+        return cls(min(size, rows), min(workers, -(-rows // size)))
 
 
 class Footprint:
@@ -57,15 +66,14 @@ def _row_bytes(graph: Graph, name: str, rows: Rows) -> int | None:
 def run_in_chunks(
     run: Callable[[list[Any]], list[Any]],
     feeds: list[Any],
-    size: int,
-    workers: int,
+    chunking: Chunking,
     finish: Callable[[], None] = lambda: None,
 ) -> list[Any]:
-    """`run` on `size` rows at a time. When memory runs out, it tries again with fewer at once.
+    """`run` on a chunk at a time. When memory runs out, it tries again with fewer at once.
 
     `finish` is called once chunks' results have been copied into place.
     """
-    rows = len(feeds[0])
+    rows, (size, workers) = len(feeds[0]), chunking
     if any(len(x) != rows for x in feeds):  # they broadcast, or else the plan says what is wrong
         return run(feeds)
     while True:

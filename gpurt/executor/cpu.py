@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.cpu import CpuNamespace
-from gpurt.executor.chunks import Footprint, run_in_chunks
+from gpurt.executor.chunks import Chunking, Footprint, run_in_chunks
 from gpurt.executor.compiler import compile_program
 from gpurt.graph import Graph
 from gpurt.passes.rows import trace_rows
@@ -28,10 +28,15 @@ class CpuPlan:
     @np.errstate(all="ignore")  # overflow and NaN are results like any other
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
         program = self.programs[0]
-        if self._footprint is None or len(feeds[0]) <= 1:
-            return program(*feeds)
-        size = self.chunk_rows(len(feeds[0]), self._footprint.row_bytes(feeds))
-        return run_in_chunks(lambda chunk: program(*chunk), feeds, size, self._threads)
+        if self._footprint and (chunking := self.chunking(feeds, len(feeds[0]))):
+            return run_in_chunks(lambda chunk: program(*chunk), feeds, chunking)
+        return program(*feeds)
+
+    def chunking(self, feeds: list[Any], rows: int) -> Chunking | None:
+        if self._footprint is None or rows <= 1:
+            return None
+        size = self.chunk_rows(rows, self._footprint.row_bytes(feeds))
+        return Chunking.of(rows, size, self._threads)
 
     def chunk_rows(self, rows: int, row_bytes: int) -> int:
         """How many of a batch's rows a thread takes at a time."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -15,14 +15,15 @@ from gpurt.backends.cuda import CudaNamespace, lanes
 from gpurt.backends.cuda.gpu import Gpu
 from gpurt.backends.cuda.lanes import Lane
 from gpurt.errors import OutOfMemoryError
-from gpurt.executor import placement, replay
-from gpurt.executor.chunks import Footprint, feed_row_bytes, run_in_chunks
+from gpurt.executor import replay
+from gpurt.executor.chunks import Chunking, Footprint, feed_row_bytes, run_in_chunks
 from gpurt.executor.compiler import DEVICE, HOST, Device, compile_program
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
 from gpurt.executor.replay import Job
 from gpurt.graph import Graph
 from gpurt.ops.registry import operator_of
+from gpurt.passes import placement
 from gpurt.passes.rows import BATCH, trace_rows
 from gpurt.types import element, is_host_only
 
@@ -43,6 +44,27 @@ class Constants:
             copy.set(np.asarray(array, order="C"))
             weakref.finalize(copy, lambda _: None, array)  # while it lives, the id stays taken
         return copy
+
+
+class Route(NamedTuple):
+    """Where a run's values go, which depends on whether its outputs are wanted on the device."""
+
+    job: Job
+    host_feeds: list[str]  # the feeds that the host reads, even if they arrive on the device
+    stay: list[str]  # the outputs that are handed over on the device
+
+
+def _route(graph: Graph, programs: list[Program], steering: set[str], stay: list[str]) -> Route:
+    before, core, after = (program.graph for program in programs)
+    on_host = {*after.inputs, *(name for name in graph.outputs if name not in stay)}
+    job = Job(
+        programs[1],
+        staged=[name for name in core.inputs if name not in steering],
+        steering=_among(core.inputs, steering),
+        fetch=_among(core.outputs, on_host),
+        keep=_among(core.outputs, stay),
+    )
+    return Route(job, _among(graph.inputs, {*before.inputs, *steering, *on_host}), stay)
 
 
 class CudaPlan:
@@ -70,22 +92,11 @@ class CudaPlan:
             gpu.pinned.free_all_blocks()
         self.programs = [compile_program(before, host), middle, compile_program(after, host)]
 
-        # How a run goes if its outputs are wanted on the host, and if on the device.
-        self._stay = [[], [name for name in dict.fromkeys(graph.outputs) if _may_stay(name, graph)]]
-        self._jobs, self._host_feeds = [], []
-        for stay in self._stay:
-            wanted = {*after.inputs, *(name for name in graph.outputs if name not in stay)}
-            fetch, keep = _among(core.outputs, wanted), _among(core.outputs, stay)
-            self._jobs.append(
-                Job(
-                    middle,
-                    _among(core.inputs, set(sides) - steering),
-                    _among(core.inputs, steering),
-                    fetch,
-                    keep,
-                )
-            )
-            self._host_feeds.append(_among(graph.inputs, {*before.inputs, *steering, *wanted}))
+        staying = [name for name in dict.fromkeys(graph.outputs) if _may_stay(name, graph)]
+        self._routes = {
+            False: _route(graph, self.programs, steering, []),
+            True: _route(graph, self.programs, steering, staying),
+        }
         self._constant_outputs = {
             n: graph.constants[n] for n in graph.outputs if n in graph.constants
         }
@@ -106,15 +117,19 @@ class CudaPlan:
                     raise
             return self._run(batch, device_feeds, device_outputs)
 
-        if self._footprint is None or len(feeds[0]) <= 1:
+        if not self._footprint or not (chunking := self.chunking(feeds, len(feeds[0]))):
             return whole(feeds)
-        row_bytes = self._footprint.row_bytes(feeds)
         if not device_feeds and not device_outputs:
-            size = self.chunk_rows(len(feeds[0]), row_bytes, feed_row_bytes(feeds))
-            return run_in_chunks(whole, feeds, size, self._workers)
+            return run_in_chunks(whole, feeds, chunking)
         # With nothing to overlap, a batch is cut up only if it does not fit.
         with self._gpu.selected():
-            return run_in_chunks(whole, feeds, len(feeds[0]), 1, finish=_wait_for_callers_stream)
+            return run_in_chunks(whole, feeds, Chunking(len(feeds[0]), 1), _wait_for_callers_stream)
+
+    def chunking(self, feeds: list[Any], rows: int) -> Chunking | None:
+        if self._footprint is None or rows <= 1:
+            return None
+        size = self.chunk_rows(rows, self._footprint.row_bytes(feeds), feed_row_bytes(feeds))
+        return Chunking.of(rows, size, self._workers)
 
     def chunk_rows(self, rows: int, row_bytes: int, feed_bytes: int) -> int:
         """How many rows of a host batch go at a time: a power of two, so that chunks replay."""
@@ -124,13 +139,13 @@ class CudaPlan:
 
     def _run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
         before, _, after = self.programs
-        job, stay = self._jobs[device_outputs], self._stay[device_outputs]
+        job, host_feeds, stay = self._routes[device_outputs]
         given = dict(zip(self.graph.inputs, feeds, strict=True))
         host = given | self._constant_outputs
         with self._gpu.lane(callers_stream=device_feeds or device_outputs) as lane:
             if device_feeds:
-                names = self._host_feeds[device_outputs]
-                host.update(zip(names, lane.download([given[n] for n in names]), strict=True))
+                copies = lane.download([given[name] for name in host_feeds])
+                host.update(zip(host_feeds, copies, strict=True))
             host |= _call(before, host)
             staged = [given[name] if name in given else host[name] for name in job.staged]
             fetched, kept = self._run_middle(

@@ -22,8 +22,8 @@ from gpurt.backends.cuda.lanes import ALIGNMENT, Lane, NotCapturableError
 from gpurt.backends.cuda.packing import Layout, copy_async, copy_padded
 from gpurt.errors import Error
 from gpurt.executor.ownership import owned
-from gpurt.executor.placement import SMALL
 from gpurt.executor.program import Program
+from gpurt.passes.placement import SMALL
 
 MAX_GRAPHS = 16  # for each lane
 _RUNS_TO_DISPLACE = 32

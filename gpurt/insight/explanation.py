@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpurt.engine import Engine
+from gpurt.executor.chunks import Chunking
 from gpurt.executor.program import Program
 from gpurt.insight import dot, layout, memory, schedule
 from gpurt.insight.names import value_names
@@ -77,7 +78,8 @@ class Explanation(layout.Report):
         self._lengths, self._obstacle = sizer.lengths, sizer.obstacle
 
         rows_known = sizer.feeds and sizer.lengths.has_batch
-        self._chunks = schedule.chunking(plan, sizer.feeds, batch) if rows_known else None
+        chunks = plan.chunking(sizer.feeds, batch) if rows_known else None
+        self._chunks = chunks if chunks and chunks.rows < batch else None
         self._memory = _memory(program, sizer, sizes, self._chunks, engine.gpu is not None)
         complete = all(size.nbytes is not None for size in sizes.values())
         self.peak_bytes = sum(self._memory.values()) if complete else None
@@ -137,7 +139,7 @@ def _memory(
     program: Program,
     sizer: Sizer,
     sizes: Mapping[int, Size],
-    chunks: schedule.Chunking | None,
+    chunks: Chunking | None,
     on_gpu: bool,
 ) -> dict[str, int]:
     parts = {"weights": memory.weight_bytes(program, on_gpu)}

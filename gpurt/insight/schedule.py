@@ -7,16 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpurt.engine import Engine, Plan
-from gpurt.executor import placement
-from gpurt.executor.chunks import feed_row_bytes
 from gpurt.executor.program import DISCARDED, OMITTED, Program, Step
 from gpurt.graph import Node
+from gpurt.passes import placement
 
 FIRST_INPUT = 2  # the slot of a program's first input
 TRANSFERS = "upload", "download"
@@ -93,24 +92,6 @@ def running(engine: Engine, callers_stream: bool = False) -> Iterator[Any]:
         with engine.gpu.lane(callers_stream) as lane:
             yield lane
             lane.finish()
-
-
-@dataclass(frozen=True)
-class Chunking:
-    rows: int  # in each chunk
-    at_once: int  # chunks in progress
-
-
-def chunking(plan: Any, feeds: list[Any], rows: int) -> Chunking | None:
-    """How the plan cuts up `rows` rows like those of `feeds`, or None if it takes them whole."""
-    if plan._footprint is None or rows <= 1:
-        return None
-    row_bytes = plan._footprint.row_bytes(feeds)
-    if len(plan.programs) == 1:
-        size, workers = plan.chunk_rows(rows, row_bytes), plan._threads
-    else:
-        size, workers = plan.chunk_rows(rows, row_bytes, feed_row_bytes(feeds)), plan._workers
-    return Chunking(size, min(workers, -(-rows // size))) if size < rows else None
 
 
 def place_of(step: Step, device: str) -> str:

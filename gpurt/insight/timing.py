@@ -75,7 +75,7 @@ def time_steps(
 def _chunks(plan: Plan, feeds: list[Any]) -> list[list[Any]]:
     lengths = {len(x) if getattr(x, "ndim", 0) else 0 for x in feeds}
     rows = lengths.pop() if len(lengths) == 1 else 0
-    if (chunks := schedule.chunking(plan, feeds, rows)) is None:
+    if (chunks := plan.chunking(feeds, rows)) is None:
         return [feeds]
     return [[x[at : at + chunks.rows] for x in feeds] for at in range(0, rows, chunks.rows)]
 

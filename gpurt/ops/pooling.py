@@ -60,10 +60,7 @@ def average_pool(
     count_include_pad: int = 0,
 ) -> Array:
     window = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    if max(window.dilations) > 1:
-        # The spec does not say whether what `ceil_mode` adds counts as padding. The standard's
-        # tests count it, for dilated windows; PyTorch, which has none, and onnxruntime do not.
-        window = window.padded_to_fit()
+    # As in PyTorch and onnxruntime, what `ceil_mode` adds never counts as padding.
     return xp.kernels.pooling.average(xp, x, window, bool(count_include_pad))
 
 

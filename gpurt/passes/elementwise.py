@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 from gpurt import dtypes
 from gpurt.backends.formula import Formula, Term, literal
-from gpurt.executor.placement import host_nodes
 from gpurt.graph import Graph, Node
 from gpurt.ops.binding import FAILURES
 from gpurt.ops.registry import operator_of
 from gpurt.ops.rules import MAX_INPUTS, RuleOperator
+from gpurt.passes.placement import host_nodes
 from gpurt.types import TensorType
 
 MAX_NODES = 48  # of one chain; a longer one compiles slowly and saves no more
