@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpurt.errors import InputError, ModelError, UnsupportedError
 
@@ -53,13 +53,6 @@ class Window:
         """Whether every output reads the one pixel at its own place."""
         unmoved = self.image == self.output and not any(self.before)
         return unmoved and self.taps == 1 and max(self.strides) == 1
-
-    def padded_to_fit(self) -> Window:
-        """This window, with all that the last output reads past the image counted as padding."""
-        ends = zip(self.output, self.strides, self.kernel, self.dilations, strict=True)
-        reach = [(n - 1) * stride + (k - 1) * dilation + 1 for n, stride, k, dilation in ends]
-        after = (max(r - b - n, 0) for r, b, n in zip(reach, self.before, self.image, strict=True))
-        return replace(self, after=tuple(after))
 
 
 def slide(

@@ -27,9 +27,7 @@ def test_max_pool(device, seed):
 def test_average_pool(device, seed):
     rng = np.random.default_rng(seed)
     x, attributes = random_pool(rng, dilations_since=19)
-    count_padding, dilated = pick(rng, 0, 1), max(attributes.get("dilations", [1])) > 1
-    ceil_mode = 0 if count_padding and dilated else pick(rng, 0, 1)  # the standard's tests differ
-    attributes |= {"ceil_mode": ceil_mode, "count_include_pad": count_padding}
+    attributes |= {"ceil_mode": pick(rng, 0, 1), "count_include_pad": pick(rng, 0, 1)}
     assert_like_onnxruntime(device, "AveragePool", x, **attributes)
 
 
