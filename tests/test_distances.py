@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from models import assert_same, graph, session, step_types
+import gpurt
+
+from models import assert_same, f32, graph, run_op, session, step_types
 
 SQUARES = "gap = Sub(a, p) d = ReduceSumSquare <keepdims = 0> (gap, one)"
 MANHATTAN = "gap = Sub(p, a) size = Abs(gap) d = ReduceSum <keepdims = 0> (size, one)"
@@ -53,3 +55,16 @@ def test_other_surroundings(device, options):
 )
 def test_look_alikes_stay(device, nodes, options):
     assert "Distances" not in compare(device, nodes, **options)
+
+
+def test_cdist(device):
+    def cdist(a, b, **options):
+        return run_op(device, "CDist", f32(a), f32(b), domain="com.microsoft", **options)
+
+    a, b = [[0, 0], [3, 4]], [[3, 4], [3, 0], [0, 0]]
+    assert_same(cdist(a, b), f32([[25, 9, 0], [0, 16, 25]]))
+    assert_same(cdist(a, b, metric="euclidean"), f32([[5, 3, 0], [0, 4, 5]]))
+    with pytest.raises(gpurt.UnsupportedError, match="cosine"):
+        cdist(a, b, metric="cosine")
+    with pytest.raises(gpurt.InputError, match=r"\[N, K\]"):
+        cdist(a, [[1]])

@@ -154,3 +154,11 @@ def test_more_inputs_than_one_launch_takes(device):
     x = np.arange(450, dtype=np.float32).reshape(3, 150)
     feeds = {name: x[:, i : i + 1] for i, name in enumerate(names)}
     assert_same(session(model, device).run(None, feeds), [(x - 1) * 2])
+
+
+def test_a_classifier_tells_which_leaf_a_row_reaches(device):
+    x = np.random.default_rng(0).random((60, 3), np.float32)
+    fitted = tree.DecisionTreeClassifier(max_depth=3, random_state=0).fit(x, np.arange(60) % 3)
+    model = to_onnx(fitted, x, options={"decision_leaf": True, "zipmap": False})
+    (leaves,) = session(model, device).run(["decision_leaf"], {"X": x})
+    assert_same(leaves.ravel(), fitted.apply(x))

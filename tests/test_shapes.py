@@ -80,7 +80,7 @@ def test_agrees_with_onnxruntime(device, op_type, inputs, options):
         ("Reshape", [GRID, i64([5, -1])], {}, "cannot reshape"),
         ("Reshape", [GRID, i64([-1, -12])], {}, "cannot reshape"),
         ("Reshape", [GRID, i64([3, 4, 0])], {}, "does not have"),
-        ("Reshape", [GRID[:0], i64([0, -1])], {}, "cannot reshape"),
+        ("Reshape", [GRID[:0], i64([0, -1])], {"allowzero": 1}, "cannot reshape"),
         ("Squeeze", [GRID, i64([0])], {}, "must have length 1"),
         ("Unsqueeze", [GRID, i64([0, -4])], {}, "twice"),
         ("Transpose", [GRID], {"perm": [0, 0]}, "perm"),
@@ -190,3 +190,7 @@ def test_views_reach_the_caller_as_separate_arrays(device):
         assert_same(results, [x.reshape(1, -1), x.T, x])
         assert all(y.flags.writeable for y in results)
         assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([x, *results], 2))
+
+
+def test_an_empty_batch_is_flattened_like_any_other(device):
+    assert run_op(device, "Reshape", CUBE[:0], i64([0, -1, 2])).shape == (0, 6, 2)

@@ -1,12 +1,20 @@
-"""Pairwise distances, which `passes/distances.py` finds written out as a Scan."""
+"""Pairwise distances: onnxruntime's CDist, and what `passes/distances.py` makes of a Scan."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
+from gpurt import dtypes
 from gpurt.backends import Array, Namespace
+from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.graph import INTERNAL
 from gpurt.ops.registry import op
+from gpurt.types import TensorType, Type
+
+_METRICS = ("sqeuclidean", "euclidean")
 
 
 @op("Distances", domain=INTERNAL)
@@ -18,3 +26,21 @@ def distances(xp: Namespace, x: Array, points: Array, *, power: float) -> Array:
         points = xp.broadcast_to(points, (features, points.shape[1]))
     x, points = xp.ascontiguousarray(x), xp.ascontiguousarray(points)
     return xp.kernels.distances.distances(xp, x, points, power)
+
+
+def _cdist_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
+    if (metric := attributes.get("metric", "sqeuclidean")) not in _METRICS:
+        raise UnsupportedError(f"its metric is {metric!r}, expected one of {list(_METRICS)}")
+    found = [type_.dtype if isinstance(type_, TensorType) else None for type_ in types]
+    if len(found) != 2 or set(found) not in ({dtypes.FLOAT32}, {dtypes.FLOAT64}):
+        raise ModelError("expected two inputs, both float or both double")
+    return [TensorType(types[0].dtype, tuple(t.shape[0] if t.shape else None for t in types))]
+
+
+@op("CDist", domain="com.microsoft", rowwise=True, infer=_cdist_type)
+def cdist(xp: Namespace, a: Array, b: Array, *, metric: str = "sqeuclidean") -> Array:
+    if a.ndim != 2 or a.shape[1:] != b.shape[1:]:
+        shapes = f"{list(a.shape)} and {list(b.shape)}"
+        raise InputError(f"its inputs have shapes {shapes}, expected [M, K] and [N, K]")
+    squares = distances(xp, a, b.T, power=2)
+    return xp.sqrt(squares) if metric == "euclidean" else squares

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,16 +25,22 @@ def size_of(xp: Namespace, x: Array) -> np.ndarray:
 
 @op("Reshape", since=5, host=[1], exact=True)
 def reshape(xp: Namespace, x: Array, shape: np.ndarray, *, allowzero: int = 0) -> Array:
-    lengths = integers(shape)
+    lengths, copied = integers(shape), set[int]()
     if not allowzero and 0 in lengths:
         if 0 in lengths[x.ndim :]:
             raise InputError(f"shape {lengths} copies a length that {list(x.shape)} does not have")
+        copied = {i for i, length in enumerate(lengths) if not length}
         lengths = [length or x.shape[i] for i, length in enumerate(lengths)]
-    if lengths.count(-1) == 1 and (rest := -math.prod(lengths)) > 0:
-        lengths[lengths.index(-1)] = x.size // rest
+    # Copied lengths cancel out, so that [0, -1] flattens an empty batch like any other.
+    if lengths.count(-1) == 1 and (rest := -_size_without(lengths, copied)) > 0:
+        lengths[lengths.index(-1)] = _size_without(x.shape, copied) // rest
     if math.prod(lengths) != x.size or min(lengths, default=0) < 0:
         raise InputError(f"cannot reshape {list(x.shape)} to {integers(shape)}")
     return x.reshape(lengths if x.size else allocatable(lengths))
+
+
+def _size_without(shape: Sequence[int], axes: set[int]) -> int:
+    return math.prod([n for i, n in enumerate(shape) if i not in axes] if axes else shape)
 
 
 @op("Flatten", exact=True)

@@ -104,6 +104,7 @@ def _beside(node: Node, graph: Graph, rows: Rows | None, axes: Sequence[int] | N
 
 
 @_rule("Cast", "Encode", "Lookup", "Take", "Truncate", "ExceedsInteger", "Indicator", "Identity")
+@_rule("MurmurHash3")
 def _unary(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     return inputs[0]
 

@@ -50,7 +50,22 @@ def tree_regressor(builder: Builder, x: str, **attributes: Any) -> tuple[str, ..
     numeric(builder.tensor(x))
     highest = int(list_or_tensor(attributes, "target_ids").max(initial=0))
     trees = from_node_lists(attributes, "target", attributes.get("n_targets", highest + 1))
-    return _regressor(builder, x, trees, attributes)
+    return _regressor(builder, x, _without_repeats(trees), attributes)
+
+
+def _without_repeats(trees: Trees) -> Trees:
+    """A lone tree of one target whose leaves all repeat their vote, with each counted once.
+
+    For a classifier's `decision_leaf` and `decision_path`, skl2onnx writes each leaf's id once for
+    every class. It relies on onnxruntime, which reads only the first.
+    """
+    repeats, rest = divmod(len(trees.vote_leaf), max(trees.leaves, 1))
+    if trees.targets != 1 or len(trees.roots) != 1 or repeats < 2 or rest:
+        return trees
+    votes = {name: getattr(trees, name) for name in ("vote_leaf", "vote_target", "vote_weight")}
+    once = {name: values[::repeats] for name, values in votes.items()}
+    alike = all(np.array_equal(once[name].repeat(repeats), votes[name]) for name in votes)
+    return replace(trees, **once) if alike else trees
 
 
 def _regressor(
