@@ -199,3 +199,11 @@ def test_memory_does_not_grow_with_the_batch():
         assert tracemalloc.get_traced_memory()[1] < 40e6  # `wide` whole is 400 MB
     finally:
         tracemalloc.stop()
+
+
+def test_a_literal_that_adds_an_axis_moves_the_rows(device):
+    source = "g (float[N, 1] x) => (y) { y = Add(x, one) }"
+    loaded = session(graph(source, constants={"one": f32([[[1]]])}), device)
+    assert trace_rows(loaded._engine.plan(loaded._engine.outputs).graph) is None
+    x = f32([[1], [2], [3]])
+    assert_same(warm(loaded, {"x": x}), [x[None] + 1])

@@ -162,3 +162,14 @@ def test_a_classifier_tells_which_leaf_a_row_reaches(device):
     model = to_onnx(fitted, x, options={"decision_leaf": True, "zipmap": False})
     (leaves,) = session(model, device).run(["decision_leaf"], {"X": x})
     assert_same(leaves.ravel(), fitted.apply(x))
+
+
+def test_a_huge_one_hot_value_does_not_swallow_the_others(device):
+    model = graph(
+        """g (int64[N] x) => (y) {
+            hot = ai.onnx.ml.OneHotEncoder <cats_int64s = [1, 2]> (x)
+            scaled = ai.onnx.ml.Scaler <offset = [1.0, 0.5], scale = [1e30, 1.0]> (hot)
+            y = ai.onnx.ml.LinearRegressor <coefficients = [1.0, 1.0]> (scaled)
+        }"""
+    )
+    assert session(model, device).run(None, {"x": np.int64([1])})[0].tolist() == [[-0.5]]

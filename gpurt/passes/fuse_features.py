@@ -59,7 +59,7 @@ def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
         changes = {"trees": _on_codes(node.attributes["trees"], features, slots)}
     else:
         weights = node.attributes["weights"]
-        if len(weights) != len(features):
+        if len(weights) != len(features) or not _can_gather(weights, features):
             return None
         changes = {
             "weights": _gathered(weights, features, depths),
@@ -115,6 +115,12 @@ def _on_codes(trees: Trees, features: Sequence[Feature], slots: dict[Column, int
         member_split=trees.member_split[members],
         member_value=trees.member_value[members],
     )
+
+
+def _can_gather(weights: np.ndarray, features: Sequence[Feature]) -> bool:
+    """`_gathered` adds a column's "off" term and takes it away again, so it must not be huge."""
+    values = [feature.values for feature in features if isinstance(feature, Hot)]
+    return bool(np.isfinite(weights).all() and np.abs(values).max() < 2**24)
 
 
 def _gathered(

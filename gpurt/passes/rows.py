@@ -111,7 +111,9 @@ def _unary(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
 
 def _broadcasting(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     shapes = [_shape(graph, name) if name else () for name in node.inputs]
-    if None in shapes or len({_rank(graph, name) for name in node.outputs if name}) > 1:
+    # The result may have more axes than any input, since a fused node holds its literals inside.
+    rank, *others = {_rank(graph, name) for name in node.outputs if name}
+    if None in shapes or others or not rank:
         return None
     pairs = [(shape or (), rows) for shape, rows in zip(shapes, inputs, strict=True)]
     from_end = {replace(rows, axis=rows.axis - len(shape)) for shape, rows in pairs if rows}
@@ -120,7 +122,7 @@ def _broadcasting(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     (rows,) = from_end
     if any(shape[rows.axis] != 1 for shape, own in pairs if not own and len(shape) >= -rows.axis):
         return None
-    return replace(rows, axis=rows.axis + max(len(shape) for shape, _ in pairs))
+    return replace(rows, axis=rows.axis + rank)
 
 
 @_rule("Conv", "ConvTranspose", "AveragePool", "LpPool", "LRN", "InstanceNormalization")
