@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import tomllib
+from pathlib import Path
 
 import typer.main
 
@@ -100,3 +102,11 @@ def test_command_line():
     assert {name: words(command) for name, command in group.commands.items()} == {
         name: set(listed.split()) for name, listed in COMMANDS.items()
     }
+
+
+def test_the_wheel_lists_every_package():
+    root = Path(__file__).parent.parent
+    settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))
+    folders = {path.parent.relative_to(root) for path in root.glob("gpurt/**/__init__.py")}
+    packages = {".".join(folder.parts) for folder in folders} | {"gpurt.kernels_cuda"}
+    assert set(settings["tool"]["setuptools"]["packages"]) == packages

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.cpu.jit import jit
+from gpurt.backends.cpu.jit import inner
 
 TILE = 256  # searches that advance together
 
@@ -15,7 +15,7 @@ u32: Any = np.uint32
 u64: Any = np.uint64
 
 
-@jit
+@inner
 def key_of(x: Any) -> Any:
     if isinstance(x, np.float32):
         bits32 = np.float32(x).view(np.int32)
@@ -30,7 +30,7 @@ def key_of(x: Any) -> Any:
     return np.int64(x)
 
 
-@jit
+@inner
 def count_up_to(keys: Any, start: int, end: int, wanted: Any, count: int, out: Any) -> None:
     """For each of the first `count` wanted keys, how many of `keys[start:end]` are at most it.
 

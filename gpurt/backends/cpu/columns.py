@@ -10,7 +10,7 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.backends.cpu._search import TILE, count_up_to, key_of, u64
-from gpurt.backends.cpu.jit import jit
+from gpurt.backends.cpu.jit import inner, jit
 from gpurt.errors import InputError
 from gpurt.tabular.columns import (
     ALARM,
@@ -90,12 +90,12 @@ def _make(source: Any, columns: Any, steps: Any, keys: Any, values: Any, out: An
     return -1
 
 
-@jit
+@inner
 def _wide_key(x: Any) -> Any:
     return key_of(np.float64(x)) if isinstance(x, np.float32) else key_of(x)
 
 
-@jit
+@inner
 def _apply(action: float, a: float, b: float, x: Any, count: Any) -> None:
     for i in range(count):  # the compiler moves the choice out of the loop
         if action == _ROUND:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numba
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile on first call, release the GIL, and keep the machine code on disk if possible.
@@ -18,7 +20,11 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """
     if function is None:
         return partial(jit, **options)
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled.enable_caching()
     return compiled
+
+
+# For a function that only compiled code calls. It compiles sooner, and is cached in its callers.
+inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends import Array, Namespace
-from gpurt.backends.cpu.jit import jit
+from gpurt.backends.cpu.jit import inner, jit
 from gpurt.tabular.scoring import Aggregate, Mirror, Scoring, Transform
 
 _MIN, _MARGIN = Aggregate.MIN.value, Mirror.MARGIN.value
@@ -70,7 +70,7 @@ def _finish(
                 out[row, k] = 1 / (1 + math.exp(-x)) if transform == _LOGISTIC else _probit(x)
 
 
-@jit
+@inner
 def _softmax(out: Any, row: int, negligible: float) -> None:
     """A score no larger than `negligible` in size becomes zero, unless all are."""
     count, top, total = out.shape[1], -math.inf, 0.0
@@ -84,7 +84,7 @@ def _softmax(out: Any, row: int, negligible: float) -> None:
         out[row, k] = 1 / count if total == 0 else out[row, k] / total
 
 
-@jit
+@inner
 def _probit(p: float) -> float:
     """By Winitzki's approximation of the inverse error function, as other ONNX runtimes do."""
     x, a = 2.0 * p - 1, 0.147

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends import Array, Namespace
-from gpurt.backends.cpu.jit import jit
+from gpurt.backends.cpu.jit import inner, jit
 
 BLOCK_ELEMENTS = 1 << 17  # of the rows-by-vectors matrix at one time, to stay in the cache
 
@@ -81,7 +81,7 @@ def _couple(pairwise: Any, classes: int) -> Any:
     return out
 
 
-@jit
+@inner
 def _improve(q: Any, p: Any, qp: Any) -> bool:
     """One sweep over the coordinates of `p`, unless it is already good enough."""
     classes, pqp, error = len(p), 0.0, 0.0
