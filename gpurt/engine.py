@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ from gpurt.passes import optimize
 from gpurt.types import OptionalType, TensorType, Type, element
 
 MAX_PLANS = 16  # one for each choice of outputs and of defaults that are overridden
+_FORM = operator.attrgetter("__class__", "dtype", "shape")
 
 
 class Plan(Protocol):
@@ -50,6 +52,7 @@ class Engine:
         graph = model.graph
         self._inputs = {name: graph.types[name] for name in graph.inputs}
         self._required = tuple(name for name in graph.inputs if name not in model.defaults)
+        self._last_ready: object = None
         self._usual = set(self._required)
         self._ready = {name: _ready_form(type_) for name, type_ in self._inputs.items()}
         self._narrow = {
@@ -127,14 +130,23 @@ class Engine:
     def admit(self, given: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any], bool]:
         """The inputs that a run reads, their checked values, and whether any is on the GPU."""
         inputs = self._required if given.keys() == self._usual else self._fed(given)
-        values, on_gpu = [], list[bool]()
-        for name in inputs:
-            value = given.get(name)
+        values: list[Any] = list(map(given.get, inputs))
+        # A server sends the same kind of arrays again and again, and they need no second look.
+        try:
+            form = inputs, *map(_FORM, values)
+        except AttributeError:
+            form = None
+        if form is not None and form == self._last_ready:
+            return inputs, values, False
+
+        on_gpu, all_ready = list[bool](), True
+        for i, (name, value) in enumerate(zip(inputs, values, strict=True)):
             dtype, rank, row = self._ready[name]
             ready = type(value) is np.ndarray and value.dtype is dtype and value.ndim == rank
-            if not (ready and value.shape[1:] == row):  # type: ignore[union-attr]
-                value = self._convert(name, value, on_gpu)
-            values.append(value)
+            if not (ready and value.shape[1:] == row):
+                values[i], all_ready = self._convert(name, value, on_gpu), False
+        if all_ready:
+            self._last_ready = form
         return inputs, values, bool(on_gpu)
 
     def _fed(self, given: Mapping[str, Any]) -> tuple[str, ...]:

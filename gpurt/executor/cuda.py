@@ -173,7 +173,7 @@ class CudaPlan:
             return job.run(lane, staged, steering)
         rows = len(feeds[0]) if self._pads else 0
         small = self._footprint and rows * self._footprint.row_bytes(feeds) <= _PADDED_BYTES
-        if not small or any(len(x) != rows for x in feeds):
+        if not small or set(map(len, feeds)) != {rows}:
             rows = 0
         return replay.run(job, lane, staged, steering, rows, self._gpu.total_bytes // 16)
 

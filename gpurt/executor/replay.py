@@ -12,6 +12,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cupy
@@ -44,6 +45,12 @@ class Job:
     fetch: list[str]  # outputs for the host
     keep: list[str]  # outputs that are handed over on the device
 
+    @cached_property
+    def rows_are_fixed(self) -> bool:
+        """Whether only the first length of each staged input can change from run to run."""
+        shapes = [self.program.graph.tensor(name).shape for name in self.staged]
+        return all(shape and all(isinstance(dim, int) for dim in shape[1:]) for shape in shapes)
+
     def compute(
         self, staged: Sequence[Any], steering: Sequence[Any]
     ) -> tuple[list[Any], list[Any]]:
@@ -71,7 +78,7 @@ class Replay:
     def __init__(
         self, job: Job, lane: Lane, staged: list[Any], steering: list[Any], rows: int
     ) -> None:
-        self._job = job  # the graph reads its constants
+        self._job, self._rows = job, rows  # the graph reads the job's constants
         self._on_host = [i for i, x in enumerate(staged) if type(x) is np.ndarray]
         self._on_device = [i for i in range(len(staged)) if i not in self._on_host]
         shapes = [
@@ -101,11 +108,13 @@ class Replay:
 
     def __call__(self, lane: Lane, staged: list[Any], rows: int) -> tuple[list[Any], list[Any]]:
         # Spare rows repeat a real one, so that they can raise no error of their own.
-        for view, i in zip(self._staging, self._on_host, strict=True):
-            if rows and rows < len(view):
-                view[:rows], view[rows:] = staged[i], staged[i][-1]
-            else:
-                view[...] = staged[i]
+        on_host = [staged[i] for i in self._on_host] if self._buffers else staged
+        if rows < self._rows:
+            for view, x in zip(self._staging, on_host, strict=True):
+                view[:rows], view[rows:] = x, x[-1]
+        else:
+            for view, x in zip(self._staging, on_host, strict=True):
+                view[...] = x
         if self._buffers:
             copy_padded([staged[i] for i in self._on_device], self._buffers, bool(rows))
         self._capture.graph.launch()
@@ -153,6 +162,8 @@ def _key(job: Job, staged: list[Any], steering: list[Any], padded: int) -> Hasha
     """All that the host's side of the run can depend on."""
     if any(type(x) is not np.ndarray or x.size > SMALL or x.dtype == object for x in steering):
         return None
+    if padded and job.rows_are_fixed:
+        return job, padded, *map(type, staged)
     try:
         shapes = [(type(x), x.shape[1:] if padded else x.shape) for x in staged]
     except AttributeError:  # a sequence, or an empty optional

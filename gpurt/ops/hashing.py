@@ -13,7 +13,10 @@ from gpurt.errors import ModelError
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type
 
-_KEYS = (dtypes.STRING, *map(np.dtype, "int32 uint32 int64 uint64 float32 float64".split()))
+_KEYS = (
+    dtypes.STRING,
+    *map(np.dtype, ["int32", "uint32", "int64", "uint64", "float32", "float64"]),
+)
 
 
 def _hashes_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
