@@ -1,0 +1,1 @@
+"""gpurt beside the runtimes that it would replace. Run `python -m benchmarks --help`."""

@@ -1,0 +1,117 @@
+"""Load a model in gpurt and in each of its peers, with the same threads and precision."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import gpurt
+from benchmarks import answers, torch_encoder, xgboost_format
+from benchmarks.builder import Feeds
+from benchmarks.contest import Absent, Runner
+from benchmarks.transformer_model import Sizes
+
+ONNXRUNTIME = "onnxruntime"
+CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+def session(model: bytes, device: str, threads: int) -> gpurt.InferenceSession:
+    options = gpurt.SessionOptions(intra_op_num_threads=threads)
+    return gpurt.InferenceSession(model, options, device=device)
+
+
+def running(loaded: Any, feeds: Mapping[str, Any]) -> Callable[[], list[Any]]:
+    return functools.partial(loaded.run, None, feeds)
+
+
+def onnxruntime_session(model: bytes, threads: int, *providers: Any) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    return onnxruntime.InferenceSession(model, options, [*providers, CPU_PROVIDER])
+
+
+def onnxruntime_cpu(model: bytes, feeds: Feeds, threads: int) -> Runner:
+    return Runner(running(onnxruntime_session(model, threads), feeds))
+
+
+def onnxruntime_cuda(model: bytes, feeds: Feeds, threads: int) -> Runner:
+    if CUDA_PROVIDER not in onnxruntime.get_available_providers():
+        raise Absent("onnxruntime-gpu is not installed")
+    onnxruntime.preload_dlls()  # finds CUDA and cuDNN where they were installed as wheels
+    loaded = onnxruntime_session(model, threads, (CUDA_PROVIDER, {"use_tf32": "0"}))
+    if CUDA_PROVIDER not in loaded.get_providers():
+        raise Absent("its CUDA provider did not start")
+    return Runner(running(loaded, feeds))
+
+
+def xgboost(model: bytes, features: Callable[[], Any], device: str, threads: int) -> Runner:
+    """The model's trees alone, on the matrix that its preprocessing gives them."""
+    library = _installed("xgboost")
+    if device == "cuda" and not library.build_info()["USE_CUDA"]:
+        raise Absent("xgboost is built without CUDA")
+    x = features()
+    saved = bytearray(xgboost_format.from_onnx(model, x.shape[1]))
+    booster = library.Booster({"device": device, "nthread": threads}, model_file=saved)
+    run = functools.partial(booster.inplace_predict, x)
+    return Runner(waiting(run) if device == "cuda" else run, _check_second_class)
+
+
+def nvforest(model: bytes, features: Callable[[], Any]) -> Runner:
+    """Like `xgboost`, on the GPU, with the layout and chunk size that nvForest finds fastest."""
+    library, x = _installed("nvforest"), features()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        path.write_bytes(xgboost_format.from_onnx(model, x.shape[1]))
+        forest = library.load_model(path, model_type="xgboost_json", device="gpu")
+        forest = forest.optimize(batch_size=min(len(x), 1 << 16))
+    return Runner(waiting(functools.partial(forest.predict_proba, x)), _check_second_class)
+
+
+def pytorch(model: bytes, sizes: Sizes, feeds: Mapping[str, Any], device: str) -> Runner:
+    """The built-in encoder in eager mode. The feeds are already on the device."""
+    torch = _installed("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise Absent("PyTorch is built without CUDA")
+    torch.set_float32_matmul_precision("highest")
+    encode = torch_encoder.load(torch, onnx.load_from_string(model), sizes, device)
+    tensors = {name: torch.from_dlpack(x) for name, x in feeds.items()}
+
+    def run() -> list[Any]:
+        return [encode(**tensors)]
+
+    return Runner(waiting(run) if device == "cuda" else run)
+
+
+def _installed(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        missing = error.name == name
+        raise Absent(f"{name} {'is not installed' if missing else 'does not import'}") from error
+
+
+def waiting(run: Callable[[], Any]) -> Callable[[], Any]:
+    """These libraries return as soon as their kernels are queued."""
+    import cupy
+
+    def run_and_wait() -> Any:
+        result = run()
+        cupy.cuda.runtime.deviceSynchronize()
+        return result
+
+    return run_and_wait
+
+
+def _check_second_class(ours: list[Any], theirs: Any) -> None:
+    scores = answers.to_numpy(ours[1])
+    chances = np.reshape(answers.to_numpy(theirs), (len(scores), -1))
+    answers.check([scores[:, -1]], [chances[:, -1]])

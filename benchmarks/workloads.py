@@ -1,0 +1,92 @@
+"""The models and feeds of one run: built in, or read from the user's folders."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import resnet_model, transformer_model
+from benchmarks.builder import Feeds
+from benchmarks.tabular_models import RECIPES
+
+NETWORKS = ("minilm", "resnet50")
+SINGLE_OPERATORS = ("one_hot", "label_encoder")
+SIZED = ("integer_keys", "string_keys", "tree_nodes", "graph_nodes")
+NAMES = (*RECIPES, *NETWORKS, *SINGLE_OPERATORS, *SIZED)
+
+TINY_SCALE = 0.05  # below it, the built-in networks shrink too
+TINY_ENCODER = transformer_model.Sizes(2, 32, 4, 64, vocabulary=100, positions=128)
+SENTENCE_TOKENS = 32
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    model: bytes
+    feeds: Callable[[int], Feeds]  # for a number of rows
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    scale: float = 1.0
+    names: Collection[str] = NAMES
+    folders: Sequence[Path] = ()
+
+    @property
+    def tiny(self) -> bool:
+        return self.scale < TINY_SCALE
+
+    @property
+    def encoder_sizes(self) -> transformer_model.Sizes:
+        return TINY_ENCODER if self.tiny else transformer_model.MINILM
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    def folder(self, name: str) -> Path | None:
+        """Where a model of the user's stands in for the built-in one."""
+        candidates = (folder / name for folder in self.folders)
+        return next((found for found in candidates if (found / "model.onnx").is_file()), None)
+
+    def workload(self, name: str) -> Workload:
+        if folder := self.folder(name):
+            return _read(name, folder)
+        if name == "minilm":
+            return encoder(self.encoder_sizes)
+        return _resnet(self.tiny) if name == "resnet50" else tabular(name)
+
+
+@functools.cache
+def tabular(name: str) -> Workload:
+    return Workload(name, RECIPES[name].model().SerializeToString(), RECIPES[name].feeds)
+
+
+def encoder(sizes: transformer_model.Sizes) -> Workload:
+    model = transformer_model.build(sizes).SerializeToString()
+    return Workload(
+        "minilm",
+        model,
+        functools.partial(transformer_model.feeds, tokens=SENTENCE_TOKENS, sizes=sizes),
+    )
+
+
+def _resnet(tiny: bool) -> Workload:
+    model = resnet_model.build_resnet((1, 1), 8, 32, 10) if tiny else resnet_model.build_resnet()
+    feeds = functools.partial(resnet_model.resnet_feeds, image_size=32 if tiny else 224)
+    return Workload("resnet50", model.SerializeToString(), feeds)
+
+
+def _read(name: str, folder: Path) -> Workload:
+    with np.load(folder / "inputs.npz") as saved:
+        sample = {k: x.astype(object) if x.dtype.kind == "U" else x for k, x in saved.items()}
+    return Workload(name, (folder / "model.onnx").read_bytes(), functools.partial(repeat, sample))
+
+
+def repeat(sample: Feeds, rows: int) -> Feeds:
+    """The sample's rows, over and over until there are enough."""
+    return {name: x[np.arange(rows) % len(x)] for name, x in sample.items()}
