@@ -3,9 +3,11 @@
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 from onnx import helper, numpy_helper
 
 import gpurt
+from gpurt import limits
 
 ML = "ai.onnx.ml"
 NAN, INF = float("nan"), float("inf")
@@ -26,8 +28,14 @@ def _attribute(name, value):
     return helper.make_attribute(name, value)
 
 
+def skip_if_onnx_lacks(opset):
+    if onnx.defs.onnx_opset_version() < opset <= limits.NEWEST_OPSETS[""]:
+        pytest.skip(f"the installed onnx lacks opset {opset}")
+
+
 def graph(source, *, opset=21, ml=3, constants=None, **attributes):
     """A model from ONNX's text syntax. `Scaler={...}` adds attributes to every Scaler."""
+    skip_if_onnx_lacks(opset)
     imports = f'"" : {opset}, "{ML}" : {ml}, "com.microsoft" : 1'
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {source}")
     for node in model.graph.node:
@@ -41,6 +49,7 @@ def graph(source, *, opset=21, ml=3, constants=None, **attributes):
 
 def one_node(op_type, inputs, *, opset=21, ml=3, outputs=1, domain=None, **attributes):
     """A model of one node and its feeds. An input that is None is omitted."""
+    skip_if_onnx_lacks(opset)
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     feeds = {name: x for name, x in zip(names, inputs, strict=True) if name}
     if domain is None:

@@ -27,4 +27,4 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 
 # For a function that only compiled code calls. It compiles sooner, and is cached in its callers.
-inner = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})
+inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
