@@ -2,12 +2,15 @@
 
 import os
 import pickle
+import tempfile
 import warnings
 import zipfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 
 
@@ -35,6 +38,23 @@ class Cases:
 
     def close(self):
         self._archive.close()
+
+
+_CASES = pytest.StashKey[Cases]()
+
+
+def cases_of(config):
+    """The one archive of a pytest run, kept in pytest's cache if that is on."""
+    if _CASES not in config.stash:
+        if hasattr(config, "cache"):
+            folder = config.cache.mkdir("standard")
+        else:
+            temporary = tempfile.TemporaryDirectory()
+            config.add_cleanup(temporary.cleanup)
+            folder = Path(temporary.name)
+        cases = config.stash[_CASES] = Cases(folder)
+        config.add_cleanup(cases.close)
+    return config.stash[_CASES]
 
 
 def _write(path):

@@ -1,7 +1,6 @@
 """The ONNX standard's node tests, with its own comparison and tolerances, on both devices."""
 
 import re
-import tempfile
 import tomllib
 from pathlib import Path
 
@@ -11,22 +10,13 @@ from onnx.backend.test.runner import Runner
 
 import gpurt
 
-from standard_cases import Cases
+from standard_cases import cases_of
 
 KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())
-CASES = pytest.StashKey[Cases]()
 
 
 def pytest_generate_tests(metafunc):
-    config = metafunc.config
-    if hasattr(config, "cache"):
-        folder = config.cache.mkdir("standard")
-    else:
-        temporary = tempfile.TemporaryDirectory()
-        config.add_cleanup(temporary.cleanup)
-        folder = Path(temporary.name)
-    cases = config.stash[CASES] = Cases(folder)
-    config.add_cleanup(cases.close)
+    cases = cases_of(metafunc.config)
     metafunc.parametrize(("name", "target"), list(_parameters(cases.operators)))
 
 
@@ -52,7 +42,7 @@ def _expected_failures(name, target):
 
 
 def test_standard(pytestconfig, name, target):
-    case = pytestconfig.stash[CASES][name]
+    case = cases_of(pytestconfig)[name]
     prepared = gpurt.backend.prepare(case.model, target)
     # On a GPU, a run that recurs is captured as a graph, and then replayed.
     for inputs, expected in case.data_sets * 3:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto
 from onnx.defs import OpSchema
 
-from gpurt.importers import onnx_types
+from gpurt.importers import inference, onnx_types
 from gpurt.types import Type
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
@@ -39,9 +39,11 @@ def schema_body(
     version = max((v for v in versions if v <= opset), default=versions[0])
     if version in dependent:
         protos = [onnx_types.to_proto(t) if t else TypeProto() for t in types]
-        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            version, node.SerializeToString(), [proto.SerializeToString() for proto in protos]
-        )
+        build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        try:
+            body = build(version, node.SerializeToString(), [p.SerializeToString() for p in protos])
+        except inference.REFUSALS:
+            return None
     else:
         body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     return FunctionProto.FromString(body) if body else None

@@ -15,7 +15,9 @@ from gpurt.importers import onnx_types
 from gpurt.types import TensorType, Type, describe, without_shapes
 
 _SHAPE_LIKE = 64  # a longer constant cannot be a shape, so inference does not need its values
-_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError)
+REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError)
+_Option = OpSchema.FormalParameterOption
+_OMISSIBLE = {"input": [_Option.Optional], "output": [_Option.Optional, _Option.Variadic]}
 
 
 def check_arity(node: NodeProto, schema: OpSchema) -> None:
@@ -27,8 +29,9 @@ def check_arity(node: NodeProto, schema: OpSchema) -> None:
         if not least <= len(names) <= most:
             bound = f"at least {least}" if len(names) < least else f"at most {most}"
             raise ModelError(f"it has {len(names)} {side}s, expected {bound}")
-        for name, formal in zip(names, formals, strict=False):
-            if not name and formal.option == OpSchema.FormalParameterOption.Single:
+        for position, name in enumerate(names):
+            formal = formals[min(position, len(formals) - 1)]
+            if not name and formal.option not in _OMISSIBLE[side]:
                 raise ModelError(f"its {side} '{formal.name}' is required")
 
 
@@ -55,11 +58,11 @@ def infer_outputs(
 
     try:
         outputs = infer(known, data)
-    except (*_REFUSALS, ValueError, IndexError):
+    except (*REFUSALS, ValueError, IndexError):
         # Shapes that do not fit are an error only if the node runs: it may be in a dead branch.
         try:
             outputs = infer({name: without_shapes(type_) for name, type_ in known.items()}, {})
-        except _REFUSALS as error:
+        except REFUSALS as error:
             found = ", ".join(describe(type_) for type_ in types if type_)
             raise ModelError(f"{error} (its inputs are {found})") from error
     return [type_ or _by_constraint(schema, i, types) for i, type_ in enumerate(outputs)]
