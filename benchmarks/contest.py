@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import statistics
+import textwrap
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -62,11 +63,11 @@ def contest(
         figures[name] = Figure(work, peer=name, goal=Goal(bound) if bound else None)
         try:
             runner = load()
-        except Absent as reason:
-            figures[name] = replace(figures[name], remark=f"absent: {reason}")
+            theirs = runner.run()
+        except Exception as error:  # one broken library must not cost the rest of a long run
+            figures[name] = replace(figures[name], remark=_excuse(error))
             continue
         try:
-            theirs = runner.run()
             runner.check(result, theirs)
             if not present:  # the first run and those that are timed take different paths
                 runner.check(_warm(ours), theirs)
@@ -84,6 +85,11 @@ def contest(
         times = {"ours": duration(own), "theirs": duration(seconds)}
         figures[name] = replace(figures[name], value=seconds / own, **times)
     return Outcome(list(figures.values()), own)
+
+
+def _excuse(error: Exception) -> str:
+    kind = "absent" if isinstance(error, Absent) else f"failed with {type(error).__name__}"
+    return f"{kind}: {textwrap.shorten(str(error), 200)}"
 
 
 def _warm(run: Callable[[], Any]) -> Any:

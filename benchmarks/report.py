@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 import gpurt
-from benchmarks.figures import Figure, number
+from benchmarks.figures import Figure, counted, number
 from benchmarks.workloads import Settings
 
 COLUMNS = ("Work", "gpurt", "Compared with", "Which took", "Result", "Goal", "Met")
@@ -40,7 +40,7 @@ class Report:
         models = "built in, with random weights"
         facts = {
             "Date": datetime.date.today().isoformat(),
-            "CPU": f"{_processor()}, {settings.threads} threads for each runtime",
+            "CPU": f"{_processor()}, {counted(settings.threads, 'thread')} for each runtime",
             "GPU": self.card,
             "Versions": _versions(),
             "Models": f"{', '.join(converted)} from files; others {models}"
@@ -76,7 +76,7 @@ def heading(title: str) -> str:
 
 
 def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def _processor() -> str:

@@ -110,7 +110,7 @@ def forest(sample: Feeds, rng: Generator) -> ModelProto:
 
 
 def deep_forest(sample: Feeds, rng: Generator) -> ModelProto:
-    """A random forest of 50 unpruned trees, some 30 deep, for 3 classes."""
+    """A random forest of 50 unpruned trees, up to some 45 deep, for 3 classes."""
     return _averaged(sample, rng, trees.Shape(50, 2500, 64, "BRANCH_LEQ", 0.4), classes=3)
 
 

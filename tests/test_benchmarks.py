@@ -94,6 +94,12 @@ class TestContest:
         (figure,) = contest("work", list, {"peer": load}, Clock(), {"peer": 2}).figures
         assert (figure.remark, figure.goal, figure.met) == ("absent: not installed", Goal(2), None)
 
+    def test_a_broken_peer_is_listed_and_the_others_still_run(self):
+        peers = {"broken": lambda: Runner(lambda: 1 / 0), "sound": lambda: Runner(list)}
+        broken, sound = contest("work", list, peers, Clock(real=False)).figures
+        assert broken.remark == "failed with ZeroDivisionError: division by zero"
+        assert sound.remark == "answers agree"
+
     def test_runtimes_alternate(self):
         calls = []
         take_turns([lambda: calls.append("a"), lambda: calls.append("b")], Clock(scale=0))
@@ -109,6 +115,16 @@ class TestContest:
     def test_nan_and_another_shape_or_type_are_wrong(self, got):
         with pytest.raises(answers.WrongAnswer):
             answers.check([got], [f32([1])])
+
+    @pytest.mark.parametrize(("rows", "gap"), [(2, 0.001), (1, 0.01)])
+    def test_an_svm_is_excused_only_a_rare_and_small_difference(self, rows, gap):
+        want = np.full((10_000, 2), 0.5, np.float32)
+        got = want.copy()
+        got[0] += 0.001
+        answers.check_svm([got], [want])
+        got[:rows] = 0.5 + gap
+        with pytest.raises(answers.WrongAnswer):
+            answers.check_svm([got], [want])
 
     def test_goals_bound_from_either_side(self):
         goals = Goal(2), Goal(4), Goal(2, at_most=True), Goal(4, at_most=True)
