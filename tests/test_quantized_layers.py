@@ -4,7 +4,7 @@ import pytest
 import gpurt
 
 from image_models import assert_like_onnxruntime, normal
-from models import f32, i8, run_op, u8
+from models import f32, i8, one_node, run_onnxruntime, run_op, session, u8
 
 CONTRIB = {"domain": "com.microsoft", "opset": 17}
 
@@ -43,3 +43,39 @@ def test_refuses_an_input_of_another_type():
     inputs[3] = inputs[3].astype(np.float16)
     with pytest.raises(gpurt.ModelError, match="input 3 is .*, expected a tensor of float32"):
         run_op("cpu", "DynamicQuantizeLSTM", *inputs, **CONTRIB)
+
+
+def coded(seed, *shape, dtype=np.uint8):
+    """Values, a scale and a zero point."""
+    rng, limits = np.random.default_rng(seed), np.iinfo(dtype)
+    values = rng.integers(limits.min // 2, limits.max // 2, shape).astype(dtype)
+    return values, np.array(0.02 + seed / 100, np.float32), np.array(seed + 40, dtype)
+
+
+RESULT = np.array(0.04, np.float32), np.array(90, np.uint8)
+SHARES = np.array(1 / 256, np.float32), np.array(0, np.uint8)
+WEIGHTS = coded(1, 5, 4, dtype=np.int8)[0], np.float32([1, 2, 3, 4, 5]) / 999, np.zeros(5, np.int8)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("QLinearAdd", [*coded(0, 3, 4), *coded(1, 4), *RESULT], {}),
+        ("QLinearMul", [*coded(0, 3, 4), *coded(1, 3, 1), *RESULT], {}),
+        ("QLinearSigmoid", [*coded(0, 9), *SHARES], {}),
+        ("QLinearLeakyRelu", [*coded(0, 9), *RESULT], {"alpha": 0.2}),
+        ("QLinearSoftmax", [*coded(0, 3, 4), *SHARES], {"axis": -1, "opset": 13}),
+        ("QLinearConcat", [*RESULT, *coded(0, 3, 2), *coded(1, 3, 4)], {"axis": 1}),
+        (
+            "QGemm",
+            [*coded(0, 3, 4), *WEIGHTS, np.int32([9, 0, -900, 5, 70]), *RESULT],
+            {"transB": 1},
+        ),
+        ("QGemm", [*coded(0, 4, 3), *coded(1, 4, 5)], {"transA": 1, "alpha": 0.5}),
+    ],
+)
+def test_quantized_arithmetic_is_within_a_step_of_onnxruntime(device, op_type, inputs, attributes):
+    model, feeds = one_node(op_type, inputs, domain="com.microsoft", **attributes)
+    (got,), (want,) = session(model, device).run(None, feeds), run_onnxruntime(model, feeds)
+    assert got.dtype == want.dtype
+    np.testing.assert_allclose(got.astype(float), want, rtol=1e-6, atol=want.dtype == np.uint8)

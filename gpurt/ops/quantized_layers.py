@@ -21,11 +21,11 @@ from gpurt.ops.recurrent import lstm
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type
 
-_DOMAIN = "com.microsoft"
-_FLOAT, _BYTE = (FLOAT32,), (np.dtype(np.uint8), np.dtype(np.int8))
+DOMAIN = "com.microsoft"
+FLOAT, BYTE = (FLOAT32,), (np.dtype(np.uint8), np.dtype(np.int8))
 
 
-def _check_inputs(
+def check_inputs(
     types: Sequence[Type | None], expected: Sequence[tuple[np.dtype, ...]], optional: Sequence[int]
 ) -> None:
     if len(types) > len(expected):
@@ -39,7 +39,7 @@ def _check_inputs(
 
 
 def _pool_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    _check_inputs(types, [_BYTE, _FLOAT, _BYTE, _FLOAT, _BYTE], optional=[2, 4])
+    check_inputs(types, [BYTE, FLOAT, BYTE, FLOAT, BYTE], optional=[2, 4])
     x = types[0]
     if x.rank is None or x.rank < 2 or attributes.get("channels_last"):
         return [TensorType(x.dtype)]
@@ -47,19 +47,19 @@ def _pool_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type
 
 
 def _lstm_types(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    states = [_FLOAT, (INT32,), _FLOAT, _FLOAT, _FLOAT]
-    _check_inputs(types, [_FLOAT, _BYTE, _BYTE, *states, *[_FLOAT, _BYTE] * 2], range(3, 8))
+    states = [FLOAT, (INT32,), FLOAT, FLOAT, FLOAT]
+    check_inputs(types, [FLOAT, BYTE, BYTE, *states, *[FLOAT, BYTE] * 2], range(3, 8))
     return [TensorType(FLOAT32, (None,) * rank) for rank in (4, 3, 3)]
 
 
-@op("QLinearAveragePool", domain=_DOMAIN, infer=_pool_type)
+@op("QLinearAveragePool", domain=DOMAIN, infer=_pool_type)
 def qlinear_average_pool(
     xp: Namespace, *inputs: Array | None, channels_last: int = 0, **attributes: Any
 ) -> Array:
     return _pooled(xp, partial(average_pool, **attributes), channels_last, *inputs)
 
 
-@op("QLinearGlobalAveragePool", domain=_DOMAIN, infer=_pool_type)
+@op("QLinearGlobalAveragePool", domain=DOMAIN, infer=_pool_type)
 def qlinear_global_average_pool(
     xp: Namespace, *inputs: Array | None, channels_last: int = 0
 ) -> Array:
@@ -86,7 +86,7 @@ def _pooled(
     return xp.moveaxis(y, 1, -1) if channels_last else y
 
 
-@op("DynamicQuantizeLSTM", domain=_DOMAIN, infer=_lstm_types)
+@op("DynamicQuantizeLSTM", domain=DOMAIN, infer=_lstm_types)
 def dynamic_quantize_lstm(
     xp: Namespace, x: Array, w: Array, r: Array, *others: Array, **attributes: Any
 ) -> tuple[Array, ...]:

@@ -12,14 +12,10 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
+from gpurt.passes.movers import MOVED_INPUTS
 from gpurt.types import TensorType
 
-_FIRST = slice(0, 1)
-# Which inputs hold the elements that each operator rearranges or compares.
-_DATA = {"Concat": slice(None), "Equal": slice(None), "Where": slice(1, 3), "OneHot": slice(2, 3)}
-_DATA |= dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Tile"], _FIRST)
-_DATA |= dict.fromkeys(["Slice", "Split", "Expand", "ArrayFeatureExtractor"], _FIRST)
-_DATA |= dict.fromkeys(["Gather", "GatherElements", "GatherND"], _FIRST)
+_DATA = MOVED_INPUTS | {"Equal": slice(None)}  # the inputs that can as well be codes
 
 
 def defer_strings(graph: Graph) -> Graph:

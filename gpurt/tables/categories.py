@@ -13,15 +13,9 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node, frozen
+from gpurt.passes.movers import MOVED_INPUTS
 from gpurt.types import TensorType
 
-# Operators that only move elements, and which of their inputs hold those elements.
-_MOVERS = {
-    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"), slice(1)),
-    **dict.fromkeys(("ArrayFeatureExtractor", "Gather", "Slice", "Split"), slice(1)),
-    "Concat": slice(None),
-    "Where": slice(1, 3),
-}
 _SMALL = 1 << 15  # integers below this in size survive a cast to any of:
 _ROOMY = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64, object)))
 
@@ -38,7 +32,7 @@ class Coding:
 
 def _moves(node: Node, value: str) -> bool:
     """Whether the node does nothing with `value` but move its elements."""
-    moved = node.inputs[_MOVERS[node.op_type]] if node.op_type in _MOVERS else ()
+    moved = node.inputs[MOVED_INPUTS[node.op_type]] if node.op_type in MOVED_INPUTS else ()
     return moved.count(value) == node.inputs.count(value)
 
 
@@ -107,12 +101,12 @@ def _families(graph: Graph, inputs: Collection[str]) -> Iterator[tuple[list[str]
             closed &= value not in graph.outputs and all(n.op_type == "Encode" for n in others)
             if (writer := writers.get(value)) is None:
                 closed &= value in inputs or value in graph.constants
-            elif writer.op_type in _MOVERS:
+            elif writer.op_type in MOVED_INPUTS:
                 movers.append(writer)
             else:
                 closed &= writer.op_type == "Take"
             for node in movers:
-                linked = dict.fromkeys([*node.inputs[_MOVERS[node.op_type]], *node.outputs])
+                linked = dict.fromkeys([*node.inputs[MOVED_INPUTS[node.op_type]], *node.outputs])
                 values += [other for other in linked if other and other not in values]
         seen.update(values)
         if closed and all(isinstance(graph.types[value], TensorType) for value in values):
