@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import helper
 
 import gpurt
 
@@ -64,7 +65,7 @@ WEIGHTS = coded(1, 5, 4, dtype=np.int8)[0], np.float32([1, 2, 3, 4, 5]) / 999, n
         ("QLinearMul", [*coded(0, 3, 4), *coded(1, 3, 1), *RESULT], {}),
         ("QLinearSigmoid", [*coded(0, 9), *SHARES], {}),
         ("QLinearLeakyRelu", [*coded(0, 9), *RESULT], {"alpha": 0.2}),
-        ("QLinearSoftmax", [*coded(0, 3, 4), *SHARES], {"axis": -1, "opset": 13}),
+        ("QLinearSoftmax", [*coded(0, 3, 4), *SHARES], {"axis": -1}),
         ("QLinearConcat", [*RESULT, *coded(0, 3, 2), *coded(1, 3, 4)], {"axis": 1}),
         (
             "QGemm",
@@ -76,6 +77,8 @@ WEIGHTS = coded(1, 5, 4, dtype=np.int8)[0], np.float32([1, 2, 3, 4, 5]) / 999, n
 )
 def test_quantized_arithmetic_is_within_a_step_of_onnxruntime(device, op_type, inputs, attributes):
     model, feeds = one_node(op_type, inputs, domain="com.microsoft", **attributes)
+    if op_type == "QLinearSoftmax":  # `one_node` takes this attribute's name for the model's opset
+        model.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
     (got,), (want,) = session(model, device).run(None, feeds), run_onnxruntime(model, feeds)
     assert got.dtype == want.dtype
     np.testing.assert_allclose(got.astype(float), want, rtol=1e-6, atol=want.dtype == np.uint8)

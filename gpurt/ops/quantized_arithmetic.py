@@ -98,9 +98,8 @@ def qgemm(
     xp: Namespace, *inputs: Array, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Array:
     """The bias is in the units of the integer product. Without a scale, the result is float."""
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = [*inputs, None, None, None][
-        :9
-    ]
+    a, a_scale, a_zero, b, b_scale, b_zero = inputs[:6]
+    bias, scale, zero_point = [*inputs[6:], None, None, None][:3]
     if a.ndim != 2 or b.ndim != 2:
         raise InputError("expected two matrices")
     a, b = a.T if transA else a, b.T if transB else b
