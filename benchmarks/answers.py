@@ -10,9 +10,6 @@ import numpy as np
 # Sums of float32 in another order. The absolute part is in units of the output's largest value.
 RELATIVE, ABSOLUTE = 1e-4, 2e-5
 NEAR_TIE = 1e-4
-# An SVM's probabilities come from an iteration that stops once its error is under this bound. In a
-# few rows in 100,000, rounding decides whether it takes one more step.
-SVM_BOUND, SVM_SHARE = 0.005, 1e-4
 
 
 class WrongAnswer(Exception):
@@ -42,17 +39,6 @@ def check(got: Sequence[Any], want: Sequence[Any]) -> None:
         if not same.all():
             count = np.count_nonzero(~same)
             raise WrongAnswer(f"{count:,} of {same.size:,} values differ in output {index}")
-
-
-def check_svm(got: Sequence[Any], want: Sequence[Any]) -> None:
-    """Like `check`, but a rare row of probabilities may have stopped a step apart."""
-    (*labels, ours), theirs = map(to_numpy, got), to_numpy(want[-1])
-    if ours.shape == theirs.shape:
-        gaps = np.abs(ours - theirs).max(axis=1)
-        worst = np.argsort(-gaps)[: int(SVM_SHARE * len(gaps))]
-        excused, ours = worst[gaps[worst] < SVM_BOUND], ours.copy()
-        ours[excused] = theirs[excused]
-    check([*labels, ours], want)
 
 
 def _undecided(outputs: list[np.ndarray]) -> np.ndarray | bool:

@@ -40,7 +40,7 @@ def onnxruntime_session(model: bytes, threads: int, *providers: Any) -> Any:
 
 
 def onnxruntime_cpu(model: bytes, feeds: Feeds, threads: int) -> Runner:
-    return Runner(running(onnxruntime_session(model, threads), feeds), _check_for(model))
+    return Runner(running(onnxruntime_session(model, threads), feeds))
 
 
 def onnxruntime_cuda(model: bytes, feeds: Feeds, threads: int) -> Runner:
@@ -50,7 +50,7 @@ def onnxruntime_cuda(model: bytes, feeds: Feeds, threads: int) -> Runner:
     loaded = onnxruntime_session(model, threads, (CUDA_PROVIDER, {"use_tf32": "0"}))
     if CUDA_PROVIDER not in loaded.get_providers():
         raise Absent("its CUDA provider did not start")
-    return Runner(running(loaded, feeds), _check_for(model))
+    return Runner(running(loaded, feeds))
 
 
 def xgboost(model: bytes, features: Callable[[], Any], device: str, threads: int) -> Runner:
@@ -109,11 +109,6 @@ def waiting(run: Callable[[], Any]) -> Callable[[], Any]:
         return result
 
     return run_and_wait
-
-
-def _check_for(model: bytes) -> Callable[[Any, Any], None]:
-    operators = {node.op_type for node in onnx.load_from_string(model).graph.node}
-    return answers.check_svm if "SVMClassifier" in operators else answers.check
 
 
 def _check_second_class(ours: list[Any], theirs: Any) -> None:

@@ -255,6 +255,14 @@ def _averaged(sample: Feeds, rng: Generator, shape: trees.Shape, classes: int) -
     return _ensemble(Builder(sample), "X", nodes | trees.votes(nodes, shares), list(range(classes)))
 
 
+def _svc_rows(rng: Generator, rows: int) -> Feeds:
+    """2,000 rows, repeated. Among 100,000 distinct ones, a couple sit where rounding decides
+    whether libsvm's iteration takes another step, and there no runtime's answer is the right one.
+    """
+    sample = data.matrix(rng, min(rows, 2000), features=20)
+    return {name: np.resize(x, (rows, 20)) for name, x in sample.items()}
+
+
 class Recipe(NamedTuple):
     build: Callable[[Feeds, Generator], ModelProto]
     draw: Callable[[Generator, int], Feeds]
@@ -277,7 +285,7 @@ RECIPES = {
     "deep_forest": Recipe(deep_forest, partial(data.matrix, features=30)),
     "catboost": Recipe(catboost, partial(data.matrix, features=24, missing=0.05)),
     "churn": Recipe(churn, data.customers),
-    "svc": Recipe(svc, partial(data.matrix, features=20)),
+    "svc": Recipe(svc, _svc_rows),
     "mlp": Recipe(mlp, partial(data.matrix, features=40, missing=0.03)),
     "tfidf": Recipe(tfidf, data.documents),
     "knn": Recipe(knn, partial(data.matrix, features=16)),

@@ -116,16 +116,6 @@ class TestContest:
         with pytest.raises(answers.WrongAnswer):
             answers.check([got], [f32([1])])
 
-    @pytest.mark.parametrize(("rows", "gap"), [(2, 0.001), (1, 0.01)])
-    def test_an_svm_is_excused_only_a_rare_and_small_difference(self, rows, gap):
-        want = np.full((10_000, 2), 0.5, np.float32)
-        got = want.copy()
-        got[0] += 0.001
-        answers.check_svm([got], [want])
-        got[:rows] = 0.5 + gap
-        with pytest.raises(answers.WrongAnswer):
-            answers.check_svm([got], [want])
-
     def test_goals_bound_from_either_side(self):
         goals = Goal(2), Goal(4), Goal(2, at_most=True), Goal(4, at_most=True)
         assert [Figure("", value=3, goal=goal).met for goal in goals] == [True, False, False, True]

@@ -173,7 +173,7 @@ def test_any_number_of_inputs(device, name, count):
 
 
 def test_no_input_of_a_sum_is_optional(device):
-    with pytest.raises(gpurt.ModelError, match="Sum.*omitted"):
+    with pytest.raises(gpurt.ModelError, match="Sum.*is required"):
         run_op(device, "Sum", f32([1]), None)
 
 

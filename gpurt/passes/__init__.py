@@ -48,8 +48,8 @@ FUSIONS: list[Pass] = [
 
 
 def optimize(graph: Graph, level: GraphOptimizationLevel) -> Graph:
-    fuse = level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    return _apply(graph, [*REQUIRED, *FUSIONS] if fuse else REQUIRED)
+    fusing = level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    return _apply(graph, [*REQUIRED, *FUSIONS] if fusing else REQUIRED)
 
 
 def _apply(graph: Graph, passes: Sequence[Pass]) -> Graph:
