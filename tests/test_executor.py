@@ -7,7 +7,6 @@ import pytest
 
 import gpurt
 from gpurt.cli import demo_model
-from gpurt.executor import replay
 from gpurt.passes.rows import trace_rows
 
 from forests import fraud_feeds, fraud_like
@@ -117,7 +116,26 @@ class TestReplay:
         loaded = session(model, "cuda")
         assert len({loaded.run(None, {"x": f32([0] * 4)})[0].tobytes() for _ in range(5)}) == 5
 
+    def test_a_long_loop_is_not_captured_and_pins_little(self, monkeypatch):
+        from gpurt.backends.cuda import lanes
+        from gpurt.executor import replay
+
+        monkeypatch.setattr(replay, "_MAX_ARRAYS", 100)
+        monkeypatch.setattr(lanes, "_MAX_IN_FLIGHT", 8)
+        model = graph(
+            """g (int64 n, int64[99] x) => (int64[99] y) {
+                y = Loop(n, "", x) <body = step (int64 i, bool c, int64[99] a)
+                        => (bool d, int64[99] b) { d = Identity(c) b = Add(a, i) }>
+            }"""
+        )
+        loaded = session(model, "cuda")
+        assert_same(warm(loaded, {"n": i64(200), "x": i64([0] * 99)}), [i64([19900] * 99)])
+        assert not loaded._engine.gpu.idle[0].graphs
+        assert loaded._engine.gpu.pinned.n_free_blocks() < 20
+
     def test_a_bounded_number_of_graphs_is_kept(self):
+        from gpurt.executor import replay
+
         loaded = session(graph("g (float[1, W] x) => (float[1, W] y) { y = Neg(x) }"), "cuda")
         for width in range(1, replay.MAX_GRAPHS + 5):
             assert_same(warm(loaded, {"x": f32([[1] * width])}), [f32([[-1] * width])])

@@ -33,6 +33,7 @@ _MAX_REMEMBERED = 256  # keys without a graph
 # A replay copies its device inputs and outputs; past this size, that costs more than it saves.
 _MAX_DEVICE_BYTES = 4 << 20
 _MAX_HOST_BYTES = 64 << 20
+_MAX_ARRAYS = 20_000  # made by one run; a graph would hold every step of a long loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,11 +118,12 @@ class Replay:
                 view[...] = x
         if self._buffers:
             copy_padded([staged[i] for i in self._on_device], self._buffers, bool(rows))
+        lane.alarms = dict(self._alarms)  # so that an interrupted run still clears its status
         self._capture.graph.launch()
         span = slice(rows) if rows else ...
         kept = [y[span].copy() for y in self._kept]
         lane.wait()
-        lane.check(self._status, self._alarms)
+        lane.check(self._status)
         return [y[span].copy() for y in self._fetched], kept
 
 
@@ -150,8 +152,10 @@ def run(
         if key in graphs:
             return graphs[key](lane, staged, rows)
 
+    before = lane.pool.requests
     fetched, kept = job.run(lane, staged, steering)
-    worthwhile = _is_worth_capturing([*staged, *fetched, *kept])
+    short = lane.pool.requests - before <= _MAX_ARRAYS
+    worthwhile = short and _is_worth_capturing([*staged, *fetched, *kept])
     lane.met[key] = lane.met.get(key, 0) + 1 if worthwhile else _NEVER
     if len(lane.met) > _MAX_REMEMBERED:
         del lane.met[next(iter(lane.met))]

@@ -129,11 +129,9 @@ class _Variadic(RuleOperator):
     """An operator of any number of inputs, of which a formula takes only so many."""
 
     def is_formula(self, in_types: Any) -> bool:
-        return len(in_types) <= MAX_INPUTS and all(in_types)
+        return len(in_types) <= MAX_INPUTS
 
     def __call__(self, xp: Namespace, **keywords: Any) -> Callable[..., Array]:
-        if not all(keywords["in_types"]):
-            raise ModelError("none of its inputs may be omitted")
         if self.is_formula(keywords["in_types"]):
             return super().__call__(xp, **keywords)
         return partial(self._in_batches, xp, keywords["out_types"][0].dtype)

@@ -23,6 +23,7 @@ from gpurt.errors import InputError
 ALIGNMENT = 256  # what cudaMalloc gives, and what cuBLAS's fastest kernels want
 _PACKED_BYTES = 1 << 20  # larger results are copied down from where they lie
 _POOLED_BYTES = 1 << 28
+_MAX_IN_FLIGHT = 1024  # or a long loop would pin a new buffer for its counter in every step
 
 _local = threading.local()
 
@@ -103,6 +104,8 @@ class Lane:
             memory = self.pool.malloc(layout.nbytes)
             copy_async(memory.ptr, staged.ptr, layout.nbytes)
             self._in_flight.append(staged)
+            if len(self._in_flight) > _MAX_IN_FLIGHT:
+                self.wait()
         return substitute(values, np.ndarray, iter(layout.device_views(memory)))
 
     def download(self, values: Sequence[Any], always_wait: bool = False) -> list[Any]:
@@ -118,7 +121,7 @@ class Lane:
         """Wait for the run so far, raise its alarm if any, and return the arrays, pinned."""
         *views, status = self.queue_download(arrays)
         self.wait()
-        self.check(status, self.alarms)
+        self.check(status)
         return views
 
     def queue_download(self, arrays: Sequence[Array]) -> list[Any]:
@@ -151,12 +154,12 @@ class Lane:
         """Wait for the run so far, and raise its alarm if any."""
         self.fetch([])
 
-    def check(self, status: np.ndarray | None, alarms: dict[str, int]) -> None:
+    def check(self, status: np.ndarray | None) -> None:
         """Raise the alarm that a downloaded status word names, leaving the lane clean."""
         if status is not None and (code := int(status)):
             self.status.data.memset_async(0, self.status.nbytes, cupy.cuda.get_current_stream())
             self.wait()
-            raise AlarmError(list(alarms)[code - 1])
+            raise AlarmError(list(self.alarms)[code - 1])
 
 
 class AlarmError(Exception):

@@ -17,11 +17,13 @@ class Pool:
     def __init__(self) -> None:
         self._pool, self._device = cupy.cuda.MemoryPool(), cupy.cuda.runtime.getDevice()
         self.total_bytes = self._pool.total_bytes
+        self.requests = 0
         self._owner = os.getpid()
         weakref.finalize(self, _trim, self._pool, self._device, self._owner).atexit = False
 
     def malloc(self, size: int) -> cupy.cuda.MemoryPointer:
         pooled = self._pool.malloc(size)
+        self.requests += 1
         owners = self, pooled  # a tuple lets go of its last item first
         memory = cupy.cuda.UnownedMemory(pooled.ptr, pooled.mem.size, owners, self._device)
         return cupy.cuda.MemoryPointer(memory, 0)
