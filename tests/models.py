@@ -117,3 +117,15 @@ def assert_same(got, want, rtol=0.0, atol=0.0):
             np.testing.assert_array_equal(got, want)
             if want.dtype.kind == "f":
                 assert (np.signbit(got) == np.signbit(want))[want == 0].all()
+
+
+def assert_types_hold(loaded, values):
+    """The passes rely on every type and length that the importer inferred."""
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            inferred = loaded._engine.model.graph.types[name]
+            assert getattr(inferred, "dtype", None) in (None, value.dtype), name
+            shape = getattr(inferred, "shape", None)
+            pairs = zip(value.shape if shape is None else shape, value.shape, strict=True)
+            fits = all(a == b for a, b in pairs if isinstance(a, int))
+            assert fits, f"'{name}' has shape {value.shape}, but {shape} was inferred"

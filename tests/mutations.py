@@ -1,6 +1,7 @@
 """Damage ONNX models at random, and try the mutants in processes that may crash or hang."""
 
 import contextlib
+import copy
 import faulthandler
 import os
 import pickle
@@ -19,7 +20,7 @@ from onnx import numpy_helper
 
 import gpurt
 
-from models import INF, NAN, session
+from models import INF, NAN, assert_types_hold, session
 
 MAX_BYTES = 3 << 30  # of address space, beyond what the imports took
 MAX_SECONDS = 30  # of CPU time for one mutant, which may have to compile kernels
@@ -76,10 +77,15 @@ def _change_field(rng, model):
         value.append(_pick(rng, value))
 
 
+def _schema(model, node):
+    versions = {opset.domain: opset.version for opset in model.opset_import}
+    return onnx.defs.get_schema(node.op_type, versions[node.domain], node.domain)
+
+
 def _set_attribute(rng, model):
     """One that the node's schema has, whether the node has it yet or not."""
     node = _pick(rng, model.graph.node)
-    formal = _pick(rng, list(onnx.defs.get_schema(node.op_type, node.domain).attributes.values()))
+    formal = _pick(rng, list(_schema(model, node).attributes.values()))
     pool = {"I": _INTEGERS, "F": _FLOATS, "S": _STRINGS}[formal.type.name[0]]
     values = [_pick(rng, pool[: _pick(rng, [4, None])]) for _ in range(rng.integers(1, 5))]
     kept = [attribute for attribute in node.attribute if attribute.name != formal.name]
@@ -135,6 +141,18 @@ def _change_dtype(rng, model, feeds):
         value.ClearField("type")
 
 
+def _go_back(rng, model):
+    """To an older version of each operator, without the inputs and attributes that it lacks."""
+    for opset in model.opset_import:
+        opset.version = rng.integers(1, opset.version + 1)
+    for node in model.graph.node:
+        schema = _schema(model, node)
+        kept = [attribute for attribute in node.attribute if attribute.name in schema.attributes]
+        node.ClearField("attribute")
+        node.attribute.extend(kept)
+        del node.input[schema.max_input :]
+
+
 def mutant(content, feeds, seed):
     """A damaged copy of a model's bytes, and feeds for it."""
     rng, feeds = np.random.default_rng(seed), dict(feeds)
@@ -146,6 +164,11 @@ def mutant(content, feeds, seed):
     model = onnx.load_from_string(content)
     changes = [_change_field, _change_field, _set_attribute, _change_constant]
     changes += [partial(f, feeds=feeds) for f in (_change_input, _change_input, _change_dtype)]
+    if rng.random() < 0.4:
+        older = copy.deepcopy(model)
+        with contextlib.suppress(onnx.defs.SchemaError, KeyError):
+            _go_back(rng, older)
+            model = older
     left = rng.integers(1, 4)
     for _ in range(20):
         # The model may have nothing for the change to work on.
@@ -157,10 +180,17 @@ def mutant(content, feeds, seed):
 
 
 def _attempt(content, feeds, device):
-    with contextlib.suppress(gpurt.Error):
+    try:
         loaded = session(content, device, threads=1)
-        loaded.get_outputs()
-        loaded.run(None, {x.name: feeds.get(x.name) for x in loaded.get_inputs()})
+        names = [y.name for y in loaded.get_outputs()]
+        feeds = {x.name: feeds.get(x.name) for x in loaded.get_inputs()}
+        loaded.run(None, feeds)
+        if device == "cpu":  # unoptimised, since a pass may drop the part that cannot run
+            plain = session(content, device, optimize=False, threads=1)
+            assert_types_hold(plain, dict(zip(names, plain.run(None, feeds), strict=True)))
+    except gpurt.Error as error:
+        if type(error) is gpurt.DeviceError and "out of memory" not in str(error):
+            raise  # a kernel has gone astray
 
 
 def _work(jobs, device, progress):

@@ -11,7 +11,7 @@ import pytest
 import gpurt
 from gpurt.backends.cpu import elementwise
 
-from models import session
+from models import assert_types_hold, session
 from random_graphs import DIVISIONS, ROWS, mixed_graph
 from random_networks import network
 from random_pipelines import pipeline
@@ -129,13 +129,3 @@ def test_optimizing_chunking_and_the_device_change_nothing(device, make, seed, m
                 for name, got in zip(names, loaded.run(names, feeds), strict=True):
                     if not (doubtful and name in g.rounded):
                         assert_agree(got, values[name], name in g.rounded, f"{name}, {rows} rows")
-
-
-def assert_types_hold(loaded, values):
-    """The passes rely on every length that the importer inferred."""
-    for name, value in values.items():
-        inferred = loaded._engine.model.graph.types[name]
-        assert inferred.dtype == value.dtype, name
-        if inferred.shape is not None:
-            pairs = zip(inferred.shape, value.shape, strict=True)
-            assert all(a == b for a, b in pairs if isinstance(a, int)), f"{name} is {inferred}"

@@ -28,13 +28,14 @@ PACKAGE = Path(gpurt.__file__).parent
 MARK = "*/ hostile(); /*"
 
 
-def faults_of(jobs, device, folder):
-    """A report of each job, `(title, content, feeds, seed)`, whose mutant goes wrong."""
+def try_mutants(jobs, device, folder):
+    """Fail with a report of each job, `(title, content, feeds, seed)`, whose mutant goes wrong."""
     path = folder / "jobs.pickle"
     path.write_bytes(pickle.dumps(jobs))
     command = [sys.executable, mutations.__file__, path, device]
     environment = os.environ | {"PYTHONPATH": str(PACKAGE.parent), "OPENBLAS_NUM_THREADS": "1"}
-    return subprocess.check_output(command, env=environment, text=True)
+    if report := subprocess.check_output(command, env=environment, text=True):
+        pytest.fail(report, pytrace=False)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
@@ -46,7 +47,7 @@ class TestMutants:
                 g = make(seed)
                 original = g.model().SerializeToString(), g.feeds(ROWS, awkward=0.1)
                 jobs += [(f"{make.__name__}({seed})", *original, 20 * seed + i) for i in range(20)]
-        assert faults_of(jobs, device, tmp_path) == ""
+        try_mutants(jobs, device, tmp_path)
 
     @pytest.mark.slow
     def test_of_each_operator(self, device, pytestconfig, tmp_path):
@@ -57,7 +58,7 @@ class TestMutants:
             feeds = dict(zip((x.name for x in model.graph.input), inputs, strict=True))
             original = model.SerializeToString(), feeds
             jobs += [(name, *original, len(jobs) + i) for i in range(ROUNDS)]
-        assert faults_of(jobs, device, tmp_path) == ""
+        try_mutants(jobs, device, tmp_path)
 
 
 def marked(model):
@@ -114,6 +115,9 @@ def test_one_function_compiles_cuda_and_nothing_compiles_python():
     [
         ('y = Concat <axis = 0> (x, "")', "is required"),
         ('y = Einsum <equation = "i,i"> (x, "")', "is required"),
+        ('y = Einsum <equation = "?"> (x)', "not an equation"),
+        ("y, z = Split <num_outputs = 1> (x)", "num_outputs is 1"),
+        ("y = ReduceSum <keepdims = 2> (x)", "keepdims is 2"),
     ],
 )
 def test_what_mutants_have_found(nodes, words):

@@ -12,28 +12,59 @@ from gpurt.types import TensorType, Type
 
 def without_doubtful_lengths(
     op_type: str,
+    version: int,
     attributes: Mapping[str, Any],
+    inputs: Sequence[Type | None],
     values: Sequence[np.ndarray | None],
     type_: Type | None,
 ) -> Type | None:
-    """An output's type, given the node's attributes and those of its inputs that are constant."""
-    if not isinstance(type_, TensorType) or not type_.shape:
+    """An output's type, given the node's attributes, input types and constant inputs."""
+    if not isinstance(type_, TensorType) or type_.shape is None:
         return type_
-    doubtful = _doubtful_axes(op_type, attributes, values, len(type_.shape))
+    tensors = [x for x in inputs if isinstance(x, TensorType)]
+    if _is_rank_doubtful(op_type, version, attributes, tensors):
+        return TensorType(type_.dtype)
+    doubtful = _doubtful_axes(op_type, attributes, tensors, values, len(type_.shape))
     shape = (None if axis in doubtful else length for axis, length in enumerate(type_.shape))
     return TensorType(type_.dtype, tuple(shape))
 
 
+def _is_rank_doubtful(
+    op_type: str, version: int, attributes: Mapping[str, Any], inputs: Sequence[TensorType]
+) -> bool:
+    match op_type:
+        case "Adagrad" | "Adam" | "Momentum":  # it overlooks broadcasting
+            return True
+        case "Max" | "Min" | "Mean" | "Sum" if version < 8:  # likewise
+            return len({x.shape for x in inputs}) > 1 or inputs[0].size is None
+        case "Attention":
+            return any(x.shape is None for x in inputs)
+        case "Squeeze":  # to onnxruntime, an empty list of axes means all of them
+            return attributes.get("axes") == () or any(not x.size for x in inputs[1:])
+    return False
+
+
 @np.errstate(invalid="ignore")
 def _doubtful_axes(
-    op_type: str, attributes: Mapping[str, Any], values: Sequence[np.ndarray | None], rank: int
+    op_type: str,
+    attributes: Mapping[str, Any],
+    inputs: Sequence[TensorType],
+    values: Sequence[np.ndarray | None],
+    rank: int,
 ) -> Collection[int]:
     match op_type:
+        case "Attention" if any(x.size is None for x in inputs):
+            return range(2, rank)  # its sums and products take an unknown length for 0
+        case "Split" if rank and attributes.get("num_outputs"):
+            axis, count = attributes["axis"] % rank, attributes["num_outputs"]
+            length = (inputs[0].shape or [None] * rank)[axis]
+            if isinstance(length, int) and length < (count - 1) * -(-length // count):
+                return [axis]  # it takes every part but the last to be full
         case "MaxPool" | "AveragePool" | "LpPool" if attributes.get("ceil_mode"):
             return range(2, rank)  # before opset 22 it counts windows that start past the image
         case "ConvTranspose" if attributes["auto_pad"].startswith("SAME"):
             return range(2, rank)  # it adds `output_padding`, and any overhang of the stride
-        case "Resize" | "Upsample":
+        case "Resize" | "Upsample" if rank:
             axes = [axis % rank for axis in attributes.get("axes") or range(rank)]
             if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
                 return axes

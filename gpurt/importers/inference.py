@@ -20,7 +20,17 @@ _Option = OpSchema.FormalParameterOption
 _OMISSIBLE = {"input": [_Option.Optional], "output": [_Option.Optional, _Option.Variadic]}
 
 
-def check_arity(node: NodeProto, schema: OpSchema) -> None:
+def check_node(node: NodeProto, schema: OpSchema) -> None:
+    """Refuse what ONNX's inference would crash on or misread."""
+    _check_arity(node, schema)
+    for attribute in node.attribute:
+        if attribute.name == "num_outputs" and attribute.i != len(node.output):
+            raise ModelError(f"num_outputs is {attribute.i}, but it has {len(node.output)} outputs")
+        if attribute.name == "keepdims" and attribute.i not in (0, 1):
+            raise ModelError(f"keepdims is {attribute.i}, expected 0 or 1")
+
+
+def _check_arity(node: NodeProto, schema: OpSchema) -> None:
     sides = (
         ("input", node.input, schema.inputs, schema.min_input, schema.max_input),
         ("output", node.output, schema.outputs, schema.min_output, schema.max_output),

@@ -135,7 +135,7 @@ class GraphImporter:
             raise UnsupportedError(f"{proto.op_type} (opset {opset}) is not supported")
         schema, version = support.resolve(domain, proto.op_type, opset)
         if schema:
-            inference.check_arity(proto, schema)
+            inference.check_node(proto, schema)
         given = attributes.with_defaults(proto, schema)
         operator, types = (
             registry.find(domain, proto.op_type, version),
@@ -173,7 +173,10 @@ class GraphImporter:
         else:
             values = [scope.graph.constants.get(name) for name in inputs]
             found = inference.infer_outputs(proto, schema, scope.opsets, types, values)
-            found = [without_doubtful_lengths(proto.op_type, decoded, values, t) for t in found]
+            found = [
+                without_doubtful_lengths(proto.op_type, version, decoded, types, values, type_)
+                for type_ in found
+            ]
         if len(found) < len(proto.output):
             raise ModelError(f"it has {len(proto.output)} outputs, but computes {len(found)}")
         outputs = tuple(map(scope.define, proto.output, found))

@@ -6,12 +6,14 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from gpurt import dtypes
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.registry import op
+from gpurt.types import TensorType, Type
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _FIRST_DOT = 0x100  # the axes that an ellipsis stands for are labelled from this character on
@@ -22,7 +24,23 @@ class _Operand(NamedTuple):
     labels: str
 
 
-@op("Einsum", since=12, widen_half=True)
+def _result_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
+    """ONNX's own rule is not used: in onnx 1.23 it never returns from some malformed equations."""
+    dtype, *others = {type_.dtype if isinstance(type_, TensorType) else None for type_ in types}
+    if others or dtype is None or dtypes.storage(dtype).kind not in "iuf":
+        raise ModelError(f"its inputs are {', '.join(map(str, types))}, expected one numeric type")
+    if any(type_.shape is None for type_ in types):
+        return [TensorType(dtype)]
+    try:
+        terms, output = parse(attributes["equation"], tuple(type_.rank for type_ in types))
+    except InputError:  # an error only if the node runs
+        return [TensorType(dtype)]
+    axes = list(zip("".join(terms), (n for type_ in types for n in type_.shape), strict=True))
+    lengths = ({n for own, n in axes if own == label} - {1} or {1} for label in output)
+    return [TensorType(dtype, tuple(None if len(found) > 1 else found.pop() for found in lengths))]
+
+
+@op("Einsum", since=12, widen_half=True, infer=_result_type)
 def einsum(xp: Namespace, *arrays: Array, equation: str) -> Array:
     terms, output = parse(equation, tuple(x.ndim for x in arrays))
     lengths = _lengths(arrays, terms)

@@ -86,8 +86,6 @@ def split_(
 ) -> tuple[Array, ...]:
     axis, count = axis_of(axis, x.ndim), len(out_types)
     length = x.shape[axis]
-    if num_outputs not in (None, count):
-        raise InputError(f"num_outputs is {num_outputs}, but it has {count} outputs")
     if split is None or not np.size(split):
         if length % count and num_outputs is None:
             raise InputError(f"cannot split a length of {length} into {count} equal parts")
