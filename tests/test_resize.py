@@ -113,6 +113,7 @@ def test_an_infinity_spreads_only_where_it_has_weight(device):
         (f32([2]), None, {}, r"expected \[2\]"),
         (f32([1, -1]), None, {}, "expected positive"),
         (None, i64([1, -1]), {}, "no negative length"),
+        (None, i64([1, 2**63 - 1]), {}, "would have shape"),
         (f32([1, 2]), None, {"axes": [1, -1]}, "distinct axes"),
         (f32([1, 2]), None, {"mode": "area"}, "mode is 'area'"),
     ],

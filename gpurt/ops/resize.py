@@ -11,6 +11,7 @@ import numpy as np
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.ops import resize_filters
+from gpurt.ops.axes import allocatable
 from gpurt.ops.convolution import check_shape
 from gpurt.ops.registry import op
 from gpurt.ops.resize_filters import ROUNDINGS, TRANSFORMS, Axis
@@ -47,7 +48,8 @@ def resize(
         i: Axis(length, *target, transform, *region)
         for i, length, target, region in zip(chosen, lengths, targets, regions, strict=True)
     }
-    shape = tuple(described[i].resized if i in described else n for i, n in enumerate(x.shape))
+    resized = [described[i].resized if i in described else n for i, n in enumerate(x.shape)]
+    shape = allocatable(resized)
     if not math.prod(shape):
         return xp.empty(shape, x.dtype)
     if not x.size:
