@@ -10,16 +10,21 @@ from pathlib import Path
 TESTS = Path(__file__).parent
 
 
+def child_environment(root=TESTS.parent, **variables):
+    """This process's environment, in which a child imports the same gpurt and test helpers."""
+    path = os.pathsep.join([str(root), str(TESTS), os.environ.get("PYTHONPATH", "")])
+    return os.environ | {"PYTHONPATH": path} | variables
+
+
 def in_fresh_process(function, *arguments, timeout=300, root=TESTS.parent, **environment):
     """Call a local function that uses only its arguments and its module's globals."""
     definition = textwrap.dedent(inspect.getsource(function))
     source = (
         f"from {function.__module__} import *\n{definition}\n{function.__name__}(*{arguments!r})"
     )
-    path = os.pathsep.join([str(root), str(TESTS), os.environ.get("PYTHONPATH", "")])
     child = subprocess.run(
         [sys.executable, "-P", "-c", source],
-        env=os.environ | {"PYTHONPATH": path} | environment,
+        env=child_environment(root, **environment),
         capture_output=True,
         text=True,
         timeout=timeout,

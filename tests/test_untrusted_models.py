@@ -19,6 +19,7 @@ from gpurt.cli import demo_model
 import mutations
 from forests import fraud_feeds, fraud_like
 from models import f32, graph, session
+from processes import child_environment
 from random_graphs import ROWS, mixed_graph
 from random_pipelines import pipeline
 from standard_cases import cases_of
@@ -33,7 +34,7 @@ def try_mutants(jobs, device, folder):
     path = folder / "jobs.pickle"
     path.write_bytes(pickle.dumps(jobs))
     command = [sys.executable, mutations.__file__, path, device]
-    environment = os.environ | {"PYTHONPATH": str(PACKAGE.parent), "OPENBLAS_NUM_THREADS": "1"}
+    environment = child_environment(PACKAGE.parent, OPENBLAS_NUM_THREADS="1")
     if report := subprocess.check_output(command, env=environment, text=True):
         pytest.fail(report, pytrace=False)
 
