@@ -21,7 +21,7 @@ def pytest_generate_tests(metafunc):
 
 
 def _parameters(operators):
-    # A simulated device has time for one case of each operator.
+    # A quick run on a simulated device takes one case of each operator.
     sample = {operator: name for name, operator in reversed(operators.items()) if operator}
     for name, operator in operators.items():
         yield pytest.param(name, "CPU", marks=_expected_failures(name, "CPU"), id=f"{name}-cpu")
