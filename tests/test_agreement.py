@@ -24,7 +24,7 @@ _ORDERING = {"ArgMax", "ArgMin", "TopK", "Hardmax", "ReduceMax", "ReduceMin", "S
 
 
 def graphs(count):
-    """The first few of each kind are also for a simulated device."""
+    """The first few of each kind make a quick run."""
     return [
         pytest.param(
             make, seed, id=f"{make.__name__}-{seed}", marks=[pytest.mark.slow] * (seed > 3)
@@ -75,6 +75,9 @@ def is_undefined(node, inputs, output):
         limit = np.iinfo(output.dtype if output.dtype.kind in "iu" else np.int64)
         whole = output.dtype.kind in "iu" or op_type != "Cast"
         return whole and not ((x > limit.min) & (x < limit.max)).all()
+    if op_type == "Gather" and x.dtype == object:  # it copies only the first string of each slice
+        axis = next((a.i for a in node.attribute if a.name == "axis"), 0) % x.ndim
+        return np.prod(x.shape[axis + 1 :]) > 1
     return op_type in _ORDERING and (x != x).any()
 
 
