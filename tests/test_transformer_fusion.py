@@ -245,3 +245,29 @@ def test_only_a_zero_point_of_zero_is_dropped(zero):
     )
     got = session(model, "cpu").run(None, {"x": i8([[5]])})
     assert_same(got, [i32([[5, 5 * (2 - zero[1])]])])
+
+
+def length(x, axis):
+    return f"Unsqueeze(Gather(Shape({x}), i{axis}), first)"
+
+
+@pytest.mark.parametrize("rows", [2, 0])
+@pytest.mark.parametrize(
+    ("target", "allowzero", "constant"),
+    [
+        (f"{length('x', 0)}, {length('x', 1)}, halves", 0, True),
+        (f"{length('x', 0)}, {length('x', 1)}, halves", 1, True),
+        ("Gather(Shape(x), first), all", 0, True),
+        (f"{length('x', 1)}, {length('x', 0)}, halves", 1, False),
+        (f"{length('Transpose(x)', 2)}, all", 1, False),
+        ("Gather(Shape<start = 1>(x), first), eight, Gather(Shape(x), first)", 1, False),
+    ],
+)
+def test_a_target_made_of_the_inputs_own_lengths_becomes_constant(
+    device, rows, target, allowzero, constant
+):
+    lines = f"y = Reshape<allowzero = {allowzero}>(x, Concat<axis = 0>({target}))"
+    numbers = {f"i{axis}": i64(axis) for axis in range(3)}
+    lists = {"first": i64([0]), "halves": i64([2, 4]), "all": i64([24]), "eight": i64([8])}
+    steps = fused_steps(device, lines, {"x": normal(rows, 3, 8)}, **numbers, **lists)
+    assert (steps == ["Reshape"]) == constant

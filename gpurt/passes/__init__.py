@@ -19,6 +19,7 @@ from gpurt.passes.lower_batch_norm import lower_batch_norm
 from gpurt.passes.norms import fuse_norms
 from gpurt.passes.products import merge_products, plain_products
 from gpurt.passes.prune import prune
+from gpurt.passes.reshapes import constant_reshapes
 from gpurt.passes.softmax import fuse_softmax
 from gpurt.passes.strings import defer_strings
 
@@ -33,6 +34,7 @@ REQUIRED: list[Pass] = [
 
 # Large patterns come first: a smaller fusion would break them up.
 FUSIONS: list[Pass] = [
+    constant_reshapes,
     fuse_features,
     fuse_distances,
     fuse_convolution,
