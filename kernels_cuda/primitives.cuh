@@ -81,6 +81,9 @@ GPURT_LIBRARY(arctanh, atanh)
 #undef GPURT_LIBRARY
 
 template <class T> __device__ T copysign(T size, T sign) { return ::copysign(size, sign); }
+template <class T> __device__ T gelu(T x) {
+    return T(0.5) * x * (T(1) + ::erf(x * T(0.70710678118654752440)));
+}
 template <class T> __device__ T sigmoid(T x) { return T(1) / (T(1) + ::exp(-x)); }
 template <class T> __device__ T where(bool condition, T a, T b) { return condition ? a : b; }
 template <class T> __device__ T maximum(T a, T b) { return greater(a, b) || a != a ? a : b; }

@@ -53,3 +53,14 @@ def spread(task: Callable[[int], object], count: int, threads: int) -> None:
     wait([helper for helper in helpers if not helper.cancel()])
     if failures:
         raise failures[min(failures)]
+
+
+def share(work: Callable[[bool], bool], threads: int) -> None:
+    """Run a compiled loop that divides its own work among however many threads enter it.
+
+    This thread calls `work(True)`, which waits a moment and says if every piece is then finished.
+    Helpers call `work(False)`. One that comes late finds nothing to do, and nobody waits for it.
+    """
+    helpers = [_pool().submit(work, False) for _ in range(0 if in_parallel_task() else threads - 1)]
+    if not work(True):
+        wait([helper for helper in helpers if not helper.cancel()])

@@ -101,13 +101,32 @@ def tanh(x: np.ndarray) -> None:
 
 
 @_vectorised
+def _erf(x: Any) -> Any:
+    size = abs(x)
+    near = size + size * _horner(_ERF_NEAR, size * size)
+    root = _horner(_ERF_FAR, _clamp(size, 0, 4) - f32(1))
+    far = f32(1) - (root * root) * (root * root)
+    return math.copysign(near if size < f32(1) else far, x)
+
+
+@_vectorised
 def erf(x: np.ndarray) -> None:
     for i in range(x.size):
-        size = abs(x[i])
-        near = size + size * _horner(_ERF_NEAR, size * size)
-        root = _horner(_ERF_FAR, _clamp(size, 0, 4) - f32(1))
-        far = f32(1) - (root * root) * (root * root)
-        x[i] = math.copysign(near if size < f32(1) else far, x[i])
+        x[i] = _erf(x[i])
+
+
+@_vectorised
+def gelu(x: np.ndarray) -> None:
+    for i in range(x.size):
+        x[i] = f32(0.5) * x[i] * (f32(1) + _erf(x[i] * f32(math.sqrt(0.5))))
+
+
+@_vectorised
+def exp_of_negatives(x: np.ndarray) -> None:
+    """For a softmax. What would be subnormal, which many processors are slow to make, is 0."""
+    for i in range(x.size):
+        n, p = _reduce(_clamp(x[i], -87, 0))
+        x[i] = f32(0) if x[i] < f32(-87) else (f32(1) + p) * _two_to(n)
 
 
 @jit

@@ -1,6 +1,9 @@
-"""Matrix products through BLAS, on the session's threads."""
+"""Matrix products on the session's threads, most of them through BLAS."""
 
 from __future__ import annotations
+
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +16,7 @@ _TINY = 1 << 17  # no BLAS starts threads for less
 _PER_THREAD = 1 << 22  # about what it costs to wake a thread and wait for it
 _READ_COST = 16  # fetching an element of an operand, which is all that a thin product does
 _MIN_DEPTH = 128  # shallower slices of an integer product spend their time on the partial sums
+_LAYER_ROWS, _LAYER_COLUMNS, _LAYER_WEIGHTS = 16, 256, 1 << 17  # with fewer, BLAS is as quick
 
 
 def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> Array:
@@ -36,12 +40,34 @@ def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
     if work <= _TINY:
         return np.matmul(a, b, out=out)
     parts = min(xp.threads, (work + _READ_COST * (a.size + b.size)) // _PER_THREAD)
+    if _is_layer(a, b) and (multiply := _tiled_product()):
+        multiply(a, b, out, parts)
+        return out
     with single_thread:
         if parts <= 1 or threads.in_parallel_task():
             return np.matmul(a, b, out=out)
         pieces = _pieces(a, b, out, parts)
         xp.parallel(lambda i: np.matmul(*pieces[i]), len(pieces))
     return out
+
+
+def _is_layer(a: Array, b: Array) -> bool:
+    """Whether a batch meets many float32 weights, in rows that are long and unbroken."""
+    if a.dtype != np.float32 or b.ndim != 2 or b.size < _LAYER_WEIGHTS:
+        return False
+    unbroken = a.strides[1] == b.strides[1] == 4 and a.flags.aligned and b.flags.aligned
+    return unbroken and len(a) >= _LAYER_ROWS and b.shape[1] >= _LAYER_COLUMNS
+
+
+@functools.cache
+def _tiled_product() -> Callable[[Array, Array, Array, int], None] | None:
+    from gpurt.backends.cpu.jit import HAS_AVX512  # Numba is slow to import, and many need none
+
+    if not HAS_AVX512:
+        return None
+    from gpurt.backends.cpu.tiled_product import multiply
+
+    return multiply
 
 
 def _for_blas(x: Array, dtype: np.dtype) -> Array:

@@ -8,6 +8,10 @@ from functools import partial
 from typing import Any
 
 import numba
+import numba.extending
+from numba.core.codegen import get_host_cpu_features
+
+HAS_AVX512 = "+avx512f" in get_host_cpu_features().split(",")
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -26,5 +30,20 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return compiled
 
 
+def jit_as(*signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Like `jit`, but at once and for these types alone, so that arrays of any layout share it."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        compiled = jit(function)
+        compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled
+
+    return decorate
+
+
 # For a function that only compiled code calls. It compiles sooner, and is cached in its callers.
 inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
+
+# For one that writes LLVM code instead. Its callers leave out the first parameter.
+intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic

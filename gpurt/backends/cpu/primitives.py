@@ -110,6 +110,10 @@ def _sigmoid(x: Array, out: Array = None) -> Array:
     return np.divide(1, 1 + np.exp(-x), out=out)
 
 
+def _gelu(x: Array, out: Array = None) -> Array:
+    return np.multiply(0.5 * x, 1 + _in_place("erf_of_doubles", x * 0.5**0.5), out=out)
+
+
 @cache
 def _loop(name: str) -> Callable[..., None]:
     from gpurt.backends.cpu import float_loops  # Numba is slow to import, and many need none
@@ -139,11 +143,12 @@ def _convert_half(x: Array, dtype: np.dtype, out: Array) -> Array:
     return result if result is out else _deliver(result, out)
 
 
-_LOOPS = ("erf", "exp", "expm1", "sigmoid", "tanh")  # for float32
+_LOOPS = ("erf", "exp", "expm1", "gelu", "sigmoid", "tanh")  # for float32
 _TYPED: dict[str, Callable[..., Array]] = {"convert": _convert, "reinterpret": _reinterpret}
 _OWN: dict[str, Callable[..., Array]] = {
     "clamp": _clamp,
     "erf": partial(_in_place, "erf_of_doubles"),
+    "gelu": _gelu,
     "maximum": partial(_extreme, np.maximum),
     "minimum": partial(_extreme, np.minimum),
     "sigmoid": _sigmoid,
