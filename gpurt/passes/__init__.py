@@ -58,7 +58,9 @@ def _apply(graph: Graph, passes: Sequence[Pass]) -> Graph:
     """Run the passes, dropping what each leaves unused, and then do the same in subgraphs."""
     graph = prune(graph)
     for rewrite in passes:
-        graph = prune(rewrite(graph))
+        before, graph = graph, rewrite(graph)
+        if graph.nodes != before.nodes:
+            graph = prune(graph)
     for i, node in enumerate(graph.nodes):
         if bodies := {key: _apply(body, passes) for key, body in node.subgraphs.items()}:
             graph.nodes[i] = replace(node, attributes=node.attributes | bodies)
