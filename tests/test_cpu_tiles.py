@@ -28,11 +28,13 @@ def framed(x, frame=np.nan):
     ("rows", "depth", "columns"),
     [(1, 1, 1), (5, 128, 63), (6, 129, 64), (7, 300, 65), (100, 256, 130), (803, 17, 200)],
 )
-def test_a_product_reads_and_writes_only_its_own_elements(rows, depth, columns, workers):
+def test_a_product_takes_in_no_neighbouring_element(rows, depth, columns, workers):
     a, b = framed(whole_numbers(rows, depth))[0][::-1], framed(whole_numbers(depth, columns))[0]
-    out, around = framed(np.full((rows, columns), np.nan, np.float32), frame=7)
-    tiled_product.multiply(a, b, out, workers)
-    np.testing.assert_array_equal(around, np.pad(a @ b, 3, constant_values=7))
+    bias = whole_numbers(columns)
+    np.testing.assert_array_equal(tiled_product.multiply(a, b, workers), a @ b)
+    np.testing.assert_array_equal(tiled_product.multiply(a, b, workers, bias), a @ b + bias)
+    want = run_op("cpu", "Gelu", a @ b + bias)
+    assert_same(tiled_product.multiply(a, b, workers, bias, gelu=True), want, atol=1e-6)
 
 
 def test_a_layer_keeps_nan_and_infinity_to_their_rows_and_columns():

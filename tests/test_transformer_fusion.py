@@ -271,3 +271,19 @@ def test_a_target_made_of_the_inputs_own_lengths_becomes_constant(
     lists = {"first": i64([0]), "halves": i64([2, 4]), "all": i64([24]), "eight": i64([8])}
     steps = fused_steps(device, lines, {"x": normal(rows, 3, 8)}, **numbers, **lists)
     assert (steps == ["Reshape"]) == constant
+
+
+@pytest.mark.parametrize("shape", [(512,), (0, 512), (2, 9, 512)], ids=str)
+@pytest.mark.parametrize(
+    ("lines", "steps"),
+    [
+        ("y = Add(b, MatMul(x, w))", ["Layer"]),
+        ("y = Gelu(Add(MatMul(x, w), b))", ["Layer"]),
+        ('y = Gelu<approximate = "tanh">(Add(MatMul(x, w), b))', ["MatMul", "Elementwise"]),
+        ("y = Neg(Gelu(Add(MatMul(x, w), b)))", ["MatMul", "Elementwise"]),
+        ("y = Gelu(Add(MatMul(x, w), single))", ["MatMul", "Elementwise"]),
+    ],
+)
+def test_a_large_product_takes_its_bias_and_gelu_along(device, shape, lines, steps):
+    constants = {"w": normal(512, 260) / 32, "b": normal(260), "single": f32([3])}
+    assert fused_steps(device, lines, {"x": normal(*shape)}, opset=20, **constants) == steps

@@ -1,13 +1,17 @@
-"""The shapes of a matrix product, which are the same on every device."""
+"""What every device's matrix products have in common."""
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
-from gpurt.backends import Array
+from gpurt.backends import Array, Namespace
+from gpurt.backends.formula import Formula, Term, call
 from gpurt.errors import InputError
+
+LAYER_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
 
 
 def as_matrices(a: Array, b: Array) -> tuple[Array, Array, tuple[int, ...]]:
@@ -33,3 +37,14 @@ def product_shape(a: Array, b: Array) -> tuple[int, ...]:
     """The shape of the product of what `as_matrices` returned."""
     batch = () if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return (*batch, a.shape[-2], b.shape[-1])
+
+
+def finish_layer(xp: Namespace, product: Array, bias: Array, gelu: bool) -> Array:
+    """Add the bias and perhaps take the GELU, in a pass that may overwrite the float32 product."""
+    return xp.kernels.elementwise.evaluator(_finishing(gelu), (0,))(xp, product, bias)
+
+
+@functools.cache
+def _finishing(gelu: bool) -> Formula:
+    product, bias = Term(np.dtype(np.float32)), Term(np.dtype(np.float32))
+    return Formula.of([product, bias], call("gelu", product + bias) if gelu else product + bias)

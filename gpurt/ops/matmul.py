@@ -14,12 +14,18 @@ from gpurt import dtypes
 from gpurt.backends import Array, Namespace
 from gpurt.backends.formula import Term, clamp, evaluate, rint
 from gpurt.errors import InputError
+from gpurt.graph import INTERNAL
 from gpurt.ops.registry import op
 
 
 @op("MatMul")
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.kernels.gemm.matmul(xp, a, b)
+
+
+@op("Layer", domain=INTERNAL)
+def layer(xp: Namespace, x: Array, weights: Array, bias: Array, *, gelu: bool) -> Array:
+    return xp.kernels.gemm.layer(xp, x, weights, bias, gelu)
 
 
 def gemm(

@@ -15,6 +15,7 @@ from gpurt.passes.fuse_convolution import fuse_convolution
 from gpurt.passes.fuse_features import fuse_features
 from gpurt.passes.gelu import fuse_gelu
 from gpurt.passes.identities import drop_identities
+from gpurt.passes.layers import fuse_layers
 from gpurt.passes.lower_batch_norm import lower_batch_norm
 from gpurt.passes.norms import fuse_norms
 from gpurt.passes.products import merge_products, plain_products
@@ -45,6 +46,7 @@ FUSIONS: list[Pass] = [
     fuse_gelu,
     fuse_norms,
     merge_products,
+    fuse_layers,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]
 

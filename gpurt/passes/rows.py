@@ -274,7 +274,7 @@ def _one_hot(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     return rows if rows and rank and node.attributes["axis"] % (rank + 1) > rows.axis else None
 
 
-@_rule("MatMul", "Gemm")
+@_rule("MatMul", "Gemm", "Layer")
 def _multiplying(node: Node, graph: Graph, inputs: Inputs) -> Rows | None:
     biases = [_shape(graph, name) for name in node.inputs[2:] if name]
     shared = all(shape is not None and shape[:-1] in ((), (1,)) for shape in biases)

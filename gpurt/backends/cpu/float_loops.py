@@ -116,9 +116,14 @@ def erf(x: np.ndarray) -> None:
 
 
 @_vectorised
+def gelu_of(x: Any) -> Any:
+    return f32(0.5) * x * (f32(1) + _erf(x * f32(math.sqrt(0.5))))
+
+
+@_vectorised
 def gelu(x: np.ndarray) -> None:
     for i in range(x.size):
-        x[i] = f32(0.5) * x[i] * (f32(1) + _erf(x[i] * f32(math.sqrt(0.5))))
+        x[i] = gelu_of(x[i])
 
 
 @_vectorised

@@ -9,14 +9,14 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace, threads
 from gpurt.backends.cpu.blas import single_thread
-from gpurt.backends.products import as_matrices, product_shape
+from gpurt.backends.products import LAYER_WEIGHTS, as_matrices, finish_layer, product_shape
 
 # Work is counted in multiply-adds.
 _TINY = 1 << 17  # no BLAS starts threads for less
 _PER_THREAD = 1 << 22  # about what it costs to wake a thread and wait for it
 _READ_COST = 16  # fetching an element of an operand, which is all that a thin product does
 _MIN_DEPTH = 128  # shallower slices of an integer product spend their time on the partial sums
-_LAYER_ROWS, _LAYER_COLUMNS, _LAYER_WEIGHTS = 16, 256, 1 << 17  # with fewer, BLAS is as quick
+_LAYER_ROWS, _LAYER_COLUMNS = 16, 256  # with fewer, BLAS is as quick
 
 
 def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> Array:
@@ -33,16 +33,24 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> 
     return product.astype(dtype, copy=False).reshape(shape)
 
 
+def layer(xp: Namespace, x: Array, weights: Array, bias: Array, gelu: bool) -> Array:
+    """The float32 `x @ weights + bias`, or its GELU."""
+    a, b, shape = as_matrices(x, weights)
+    if _is_layer(a, b) and (multiply := _tiled_product()):
+        workers = _worthwhile_threads(xp, a, b, len(a) * b.size)
+        return multiply(a, b, workers, bias, gelu).reshape(shape)
+    return finish_layer(xp, matmul(xp, x, weights), bias, gelu)
+
+
 def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
     a, b = _for_blas(a, dtype), _for_blas(b, dtype)
+    if _is_layer(a, b) and (multiply := _tiled_product()):
+        return multiply(a, b, _worthwhile_threads(xp, a, b, len(a) * b.size))
     out = np.empty(product_shape(a, b), dtype)
     work = out.size * a.shape[-1]
     if work <= _TINY:
         return np.matmul(a, b, out=out)
-    parts = min(xp.threads, (work + _READ_COST * (a.size + b.size)) // _PER_THREAD)
-    if _is_layer(a, b) and (multiply := _tiled_product()):
-        multiply(a, b, out, parts)
-        return out
+    parts = _worthwhile_threads(xp, a, b, work)
     with single_thread:
         if parts <= 1 or threads.in_parallel_task():
             return np.matmul(a, b, out=out)
@@ -51,16 +59,20 @@ def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
     return out
 
 
+def _worthwhile_threads(xp: Namespace, a: Array, b: Array, work: int) -> int:
+    return min(xp.threads, (work + _READ_COST * (a.size + b.size)) // _PER_THREAD)
+
+
 def _is_layer(a: Array, b: Array) -> bool:
     """Whether a batch meets many float32 weights, in rows that are long and unbroken."""
-    if a.dtype != np.float32 or b.ndim != 2 or b.size < _LAYER_WEIGHTS:
+    if a.dtype != np.float32 or b.ndim != 2 or b.size < LAYER_WEIGHTS:
         return False
     unbroken = a.strides[1] == b.strides[1] == 4 and a.flags.aligned and b.flags.aligned
     return unbroken and len(a) >= _LAYER_ROWS and b.shape[1] >= _LAYER_COLUMNS
 
 
 @functools.cache
-def _tiled_product() -> Callable[[Array, Array, Array, int], None] | None:
+def _tiled_product() -> Callable[..., Array] | None:
     from gpurt.backends.cpu.jit import HAS_AVX512  # Numba is slow to import, and many need none
 
     if not HAS_AVX512:
