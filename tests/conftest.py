@@ -6,6 +6,12 @@ import gpurt
 
 SIMULATED = os.environ.get("CUDASIM") == "1"
 
+if SIMULATED:
+    # The simulator takes the megabyte above a thread's stack pointer for local memory, and loses
+    # what kernels write to a device array that happens to lie there. This fills that megabyte in
+    # the processes started from here, among them the workers of `pytest -n`.
+    os.environ["GLIBC_TUNABLES"] = f"glibc.rtld.optional_static_tls={1 << 20}"
+
 
 def pytest_collection_modifyitems(items):
     has_gpu = gpurt.get_device() == "GPU"
