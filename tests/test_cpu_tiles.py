@@ -93,7 +93,7 @@ def random_attention(rng):
 @pytest.mark.parametrize("seed", range(150))
 @np.errstate(all="ignore")
 def test_tiled_attention_agrees_with_numpys(seed):
-    xp = CpuNamespace(2)
+    xp = CpuNamespace("cpu", 2)
     q, k, v, scoring = random_attention(np.random.default_rng(seed))
     want = new_output(xp, q, v)
     xp.parallel(*in_blocks(xp, q, k, v, scoring, want, 1 << 16))
