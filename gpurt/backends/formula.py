@@ -116,6 +116,7 @@ equal, not_equal = _method("equal", BOOL), _method("not_equal", BOOL)
 maximum, minimum = _method("maximum"), _method("minimum")  # NaN wins
 exp, expm1, log1p, rint = _method("exp"), _method("expm1"), _method("log1p"), _method("rint")
 erf, sigmoid, copysign = _method("erf"), _method("sigmoid"), _method("copysign")
+gelu = _method("gelu")
 
 
 def clamp(x: Term, low: Any, high: Any) -> Term:
@@ -207,10 +208,15 @@ class Formula:
         return shapes
 
 
-def evaluate(xp: Namespace, rule: Rule, *arrays: Array, **settings: Any) -> Array:
-    """`rule(*arrays, **settings)` in one pass. It is traced once for each set of dtypes."""
+def evaluate(
+    xp: Namespace, rule: Rule, *arrays: Array, spare: tuple[int, ...] = (), **settings: Any
+) -> Array:
+    """`rule(*arrays, **settings)` in one pass, which may overwrite the `spare` arrays.
+
+    The rule is traced once for each set of dtypes.
+    """
     formula = _traced(rule, *[x.dtype for x in arrays], **settings)
-    return xp.kernels.elementwise.evaluator(formula)(xp, *arrays)
+    return xp.kernels.elementwise.evaluator(formula, spare)(xp, *arrays)
 
 
 @functools.lru_cache(1024)

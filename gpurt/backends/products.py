@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends.formula import Formula, Term, call
+from gpurt.backends import Array, Namespace, formula
+from gpurt.backends.formula import Term
 from gpurt.errors import InputError
 
 LAYER_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
@@ -41,10 +40,8 @@ def product_shape(a: Array, b: Array) -> tuple[int, ...]:
 
 def finish_layer(xp: Namespace, product: Array, bias: Array, gelu: bool) -> Array:
     """Add the bias and perhaps take the GELU, in a pass that may overwrite the float32 product."""
-    return xp.kernels.elementwise.evaluator(_finishing(gelu), (0,))(xp, product, bias)
+    return formula.evaluate(xp, _finishing, product, bias, spare=(0,), gelu=gelu)
 
 
-@functools.cache
-def _finishing(gelu: bool) -> Formula:
-    product, bias = Term(np.dtype(np.float32)), Term(np.dtype(np.float32))
-    return Formula.of([product, bias], call("gelu", product + bias) if gelu else product + bias)
+def _finishing(product: Term, bias: Term, *, gelu: bool) -> Term:
+    return formula.gelu(product + bias) if gelu else product + bias

@@ -89,7 +89,7 @@ def mish(x: Term) -> Term:
 @elementwise("Gelu")
 def gelu(x: Term, *, approximate: str) -> Term:
     if approximate == "none":
-        return f.call("gelu", x)
+        return f.gelu(x)
     if approximate != "tanh":
         raise ModelError(f"approximate is '{approximate}', expected 'none' or 'tanh'")
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and does not cancel.

@@ -36,16 +36,15 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> 
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, gelu: bool) -> Array:
     """The float32 `x @ weights + bias`, or its GELU."""
     a, b, shape = as_matrices(x, weights)
-    if _is_layer(a, b) and (multiply := _tiled_product()):
-        workers = _worthwhile_threads(xp, a, b, len(a) * b.size)
-        return multiply(a, b, workers, bias, gelu).reshape(shape)
+    if multiply := _in_tiles(xp, a, b):
+        return multiply(bias, gelu).reshape(shape)
     return finish_layer(xp, matmul(xp, x, weights), bias, gelu)
 
 
 def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
     a, b = _for_blas(a, dtype), _for_blas(b, dtype)
-    if _is_layer(a, b) and (multiply := _tiled_product()):
-        return multiply(a, b, _worthwhile_threads(xp, a, b, len(a) * b.size))
+    if multiply := _in_tiles(xp, a, b):
+        return multiply()
     out = np.empty(product_shape(a, b), dtype)
     work = out.size * a.shape[-1]
     if work <= _TINY:
@@ -61,6 +60,13 @@ def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
 
 def _worthwhile_threads(xp: Namespace, a: Array, b: Array, work: int) -> int:
     return min(xp.threads, (work + _READ_COST * (a.size + b.size)) // _PER_THREAD)
+
+
+def _in_tiles(xp: Namespace, a: Array, b: Array) -> Callable[..., Array] | None:
+    """`tiled_product.multiply` for these operands, if that beats BLAS."""
+    if not _is_layer(a, b) or not (multiply := _tiled_product()):
+        return None
+    return functools.partial(multiply, a, b, _worthwhile_threads(xp, a, b, len(a) * b.size))
 
 
 def _is_layer(a: Array, b: Array) -> bool:
