@@ -13,7 +13,7 @@ template <class Field> struct alignas(4 * sizeof(Field)) Node {
     Field slot, low, span, child;
 };
 
-struct alignas(16) Tree { u32 node_base, root, leaf_base, set_base, unused[4]; };
+struct alignas(16) Tree { u32 node_base, root, leaf_base, set_base; };
 
 // The trees that vote for WIDTH targets from `target` on, by their leaves' columns from `column` on.
 struct alignas(16) Group { u32 first_tree, end_tree, target, column; };

@@ -82,13 +82,20 @@ def test_which_repeated_key_wins(device, ml, winner):
         )
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 3, 7, 8, 9, 1_000_000])
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 7, 8, 9, 15, 16, 17, 255, 256, 1_000_000])
 def test_tables_of_any_size(device, count):
     rng = np.random.default_rng(0)
     keys = rng.permutation(count) * 2
     x = np.concatenate([rng.integers(-2, 2 * count + 2, 600), [-1, 0, 2 * count - 2, 2 * count]])
     got = run_op(device, "LabelEncoder", x, ml=4, keys_tensor=keys, values_tensor=keys + 1)
     assert_same(got, np.where((x % 2 == 0) & (x >= 0) & (x < 2 * count), x + 1, -1))
+
+
+@pytest.mark.parametrize("keys", [[0], [-(2**63), 0, 2**63 - 1]])
+def test_the_extreme_integers_are_keys_like_any_other(device, keys):
+    x = i64([-(2**63), 0, 2**63 - 1])
+    got = run_op(device, "LabelEncoder", x, keys_int64s=keys, values_int64s=[7] * len(keys))
+    assert_same(got, np.where(np.isin(x, keys), 7, -1))
 
 
 def test_label_encoder_1_and_category_mapper_go_both_ways(device):

@@ -33,6 +33,14 @@ def classify(device, x, tree, **options):
     )
 
 
+def balanced(low, high):
+    """A tree that rounds down to an integer from `low` to `high - 1`."""
+    middle = (low + high) // 2
+    if high - low == 1:
+        return {0: float(low)}
+    return Branch(0, "LT", middle, balanced(low, middle), balanced(middle, high))
+
+
 def logistic(scores):
     return f32(1 / (1 + np.exp(-f64(scores))))
 
@@ -79,6 +87,32 @@ def test_random_forests_on_awkward_values(
         )
 
 
+@pytest.mark.parametrize("targets", [1, 8, 9])
+@pytest.mark.parametrize("modes", [("LEQ", "GT"), ("LT", "EQ", "NEQ")])
+def test_trees_of_every_size_on_batches_around_a_tile(device, modes, targets):
+    """The CPU takes a small tree whole, a large one's top, and none of one whose paths meet."""
+    rng, values = np.random.default_rng(targets), np.arange(40.0)
+
+    def leaf():
+        return {k: rng.integers(-99, 99) / 8 for k in range(targets)}
+
+    trees = [random_tree(rng, depth, [values] * 4, leaf, modes, 0.03) for depth in (0, 2, 7, 8, 10)]
+    trees.append(Branch(0, "LT", 20, Branch(1, "LT", 20, trees[1], leaf()), trees[1]))
+    x = f32(rng.choice([*values, NAN], (513, 4)))
+    listed = attributes("target", *trees)
+    model, _ = one_node("TreeEnsembleRegressor", [x], n_targets=targets, **listed)
+    loaded, want = session(model, device), f32(evaluate(trees, x, targets))
+    for rows in (8, 9, 129, 256, 513):
+        assert_same(loaded.run(None, {"x0": x[-rows:]}), [want[-rows:]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [14, 15, 16, 254, 255, 256, 4095])
+def test_each_value_finds_its_place_among_the_thresholds(device, count, dtype):
+    x = np.array([-INF, *np.arange(-1, count + 2), INF], dtype)[:, None]
+    assert_same(regress(device, x, balanced(0, count + 1), dtype=dtype), f32(x.clip(0, count)))
+
+
 def test_a_chain_150_deep_with_shared_children(device):
     tree, shared = {0: -1.0}, Branch(1, "LT", 0, {0: 5.0}, {0: 7.0})
     for level in range(150):
@@ -95,12 +129,6 @@ def test_shared_children_do_not_multiply(device):
 
 
 def test_a_tree_too_large_for_16_bit_fields(device):
-    def balanced(low, high):
-        middle = (low + high) // 2
-        if high - low == 1:
-            return {0: float(low)}
-        return Branch(0, "LT", middle, balanced(low, middle), balanced(middle, high))
-
     x = f32(np.random.default_rng(0).integers(0, 70_000, (50, 1)))
     assert_same(regress(device, x, balanced(0, 70_000)), x)
 

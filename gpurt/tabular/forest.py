@@ -24,9 +24,8 @@ from gpurt.tabular.scoring import Aggregate
 from gpurt.tabular.splits import BinnedSplits, bin_splits
 from gpurt.tabular.trees import Trees, levels
 
-# The columns of `Forest.trees`.
-NODE_BASE, ROOT, LEAF_BASE, SET_BASE, TARGET, DEPTH, USUAL_DEPTH, TOP_NODES = range(8)
-TOP_LEVELS = 5  # TOP_NODES counts the nodes of this many levels, which come first; it may be 0
+SLOT, LOW, SPAN, CHILD = range(4)  # the columns of `Forest.nodes`
+NODE_BASE, ROOT, LEAF_BASE, SET_BASE = range(4)  # and of `Forest.trees`
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,8 @@ class Forest:
     nodes: np.ndarray  # [nodes, 4] uint16 or uint32
     sets: np.ndarray  # uint32; empty if no split needs one
     leaves: np.ndarray  # [leaves, targets], or [leaves, 1] if each tree votes for one target
-    trees: np.ndarray  # [trees, 8] int32, in the order of their targets
+    trees: np.ndarray  # [trees, 4] int32, in the order of their targets
+    first_targets: np.ndarray  # int32; what the first column of each tree's leaves votes for
     targets: int
     aggregate: Aggregate
 
@@ -45,7 +45,7 @@ class Forest:
 def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
     """The ensemble for inputs of `dtype`, which is float32 or float64."""
     splits, count = bin_splits(trees, dtype), len(trees.roots)
-    order, owner, depth = _breadth_first(trees.roots, splits.children)
+    order, owner = _breadth_first(trees.roots, splits.children)
     # Trees that share splits with each other are laid out as one.
     joined = _shares_splits(trees.roots, splits.children, order, owner)
     tree_group = np.zeros(count, np.int64) if joined else np.arange(count)
@@ -72,21 +72,11 @@ def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
     records = _split_records(splits, order, placed[count::2], set_index, field)
     nodes[~is_leaf] = records[reference[~is_leaf]]
     nodes[is_leaf] = 0, 0, np.iinfo(field).max, 0
-    nodes[is_leaf, 1], nodes[is_leaf, 3] = leaf_index[is_leaf], index[is_leaf]
+    nodes[is_leaf, LOW], nodes[is_leaf, CHILD] = leaf_index[is_leaf], index[is_leaf]
 
     leaves, target = _leaf_table(trees, ~reference[is_leaf], node_group[is_leaf], aggregate)
-    table = np.zeros((count, 8), np.int32)
-    table[:, NODE_BASE], table[:, ROOT] = node_base[tree_group], placed[:count]
-    table[:, LEAF_BASE], table[:, SET_BASE] = leaf_base[tree_group], set_base[tree_group]
-    table[:, TARGET] = target[tree_group]
-    deepest = np.zeros(count, np.int64)
-    np.maximum.at(deepest, split_group, depth[order] + 1)
-    table[:, DEPTH] = deepest[tree_group]
-    # Most rows need about as many steps as a balanced tree of this size has.
-    table[:, USUAL_DEPTH] = np.log2(np.bincount(split_group, minlength=count)[tree_group] + 1)
-    if not joined and not words.any():
-        inner = split_group[depth[order] < TOP_LEVELS - 1]
-        table[:, TOP_NODES] = 1 + 2 * np.bincount(inner, minlength=count)
+    table = node_base[tree_group], placed[:count], leaf_base[tree_group], set_base[tree_group]
+    by_target = np.argsort(target[tree_group], kind="stable")
     return Forest(
         features=splits.features.astype(np.int32),
         cuts=splits.cuts,
@@ -94,25 +84,24 @@ def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
         nodes=nodes,
         sets=_set_words(splits, order, words),
         leaves=leaves,
-        trees=table[np.argsort(table[:, TARGET], kind="stable")],
+        trees=np.stack(table, axis=1)[by_target].astype(np.int32),
+        first_targets=target[tree_group][by_target].astype(np.int32),
         targets=trees.targets,
         aggregate=aggregate,
     )
 
 
-def _breadth_first(
-    roots: np.ndarray, children: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The splits that a root leads to, by depth; and for every split, such a root and its depth."""
-    owner, depth = np.full((2, len(children)), -1)
+def _breadth_first(roots: np.ndarray, children: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The splits that a root leads to, by depth; and for every split, such a root."""
+    owner = np.full(len(children), -1)
     owner[roots[roots >= 0]] = np.flatnonzero(roots >= 0)
     reached = [np.zeros(0, np.int64)]
-    for number, level in enumerate(levels(children)):
+    for level in levels(children):
         level = level[owner[level] >= 0]
         reached.append(level)
-        depth[level], below = number, children[level].ravel()
+        below = children[level].ravel()
         owner[below[below >= 0]] = np.repeat(owner[level], 2)[below >= 0]
-    return np.concatenate(reached), owner, depth
+    return np.concatenate(reached), owner
 
 
 def _shares_splits(
@@ -134,11 +123,11 @@ def _split_records(
     splits: BinnedSplits, order: np.ndarray, pairs: np.ndarray, sets: np.ndarray, field: np.dtype
 ) -> np.ndarray:
     records = np.zeros((len(splits.slot), 4), field)
-    records[:, 0] = splits.slot
-    records[:, 1] = splits.low  # an empty range's -1 wraps to a bin that no feature has
-    records[:, 2] = np.where(splits.is_set, np.iinfo(field).max - 1, splits.high - splits.low)
-    records[order, 3] = pairs
-    records[order[splits.is_set[order]], 1] = sets[splits.is_set[order]]
+    records[:, SLOT] = splits.slot
+    records[:, LOW] = splits.low  # an empty range's -1 wraps to a bin that no feature has
+    records[:, SPAN] = np.where(splits.is_set, np.iinfo(field).max - 1, splits.high - splits.low)
+    records[order, CHILD] = pairs
+    records[order[splits.is_set[order]], LOW] = sets[splits.is_set[order]]
     return records
 
 

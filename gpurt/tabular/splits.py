@@ -1,7 +1,7 @@
 """Reduce every kind of split to one test on a small integer.
 
 The thresholds that an ensemble compares a feature with cut the number line into *bins*. A row's
-value is placed in its bin once, by binary search; NaN is bin 0. After that, every comparison, in
+value is placed in its bin once, by a search; NaN is bin 0. After that, every comparison, in
 float or double and with either rule for missing values, asks whether the bin lies in a range.
 What is left over (set membership, or a chain of equality tests) asks for one bit of a set.
 """

@@ -1,14 +1,26 @@
-"""Binary search for compiled loops; the keys are those of `gpurt/tabular/keys.py`."""
+"""Search in sorted tables, for compiled loops; the keys are those of `gpurt/tabular/keys.py`.
+
+A table is laid out as a tree whose nodes hold 16 keys, so that one vector comparison does the
+work of four steps of a binary search. The lowest level is the table itself, and each level above
+holds the last key of every full node below it. The levels are stored from the top down, each
+padded with at least one key that is below nothing.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
-from gpurt.backends.cpu.jit import inner
+from gpurt.backends.cpu._llvm import broadcast, call, load, with_pointers
+from gpurt.backends.cpu.jit import inner, intrinsic
 
 TILE = 256  # searches that advance together
+_BITS = 4
+_NODE = 1 << _BITS
 
 # Numba checks signed indices for wrap-around, which is slow.
 u32: Any = np.uint32
@@ -30,23 +42,45 @@ def key_of(x: Any) -> Any:
     return np.int64(x)
 
 
-@inner
-def count_up_to(keys: Any, start: int, end: int, wanted: Any, count: int, out: Any) -> None:
-    """For each of the first `count` wanted keys, how many of `keys[start:end]` are at most it.
+def index(tables: Iterable[np.ndarray], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The trees of sorted tables, end to end; and a row for each, with its start and its size."""
+    padding = np.full(_NODE, np.iinfo(dtype).max, dtype)
+    parts, places, end = [padding[:0]], [], 0
+    for table in tables:
+        places.append((end, len(table)))
+        for shift in reversed(range(0, len(table).bit_length(), _BITS)):
+            level = table[(1 << shift) - 1 :: 1 << shift]
+            parts += level, padding[len(level) % _NODE :]
+            end += len(level) + len(parts[-1])
+    return np.concatenate(parts), np.array(places, np.uint64).reshape(-1, 2)
 
-    The searches take each step together and without branches, so their loads overlap. A step
-    finds one more bit of the answer: the compiler would turn a conditional move into a branch.
+
+@inner
+def count_below(trees: Any, start: Any, size: Any, wanted: Any, count: Any, out: Any) -> None:
+    """For each of the first `count` wanted keys, how many of a table's keys are less than it.
+
+    The searches take each step together and without branches, so their loads overlap.
     """
-    lanes, size, bits = u64(count), u64(end - start), 0
-    while size >> u64(bits):
-        bits += 1
-    table = keys[start:end]
-    for i in range(lanes):
+    shift = u64(0)
+    while size >> shift:
+        shift += u64(_BITS)
+    for i in range(count):
         out[i] = 0
-    for bit in range(bits - 1, -1, -1):
-        for i in range(lanes):
-            above = u64(out[i]) * u64(2)
-            probe = min((above + u64(1)) << u64(bit), size) - u64(1)
-            out[i] = above + u64(table[probe] <= wanted[i])
-    for i in range(lanes):
-        out[i] = min(u64(out[i]), size)
+    while shift:
+        for i in range(count):
+            first = u64(out[i]) << u64(_BITS)
+            out[i] = first + _count_in_node(trees, start + first, wanted[i])
+        start += ((size >> shift) + u64(1)) << u64(_BITS)
+        shift -= u64(_BITS)
+
+
+@intrinsic
+def _count_in_node(_: Any, trees: Any, start: Any, wanted: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        trees, start, wanted = with_pointers(context, builder, signature, arguments)
+        keys = load(builder, trees, start, _NODE)
+        below = builder.icmp_signed("<", keys, broadcast(builder, wanted, _NODE))
+        bits = builder.zext(builder.bitcast(below, ir.IntType(_NODE)), start.type)
+        return call(builder, "ctpop.i64", bits.type, bits)
+
+    return types.uint64(trees, types.uint64, trees.dtype), generate

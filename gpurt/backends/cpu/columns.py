@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends import Array, Namespace
-from gpurt.backends.cpu._search import TILE, count_up_to, key_of, u64
+from gpurt.backends.cpu._search import TILE, count_below, index, key_of, u64
 from gpurt.backends.cpu.jit import inner, jit
 from gpurt.errors import InputError
 from gpurt.tabular.columns import (
@@ -42,7 +42,11 @@ def prepare(
         columns = packed.columns[np.isin(packed.columns[:, SOURCE], members)]
         columns[:, INDEX] += (np.cumsum(widths) - widths)[columns[:, SOURCE]]
         groups.append((members, columns))
-    recipes, width = (packed.steps, packed.keys, packed.values), len(packed.columns)
+    tables = [
+        packed.keys[start:end] for start, end in packed.columns[:, [FIRST_KEY, END_KEY]].clip(0)
+    ]
+    recipes = packed.steps, packed.keys, packed.values, *index(tables, packed.keys.dtype)
+    width = len(packed.columns)
 
     def make(inputs: Sequence[Array], rows: int) -> Array:
         out = np.empty((rows, width), dtype)
@@ -58,28 +62,30 @@ def prepare(
 
 
 @jit
-def _make(source: Any, columns: Any, steps: Any, keys: Any, values: Any, out: Any) -> int:
+def _make(
+    source: Any, columns: Any, steps: Any, keys: Any, values: Any, trees: Any, places: Any, out: Any
+) -> int:
     """Returns the alarm of a column that reaches its limit, or -1."""
-    x, wanted, past = np.empty(TILE), np.empty(TILE, np.int64), np.empty(TILE, np.uint32)
+    x, wanted, below = np.empty(TILE), np.empty(TILE, np.int64), np.empty(TILE, np.uint32)
     for first in range(0, len(source), TILE):
         top, count = u64(first), u64(min(TILE, len(source) - first))
         for c in range(len(columns)):
-            index, target = u64(columns[c, INDEX]), u64(columns[c, TARGET])
+            column, target = u64(columns[c, INDEX]), u64(columns[c, TARGET])
             start, end = columns[c, FIRST_KEY], columns[c, END_KEY]
             first_step, end_step = columns[c, FIRST_STEP], columns[c, END_STEP]
             if end >= 0:
                 for i in range(count):
-                    wanted[i] = _wide_key(source[top + i, index])
-                count_up_to(keys, start, end, wanted, count, past)
+                    wanted[i] = _wide_key(source[top + i, column])
+                count_below(trees, places[target, 0], places[target, 1], wanted, count, below)
                 for i in range(count):
-                    at = u64(start + max(np.int64(past[i]) - 1, 0))
+                    at = u64(start + below[i])
                     x[i] = values[at if keys[at] == wanted[i] else u64(end)]
             elif first_step < end_step and steps[first_step, 0] == _ROUND:
                 for i in range(count):  # past 2**53, going by way of double would round twice
-                    x[i] = np.float32(source[top + i, index])
+                    x[i] = np.float32(source[top + i, column])
             else:
                 for i in range(count):
-                    x[i] = source[top + i, index]
+                    x[i] = source[top + i, column]
             for s in range(first_step, end_step):
                 _apply(steps[s, 0], steps[s, 1], steps[s, 2], x, count)
             for i in range(count):

@@ -1,7 +1,8 @@
 """Walk a packed forest on the CPU; `gpurt/tabular/forest.py` describes the format.
 
-A tile of rows goes through one tree level by level. No step branches on the data and none waits
-for the one before, so the processor keeps many in flight.
+A tile of rows crosses the top of a tree in vector registers, and goes through the rest level by
+level. No step branches on the data and none waits for the one before, so the processor keeps many
+in flight.
 """
 
 from __future__ import annotations
@@ -11,70 +12,69 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from gpurt.backends import Array, Namespace
-from gpurt.backends.cpu._search import TILE, count_up_to, key_of, u32, u64
-from gpurt.backends.cpu.jit import jit
+from gpurt.backends.cpu import forest_tops
+from gpurt.backends.cpu._llvm import aligned_empty, load, store, with_pointers
+from gpurt.backends.cpu._search import TILE, count_below, index, key_of, u32, u64
+from gpurt.backends.cpu.forest_tops import END_JUMP, FIRST_JUMP, IS_WHOLE, LANES, START, cross
+from gpurt.backends.cpu.jit import inner, intrinsic, jit
 from gpurt.tabular.forest import (
-    DEPTH,
+    CHILD,
     LEAF_BASE,
+    LOW,
     NODE_BASE,
     ROOT,
     SET_BASE,
-    TARGET,
-    TOP_LEVELS,
-    TOP_NODES,
-    USUAL_DEPTH,
+    SLOT,
+    SPAN,
     Forest,
 )
 from gpurt.tabular.scoring import Aggregate
 
 _MIN = Aggregate.MIN.value
-_SLOT, _LOW, _SPAN, _CHILD = range(4)
 _TASK_ROWS = 2 * TILE
-_FEW = 4  # rows; with no more than these, the trees advance together instead
+_FEW = 8  # rows; with no more than these, the trees advance together instead
+_VOTES = 8  # that are added at once
 
 
 def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
     """The function from `[rows, features]` to raw scores `[parts, rows, targets]`."""
-    binning = forest.features, forest.cut_starts, forest.cuts
+    cuts = np.split(forest.cuts, forest.cut_starts[1:-1])
+    binning = forest.features, *index(cuts, forest.cuts.dtype)
     sets = forest.sets if forest.sets.size else None  # compiles the set test out
-    model = forest.trees, forest.nodes.reshape(-1), sets, forest.leaves, int(forest.aggregate)
-    field, slots, targets = forest.nodes.dtype, max(len(forest.features), 1), forest.targets
-
-    def walk_span(x: Array, raw: Array, start: int) -> None:
-        bins = np.empty((slots, TILE), field)
-        for first in range(start, min(start + _TASK_ROWS, len(x)), TILE):
-            count = min(TILE, len(x) - first)
-            _place_in_bins(x, first, count, *binning, bins)
-            out = raw[first * targets : (first + count) * targets]
-            (_walk_trees if count <= _FEW else _walk_rows)(bins, count, *model, out)
+    walking = forest.trees, forest.nodes.reshape(-1), sets
+    votes = np.pad(forest.leaves.reshape(-1), (0, _VOTES))
+    voting = votes, forest.leaves.shape[1], forest.first_targets, int(forest.aggregate)
+    tops, targets = forest_tops.plan(forest), forest.targets
 
     def walk(x: Array) -> Array:
-        rows, x = len(x), np.ascontiguousarray(x)
-        raw = np.zeros(rows * targets)
-        if forest.aggregate >= _MIN:
-            raw[:] = np.nan
-        if rows <= _TASK_ROWS:
-            walk_span(x, raw, 0)
+        x, raw = np.ascontiguousarray(x), np.empty((1, len(x), targets))
+
+        def walk_span(number: int) -> None:
+            span = slice(number * _TASK_ROWS, (number + 1) * _TASK_ROWS)
+            _walk_rows(x[span], *binning, *walking, *voting, *tops, raw[0, span])
+
+        if len(x) <= _FEW:
+            _walk_trees(x, *binning, *walking, *voting, raw[0])
         else:
-            xp.parallel(lambda i: walk_span(x, raw, i * _TASK_ROWS), -(-rows // _TASK_ROWS))
-        return raw.reshape(1, rows, targets)
+            xp.parallel(walk_span, -(-len(x) // _TASK_ROWS))
+        return raw
 
     return walk
 
 
-@jit
-def _place_in_bins(
-    x: Any, first: int, count: int, features: Any, cut_starts: Any, cuts: Any, bins: Any
-) -> None:
-    wanted, found = np.empty(TILE, cuts.dtype), np.empty(TILE, np.uint32)
-    for slot in range(len(features)):
-        for i in range(u64(count)):
-            wanted[i] = key_of(x[u64(first) + i, u64(features[slot])])
-        count_up_to(cuts, cut_starts[slot], cut_starts[slot + 1], wanted, count, found)
-        for i in range(u64(count)):
-            bins[slot, i] = found[i]
+@inner
+def _place_in_bins(x: Any, features: Any, cuts: Any, places: Any, bins: Any, stride: Any) -> None:
+    rows = u64(len(x))
+    above, found = np.empty(rows, cuts.dtype), np.empty(rows, np.uint32)
+    for slot in range(u64(len(features))):
+        for i in range(rows):
+            above[i] = key_of(x[i, u64(features[slot])]) + 1  # no float has the last key
+        count_below(cuts, places[slot, 0], places[slot, 1], above, rows, found)
+        for i in range(rows):
+            bins[slot * stride + i] = found[i]
 
 
 @jit(inline="always")
@@ -83,130 +83,159 @@ def _field(nodes: Any, at: Any, index: int) -> Any:
 
 
 @jit(inline="always")
-def _step(nodes: Any, sets: Any, set_base: Any, at: Any, bins: Any, row: Any) -> Any:
+def _is_split(nodes: Any, at: Any) -> Any:
+    return u64(_field(nodes, at, SPAN) != nodes.dtype.type(-1))
+
+
+@inner
+def _step(nodes: Any, sets: Any, set_base: Any, at: Any, bins: Any, stride: Any, row: Any) -> Any:
     """The node after `at`, for the row whose bins are column `row`."""
-    field, low, span = nodes.dtype.type, _field(nodes, at, _LOW), _field(nodes, at, _SPAN)
-    value = bins[u64(_field(nodes, at, _SLOT)) * u64(TILE) + row]
+    field, low, span = nodes.dtype.type, _field(nodes, at, LOW), _field(nodes, at, SPAN)
+    value = bins[u64(_field(nodes, at, SLOT)) * stride + row]
     outside = u64(field(value - low) > span)
     if sets is not None:
         is_set = -u64(span == field(-2))
         word = sets[(set_base + low + (value >> u64(5))) & is_set]
         outside = outside & ~is_set | ~u64(word) >> (value & u64(31)) & is_set & u64(1)
-    return u64(_field(nodes, at, _CHILD)) + outside
+    return u64(_field(nodes, at, CHILD)) + outside
 
 
-@jit(inline="always")
-def _sweep(nodes: Any, count: int, bins: Any, rows: Any, at: Any) -> None:
-    """Take all rows through the first `count` nodes, a node at a time.
-
-    Testing rows that are not at the node is wasted, but it is done a vector register at a time.
-    """
-    field = nodes.dtype.type
-    for node in range(u64(count)):
-        low, span = _field(nodes, node, _LOW), _field(nodes, node, _SPAN)
-        if span != field(-1):
-            column, child = u64(_field(nodes, node, _SLOT)) * u64(TILE), _field(nodes, node, _CHILD)
-            move = field(child - node)
+@inner
+def _descend(nodes: Any, sets: Any, set_base: Any, bins: Any, at: Any, walking: Any) -> None:
+    """Take each row from the node that it is `at` to its leaf."""
+    rows = left = u64(len(at))
+    # Rows that have reached a leaf idle there, until it is cheaper to set them aside.
+    while u64(3) * left > u64(2) * rows:
+        for _ in range(2):
             for row in range(rows):
-                outside = field(field(bins[column + row] - low) > span)
-                at[row] += field(move + outside) if at[row] == field(node) else field(0)
+                at[row] = _step(nodes, sets, set_base, at[row], bins, u64(TILE), row)
+        left = u64(0)
+        for row in range(rows):
+            walking[left] = u32(row)
+            left += _is_split(nodes, at[row])
+    while left:
+        for _ in range(2):
+            for i in range(left):
+                row = u64(walking[i])
+                at[row] = _step(nodes, sets, set_base, at[row], bins, u64(TILE), row)
+        before, left = left, u64(0)
+        for i in range(before):
+            walking[left] = row = walking[i]
+            left += _is_split(nodes, at[row])
 
 
-@jit(inline="always")
-def _add_votes(out: Any, first: Any, votes: Any, start: Any, width: Any, aggregate: int) -> None:
+@inner
+def _combine(sums: Any, first: Any, votes: Any, start: Any, width: Any, aggregate: int) -> None:
     for k in range(width):
-        score, vote = out[first + k], votes[start + k]
+        score, vote = sums[first + k], votes[start + k]
         if aggregate < _MIN:
-            out[first + k] = score + vote
+            sums[first + k] = score + vote
         elif math.isnan(score) or (vote < score if aggregate == _MIN else vote > score):
-            out[first + k] = vote
+            sums[first + k] = vote
+
+
+@intrinsic
+def _add_votes(_: Any, sums: Any, first: Any, votes: Any, start: Any) -> Any:
+    """`sums[first : first + _VOTES] += votes[start : start + _VOTES]`"""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sums, first, votes, start = with_pointers(context, builder, signature, arguments)
+        before = load(builder, sums, first, _VOTES)
+        more = builder.fpext(load(builder, votes, start, _VOTES), before.type)
+        store(builder, builder.fadd(before, more), sums, first)
+
+    return types.void(sums, types.uint64, votes, types.uint64), generate
 
 
 @jit
 def _walk_rows(
-    tile: Any,
-    count: int,
+    x: Any,
+    features: Any,
+    cuts: Any,
+    places: Any,
     trees: Any,
     all_nodes: Any,
     sets: Any,
-    leaves: Any,
+    votes: Any,
+    leaf_width: int,
+    first_targets: Any,
     aggregate: int,
+    tops: Any,
+    jumps: Any,
     out: Any,
 ) -> None:
-    bins, rows, votes, width = (
-        tile.reshape(-1),
-        u64(count),
-        leaves.reshape(-1),
-        u64(leaves.shape[1]),
-    )
-    at, walking = np.empty(TILE, all_nodes.dtype), np.empty(TILE, np.uint32)
-    leaf, targets = all_nodes.dtype.type(-1), u64(len(out) // count)
-    for t in range(len(trees)):
-        nodes, set_base = all_nodes[4 * trees[t, NODE_BASE] :], u64(trees[t, SET_BASE])
+    width, targets = u64(leaf_width), out.shape[1]
+    stride = u64(targets if width == 1 else -(-targets // _VOTES) * _VOTES)
+    bins = aligned_empty(max(len(features), 1) * TILE, all_nodes)
+    sums, at = aligned_empty(TILE * np.intp(stride), out), aligned_empty(TILE, all_nodes)
+    walking = np.empty(TILE, np.uint32)
+    for first in range(0, len(x), TILE):
+        count = min(TILE, len(x) - first)
+        rows = u64(count)
+        _place_in_bins(x[first : first + count], features, cuts, places, bins, u64(TILE))
+        for i in range(rows * stride):
+            sums[i] = 0.0 if aggregate < _MIN else np.nan
+        for t in range(len(trees)):
+            nodes = all_nodes[4 * trees[t, NODE_BASE] :]
+            for lane in range(0, count, LANES):
+                cross(jumps, tops[t, FIRST_JUMP], tops[t, END_JUMP], tops[t, START], bins, at, lane)
+            if not tops[t, IS_WHOLE]:
+                _descend(nodes, sets, u64(trees[t, SET_BASE]), bins, at[:count], walking)
+
+            base, target = u64(trees[t, LEAF_BASE]), u64(first_targets[t])
+            if aggregate >= _MIN:
+                for row in range(rows):
+                    start = (base + _field(nodes, at[row], LOW)) * width
+                    _combine(sums, row * stride + target, votes, start, width, aggregate)
+            elif width == 1:
+                for row in range(rows):
+                    sums[row * stride + target] += votes[base + _field(nodes, at[row], LOW)]
+            else:
+                for k in range(u64(0), width, u64(_VOTES)):  # the excess lands in the padding
+                    for row in range(rows):
+                        start = (base + _field(nodes, at[row], LOW)) * width
+                        _add_votes(sums, row * stride + k, votes, start + k)
         for row in range(rows):
-            at[row] = trees[t, ROOT]
-        _sweep(nodes, trees[t, TOP_NODES], bins, rows, at)
-
-        # Rows that have reached a leaf idle there, which is cheaper than setting them aside
-        # unless the tree is lopsided.
-        depth, usual = trees[t, DEPTH], trees[t, USUAL_DEPTH]
-        together = depth if depth <= usual + 4 else usual
-        for _ in range(TOP_LEVELS if trees[t, TOP_NODES] else 0, together):
-            for row in range(rows):
-                at[row] = _step(nodes, sets, set_base, at[row], bins, row)
-        left = u64(0)
-        for row in range(rows if together < depth else u64(0)):
-            walking[left] = row
-            left += u64(_field(nodes, at[row], _SPAN) != leaf)
-        while left:
-            before, left = left, u64(0)
-            for i in range(before):
-                row = u64(walking[i])
-                at[row] = node = _step(nodes, sets, set_base, at[row], bins, row)
-                walking[left] = u32(row)
-                left += u64(_field(nodes, node, _SPAN) != leaf)
-
-        base, target = u64(trees[t, LEAF_BASE]), u64(trees[t, TARGET])
-        if width == 1 and aggregate < _MIN:
-            for row in range(rows):
-                out[row * targets + target] += votes[base + _field(nodes, at[row], _LOW)]
-        else:
-            for row in range(rows):
-                start = (base + _field(nodes, at[row], _LOW)) * width
-                _add_votes(out, row * targets + target, votes, start, width, aggregate)
+            for k in range(u64(targets)):
+                out[u64(first) + row, k] = sums[row * stride + k]
 
 
 @jit
 def _walk_trees(
-    tile: Any,
-    count: int,
+    x: Any,
+    features: Any,
+    cuts: Any,
+    places: Any,
     trees: Any,
     nodes: Any,
     sets: Any,
-    leaves: Any,
+    votes: Any,
+    leaf_width: int,
+    first_targets: Any,
     aggregate: int,
     out: Any,
 ) -> None:
-    bins, total, votes, width = (
-        tile.reshape(-1),
-        u64(len(trees)),
-        leaves.reshape(-1),
-        u64(leaves.shape[1]),
-    )
+    rows, total, width = u64(len(x)), u64(len(trees)), u64(leaf_width)
+    bins = np.empty(max(len(features), 1) * len(x), nodes.dtype)
+    _place_in_bins(x, features, cuts, places, bins, rows)
     at, walking = np.empty(total, np.uint32), np.empty(total, np.uint32)
-    leaf, targets = nodes.dtype.type(-1), u64(len(out) // count)
-    for row in range(u64(count)):
+    for row in range(rows):
         for t in range(total):
             at[t], walking[t] = trees[t, NODE_BASE] + trees[t, ROOT], t
         left = total
         while left:
+            for _ in range(2):
+                for i in range(left):
+                    t = u64(walking[i])
+                    step = _step(nodes, sets, u64(trees[t, SET_BASE]), at[t], bins, rows, row)
+                    at[t] = u64(trees[t, NODE_BASE]) + step
             before, left = left, u64(0)
             for i in range(before):
-                t = u64(walking[i])
-                step = _step(nodes, sets, u64(trees[t, SET_BASE]), at[t], bins, row)
-                at[t] = node = u64(trees[t, NODE_BASE]) + step
-                walking[left] = u32(t)
-                left += u64(_field(nodes, node, _SPAN) != leaf)
+                walking[left] = t = walking[i]
+                left += _is_split(nodes, at[t])
+        sums = out[row]
+        for k in range(len(sums)):
+            sums[k] = 0.0 if aggregate < _MIN else np.nan
         for t in range(total):
-            start = (u64(trees[t, LEAF_BASE]) + _field(nodes, at[t], _LOW)) * width
-            _add_votes(out, row * targets + u64(trees[t, TARGET]), votes, start, width, aggregate)
+            start = (u64(trees[t, LEAF_BASE]) + _field(nodes, at[t], LOW)) * width
+            _combine(sums, u64(first_targets[t]), votes, start, width, aggregate)

@@ -16,15 +16,15 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from gpurt.backends.cpu._llvm import INT, LINE, broadcast, call
 from gpurt.backends.cpu.jit import intrinsic
 
 _LANES, _VECTORS = 16, 4
 HEIGHT, WIDTH = 6, _LANES * _VECTORS  # the sums take 24 of the 32 registers
 DEPTH = 128  # rows of a panel, which stays in the first-level cache
-LINE = 64  # bytes
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_VECTOR, _INDICES = ir.VectorType(_FLOAT, _LANES), ir.VectorType(_INT, _LANES)
+_FLOAT = ir.FloatType()
+_VECTOR, _INDICES = ir.VectorType(_FLOAT, _LANES), ir.VectorType(INT, _LANES)
 _PAIR, _TRIPLE = (types.UniTuple(types.intp, n) for n in (2, 3))
 
 
@@ -82,10 +82,10 @@ def multiply(_: Any, a: Any, panel: Any, out: Any, column: Any, shape: Any, add:
             right = [builder.load(pointer, align=LINE) for pointer in packed]
             for i, row in enumerate(rows):
                 pointer = builder.gep(_row(builder, a, row, a_stride, _FLOAT), [loop.index])
-                left = _broadcast(builder, builder.load(pointer, align=4))
+                left = broadcast(builder, builder.load(pointer, align=4), _LANES)
                 for j in range(_VECTORS):
                     terms = left, right[j], builder.load(sums[i, j])
-                    builder.store(_call(builder, "fma.v16f32", _VECTOR, *terms), sums[i, j])
+                    builder.store(call(builder, "fma.v16f32", _VECTOR, *terms), sums[i, j])
 
         targets = [_vectors(builder, out, row, out_stride) for row in rows]
         masks = _masks(builder, width)
@@ -94,8 +94,8 @@ def multiply(_: Any, a: Any, panel: Any, out: Any, column: Any, shape: Any, add:
                 earlier = _load(builder, targets[i][j], masks[j])
                 builder.store(builder.fadd(earlier, builder.load(sums[i, j])), sums[i, j])
         for i, j in places:
-            operands = builder.load(sums[i, j]), targets[i][j], _INT(4), masks[j]
-            _call(builder, "masked.store.v16f32.p0", ir.VoidType(), *operands)
+            operands = builder.load(sums[i, j]), targets[i][j], INT(4), masks[j]
+            call(builder, "masked.store.v16f32.p0", ir.VoidType(), *operands)
 
     return types.void(_PAIR, types.intp, _PAIR, types.intp, _TRIPLE, types.boolean), generate
 
@@ -106,22 +106,16 @@ def prefetch(_: Any, start: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         start = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        read, second_level, data = _INT(0), _INT(2), _INT(1)
+        read, second_level, data = INT(0), INT(2), INT(1)
         for offset in range(0, 4 * WIDTH + 1, LINE):  # one line more, since they start anywhere
-            line = builder.gep(start, [_INT(offset)])
-            _call(builder, "prefetch.p0", ir.VoidType(), line, read, second_level, data)
+            line = builder.gep(start, [INT(offset)])
+            call(builder, "prefetch.p0", ir.VoidType(), line, read, second_level, data)
 
     return types.void(types.intp), generate
 
 
-def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
-    type_ = ir.FunctionType(result, [x.type for x in operands])
-    function = cgutils.get_or_insert_function(builder.module, type_, f"llvm.{name}")
-    return builder.call(function, operands)
-
-
 def _load(builder: Any, pointer: Any, mask: Any) -> Any:
-    return _call(builder, "masked.load.v16f32.p0", _VECTOR, pointer, _INT(4), mask, _VECTOR(None))
+    return call(builder, "masked.load.v16f32.p0", _VECTOR, pointer, INT(4), mask, _VECTOR(None))
 
 
 def _masks(builder: Any, width: Any) -> list[Any]:
@@ -129,7 +123,7 @@ def _masks(builder: Any, width: Any) -> list[Any]:
     within = builder.select(
         builder.icmp_signed("<", width, width.type(WIDTH)), width, width.type(WIDTH)
     )
-    limit = _broadcast(builder, builder.trunc(within, _INT))
+    limit = broadcast(builder, builder.trunc(within, INT), _LANES)
     columns = (range(j * _LANES, (j + 1) * _LANES) for j in range(_VECTORS))
     return [builder.icmp_signed("<", _INDICES(list(lanes)), limit) for lanes in columns]
 
@@ -146,9 +140,4 @@ def _row(builder: Any, matrix: Any, index: Any, stride: Any, type_: Any) -> Any:
 def _vectors(builder: Any, matrix: Any, index: Any, stride: Any) -> list[Any]:
     """Pointers to the first WIDTH elements of a row."""
     first = _row(builder, matrix, index, stride, _VECTOR)
-    return [builder.gep(first, [_INT(j)]) for j in range(_VECTORS)]
-
-
-def _broadcast(builder: Any, x: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(x.type, _LANES)(None), x, _INT(0))
-    return builder.shuffle_vector(first, first, _INDICES(None))
+    return [builder.gep(first, [INT(j)]) for j in range(_VECTORS)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.backends.cuda.launch import MAX_BLOCKS, c_type, kernel, multiprocessors
-from gpurt.tabular.forest import TARGET, Forest
+from gpurt.tabular.forest import Forest
 
 _MAX_WIDTH = 8  # scores that a thread keeps in registers
 _SHARED_BYTES = 24 << 10  # for a tile's bins; little enough for eight blocks on a multiprocessor
@@ -64,7 +64,7 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
 def _groups(forest: Forest) -> np.ndarray:
     """Rows of the kernel's `Group`: first tree, end tree, first target, first leaf column."""
     if forest.leaves.shape[1] == 1:
-        starts = np.searchsorted(forest.trees[:, TARGET], np.arange(forest.targets + 1))
+        starts = np.searchsorted(forest.first_targets, np.arange(forest.targets + 1))
         columns = starts[:-1], starts[1:], np.arange(forest.targets), 0
     else:
         first = np.arange(0, forest.targets, _MAX_WIDTH)
