@@ -1,4 +1,8 @@
-"""Helpers for the loops that are written as LLVM code, because Numba has no vector types."""
+"""Helpers for the loops that are written as LLVM code, because Numba has no vector types.
+
+One instruction on 512 bits slows an older Xeon's clock by a quarter, and for so long that a server
+which scores single rows would never see its full speed. The loops of such a run do without them.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
-from gpurt.backends.cpu.jit import inner
+from gpurt.backends.cpu.jit import inner, intrinsic
 
 INT = ir.IntType(32)
 LINE = 64  # bytes in a cache line
@@ -42,6 +47,16 @@ def load(builder: Any, array: Any, start: Any, lanes: int) -> Any:
 def store(builder: Any, vector: Any, array: Any, start: Any) -> None:
     pointer = builder.bitcast(builder.gep(array, [start]), vector.type.as_pointer())
     builder.store(vector, pointer, align=1)
+
+
+@intrinsic
+def keep_scalar(_: Any) -> Any:
+    """Stop LLVM from vectorising a loop. It would fill the wide registers even for a short one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), generate
 
 
 @inner

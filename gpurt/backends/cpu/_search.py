@@ -1,6 +1,6 @@
 """Search in sorted tables, for compiled loops; the keys are those of `gpurt/tabular/keys.py`.
 
-A table is laid out as a tree whose nodes hold 16 keys, so that one vector comparison does the
+A table is laid out as a tree whose nodes hold 16 keys, so that a vector comparison does the
 work of four steps of a binary search. The lowest level is the table itself, and each level above
 holds the last key of every full node below it. The levels are stored from the top down, each
 padded with at least one key that is below nothing.
@@ -78,9 +78,12 @@ def count_below(trees: Any, start: Any, size: Any, wanted: Any, count: Any, out:
 def _count_in_node(_: Any, trees: Any, start: Any, wanted: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         trees, start, wanted = with_pointers(context, builder, signature, arguments)
-        keys = load(builder, trees, start, _NODE)
-        below = builder.icmp_signed("<", keys, broadcast(builder, wanted, _NODE))
-        bits = builder.zext(builder.bitcast(below, ir.IntType(_NODE)), start.type)
-        return call(builder, "ctpop.i64", bits.type, bits)
+        lanes, count = 256 // wanted.type.width, start.type(0)  # not 512; see `_llvm`
+        for offset in range(0, _NODE, lanes):
+            keys = load(builder, trees, builder.add(start, start.type(offset)), lanes)
+            below = builder.icmp_signed("<", keys, broadcast(builder, wanted, lanes))
+            bits = builder.zext(builder.bitcast(below, ir.IntType(lanes)), count.type)
+            count = builder.add(count, call(builder, "ctpop.i64", count.type, bits))
+        return count
 
     return types.uint64(trees, types.uint64, trees.dtype), generate

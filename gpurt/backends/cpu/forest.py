@@ -124,7 +124,7 @@ def _descend(nodes: Any, sets: Any, set_base: Any, bins: Any, at: Any, walking: 
             left += _is_split(nodes, at[row])
 
 
-@inner
+@jit(inline="always")
 def _combine(sums: Any, first: Any, votes: Any, start: Any, width: Any, aggregate: int) -> None:
     for k in range(width):
         score, vote = sums[first + k], votes[start + k]
@@ -215,19 +215,20 @@ def _walk_trees(
     aggregate: int,
     out: Any,
 ) -> None:
-    rows, total, width = u64(len(x)), u64(len(trees)), u64(leaf_width)
-    bins = np.empty(max(len(features), 1) * len(x), nodes.dtype)
-    _place_in_bins(x, features, cuts, places, bins, rows)
+    total, width = u64(len(trees)), u64(leaf_width)
+    bins = np.empty(max(len(features), 1), nodes.dtype)
     at, walking = np.empty(total, np.uint32), np.empty(total, np.uint32)
-    for row in range(rows):
+    for row in range(len(x)):
+        _place_in_bins(x[row : row + 1], features, cuts, places, bins, u64(1))
         for t in range(total):
             at[t], walking[t] = trees[t, NODE_BASE] + trees[t, ROOT], t
         left = total
         while left:
-            for _ in range(2):
+            for _ in range(3):
                 for i in range(left):
                     t = u64(walking[i])
-                    step = _step(nodes, sets, u64(trees[t, SET_BASE]), at[t], bins, rows, row)
+                    set_base = u64(trees[t, SET_BASE])
+                    step = _step(nodes, sets, set_base, at[t], bins, u64(1), u64(0))
                     at[t] = u64(trees[t, NODE_BASE]) + step
             before, left = left, u64(0)
             for i in range(before):
@@ -237,5 +238,8 @@ def _walk_trees(
         for k in range(len(sums)):
             sums[k] = 0.0 if aggregate < _MIN else np.nan
         for t in range(total):
-            start = (u64(trees[t, LEAF_BASE]) + _field(nodes, at[t], LOW)) * width
-            _combine(sums, u64(first_targets[t]), votes, start, width, aggregate)
+            leaf = u64(trees[t, LEAF_BASE]) + _field(nodes, at[t], LOW)
+            if width == 1 and aggregate < _MIN:
+                sums[u64(first_targets[t])] += votes[leaf]
+            else:
+                _combine(sums, u64(first_targets[t]), votes, leaf * width, width, aggregate)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends import Array, Namespace
+from gpurt.backends.cpu._llvm import keep_scalar
 from gpurt.backends.cpu.jit import inner, jit
 from gpurt.tabular.scoring import Aggregate, Mirror, Scoring, Transform
 
@@ -66,6 +67,7 @@ def _finish(
             _softmax(out, row, 1e-7 if transform == _SOFTMAX_ZERO else -1.0)
         elif transform:
             for k in range(count):
+                keep_scalar()
                 x = out[row, k]
                 out[row, k] = 1 / (1 + math.exp(-x)) if transform == _LOGISTIC else _probit(x)
 
@@ -81,6 +83,7 @@ def _softmax(out: Any, row: int, negligible: float) -> None:
         out[row, k] = 0.0 if abs(out[row, k]) <= negligible else math.exp(out[row, k] - top)
         total += out[row, k]
     for k in range(count):
+        keep_scalar()
         out[row, k] = 1 / count if total == 0 else out[row, k] / total
 
 
