@@ -164,3 +164,24 @@ def test_nothing_needs_to_be_writable(device, tmp_path):
     places = {"HOME": home, "XDG_CACHE_HOME": home / "cache", "CUPY_CACHE_DIR": home / "cupy"}
     environment = {name: str(path) for name, path in places.items()} | {"NUMBA_CACHE_DIR": ""}
     in_fresh_process(check, device, str(tmp_path), root=tmp_path, **environment)
+
+
+def test_an_upgrade_to_a_callee_alone_is_compiled_afresh(tmp_path):
+    def check(want):
+        from gpurt.caller import answer
+
+        assert answer() == want
+
+    package = tmp_path / "gpurt"
+    shutil.copytree(
+        Path(gpurt.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (package / "caller.py").write_text(
+        "from gpurt.backends.cpu.jit import jit\n"
+        "from gpurt.callee import VALUE\n"
+        "answer = jit(lambda: VALUE)\n"
+    )
+    for value in (1, 22):
+        (package / "callee.py").write_text(f"VALUE = {value}\n")
+        in_fresh_process(check, value, root=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+    assert list(tmp_path.glob("cache/*/caller.*.nbc"))

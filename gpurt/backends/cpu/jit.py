@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -27,7 +29,17 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled.enable_caching()
+        # Numba watches only the function's own file, but the machine code holds its callees and
+        # constants too. An upgrade that changed only those would go on running the old ones.
+        index = compiled._cache._cache_file
+        index._source_stamp = index._source_stamp, _digest_of_package()
     return compiled
+
+
+@cache
+def _digest_of_package() -> bytes:
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
 def jit_as(*signature: Any) -> Callable[[Callable[..., Any]], Any]:
