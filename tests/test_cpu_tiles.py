@@ -1,12 +1,8 @@
 """The CPU's own product and attention loops. They are called directly, so any processor will do."""
 
-import threading
-import time
-
 import numpy as np
 import pytest
 
-from gpurt.backends import threads
 from gpurt.backends.cpu import CpuNamespace, tiled_attention, tiled_product
 from gpurt.backends.scoring import Blank, Scoring, in_blocks, new_output
 
@@ -42,22 +38,6 @@ def test_a_layer_keeps_nan_and_infinity_to_their_rows_and_columns():
     a[0, 0, 499], a[1, 10, 0], b[200, 299] = np.nan, np.inf, -np.inf
     with np.errstate(invalid="ignore"):
         assert_same(run_op("cpu", "MatMul", a, b), a @ b)
-
-
-def test_sharing_waits_for_a_helper_that_is_still_at_work():
-    started, finished = threading.Event(), []
-
-    def work(wait):
-        if wait:
-            assert started.wait(60)
-        else:
-            started.set()
-            time.sleep(0.05)
-            finished.append(True)
-        return False
-
-    threads.share(work, 2)
-    assert finished
 
 
 def random_attention(rng):

@@ -1,26 +1,17 @@
-"""One pool of host threads for the process, safe under nesting and across `fork`."""
+"""Divide work among host threads, safely under nesting and across `fork`."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import numpy as np
 
+from gpurt.backends.helpers import Request
+
 _local = threading.local()
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(os.cpu_count() or 1, 8), thread_name_prefix="gpurt")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the threads
 
 
 def in_parallel_task() -> bool:
@@ -48,9 +39,7 @@ def spread(task: Callable[[int], object], count: int, threads: int) -> None:
         finally:
             _local.busy = False
 
-    helpers = [_pool().submit(work) for _ in range(min(count, threads) - 1)]
-    work()
-    wait([helper for helper in helpers if not helper.cancel()])
+    _together(work, work, min(count, threads))
     if failures:
         raise failures[min(failures)]
 
@@ -61,6 +50,17 @@ def share(work: Callable[[bool], bool], threads: int) -> None:
     This thread calls `work(True)`, which waits a moment and says if every piece is then finished.
     Helpers call `work(False)`. One that comes late finds nothing to do, and nobody waits for it.
     """
-    helpers = [_pool().submit(work, False) for _ in range(0 if in_parallel_task() else threads - 1)]
-    if not work(True):
-        wait([helper for helper in helpers if not helper.cancel()])
+    _together(partial(work, True), partial(work, False), 1 if in_parallel_task() else threads)
+
+
+def _together(lead: Callable[[], bool | None], follow: Callable[[], object], threads: int) -> None:
+    """Wait for the helpers that have started, unless `lead` says that all the work is finished."""
+    requests = [Request(follow) for _ in range(threads - 1)]
+    try:
+        finished = lead()
+    finally:
+        for request in requests:
+            request.withdraw()
+    if not finished:
+        for request in requests:
+            request.wait()

@@ -2,99 +2,126 @@
 
 from __future__ import annotations
 
-import numpy as np
+from functools import partial
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends.cpu.jit import jit
-from gpurt.backends.cpu.rows import for_blocks, packed, real
+import numpy as np
+from numba import uint64
+
+from gpurt.backends import Array, Namespace, threads
+from gpurt.backends.cpu import claims
+from gpurt.backends.cpu.jit import inner, jit
+from gpurt.backends.cpu.rows import packed, real
 from gpurt.backends.normalization import Normalization, Normalized
+
+# Counts of elements.
+_PIECE = 1 << 11  # it stays in the first-level cache from the first pass to the last
+_PER_THREAD = 1 << 15
 
 
 def normalize(xp: Namespace, x: Array, how: Normalization) -> Normalized:
-    (rows, length), dtype = x.shape, real(x.dtype)
-    values, bias, residual, scale, shift = (
-        packed(array, dtype) for array in (x, how.bias, how.residual, how.scale, how.shift)
-    )
-    y, statistics = np.empty(x.shape, dtype), np.full((2, rows), np.nan, dtype)
+    dtype = real(x.dtype)
+    given = (packed(array, dtype) for array in (x, how.bias, how.residual, how.scale, how.shift))
+    rules = float(how.epsilon), bool(how.centered), int(how.span), int(how.groups)
+    y, statistics = np.empty(x.shape, dtype), np.full((2, len(x)), np.nan, dtype)
     sums = np.empty(x.shape, dtype) if how.keep_sums else y
-
-    def task(block: slice) -> None:
-        first, last, _ = block.indices(rows)
-        _add(first, last, values, bias, residual, sums)
-        _standardize(first, last, sums, float(how.epsilon), how.centered, y, statistics)
-        _rescale(first, last, y, scale, shift, how.span, how.groups)
-
-    if length:
-        for_blocks(xp, rows, length, task)
+    if x.size:
+        work = partial(_work, *given, *rules, sums, y, statistics, claims.new())
+        threads.share(work, min(xp.threads, x.size // _PER_THREAD))
     kept = sums.astype(x.dtype, copy=False) if how.keep_sums else None
     return Normalized(y.astype(x.dtype, copy=False), kept, *statistics)
 
 
 @jit
-def _add(first: int, last: int, x: Array, bias: Array, residual: Array, sums: Array) -> None:
-    length = sums.shape[1]
-    for r in range(first, last):
-        row, given, extra = sums[r], x[r * length :], residual[r * length :]
+def _work(
+    x: Array,
+    bias: Array,
+    residual: Array,
+    scale: Array,
+    shift: Array,
+    epsilon: float,
+    centered: bool,
+    span: int,
+    groups: int,
+    sums: Array,
+    y: Array,
+    statistics: Array,
+    counters: Array,
+    wait: bool,
+) -> bool:
+    """Claim pieces, each a few rows, until none is left."""
+    rows, step = len(y), max(_PIECE // y.shape[1], 1)
+    first = claims.take(counters) * step
+    while first < rows:
+        last = min(first + step, rows)
+        _add(first, last, x, bias, residual, y)
+        if sums.ctypes.data != y.ctypes.data:
+            _add(first, last, x, bias, residual, sums)
+        _standardize(first, last, epsilon, centered, y, statistics)
+        _rescale(first, last, y, scale, shift, span, groups)
+        claims.finish(counters)
+        first = claims.take(counters) * step
+    return wait and claims.wait_briefly(counters, -(-rows // step))
+
+
+# These index whole arrays: a slice would have the threads fight over its reference count.
+
+
+@inner
+def _add(first: int, last: int, x: Array, bias: Array, residual: Array, out: Array) -> None:
+    length = uint64(out.shape[1])
+    for r in range(uint64(first), uint64(last)):
         for i in range(length):
-            row[i] = given[i]
-        for i in range(len(bias)):
-            row[i] += bias[i]
-        for i in range(min(len(extra), length)):
-            row[i] += extra[i]
+            value = x[r * length + i]
+            value = value + bias[i] if len(bias) else value
+            out[r, i] = value + residual[r * length + i] if len(residual) else value
 
 
 @jit(fastmath={"reassoc"})
-def _total(row: Array) -> float:
+def _total(y: Array, r: int) -> float:
     total = 0.0
-    for i in range(len(row)):
-        total += row[i]
+    for i in range(y.shape[1]):
+        total += y[r, i]
     return total
 
 
 @jit(fastmath={"reassoc"})
-def _total_of_squares(row: Array) -> float:
+def _total_of_squares(y: Array, r: int) -> float:
     total = 0.0
-    for i in range(len(row)):
-        total += np.float64(row[i]) ** 2
+    for i in range(y.shape[1]):
+        total += np.float64(y[r, i]) ** 2
     return total
 
 
-@jit
+@inner
 def _standardize(
-    first: int, last: int, x: Array, epsilon: float, centered: bool, y: Array, statistics: Array
+    first: int, last: int, epsilon: float, centered: bool, y: Array, statistics: Array
 ) -> None:
     """Two passes, because the mean of squares less the squared mean cancels badly."""
     length, rounded = y.shape[1], y.dtype.type
-    for r in range(first, last):
-        given, row = x[r], y[r]
-        mean = rounded(_total(given) / length if centered else 0.0)
+    for r in range(uint64(first), uint64(last)):
+        mean = rounded(_total(y, r) / length if centered else 0.0)
         for i in range(length):
-            row[i] = given[i] - mean
-        inverse = rounded(1 / np.sqrt(_total_of_squares(row) / length + epsilon))
+            y[r, i] -= mean
+        inverse = rounded(1 / np.sqrt(_total_of_squares(y, r) / length + epsilon))
         for i in range(length):
-            row[i] *= inverse
+            y[r, i] *= inverse
         statistics[0, r], statistics[1, r] = mean, inverse
 
 
-@jit
+@inner
 def _rescale(
     first: int, last: int, y: Array, scale: Array, shift: Array, span: int, groups: int
 ) -> None:
-    channels = y.shape[1] // span
-    for r in range(first, last):
-        row, start = y[r], r % groups * channels
-        factors, terms = scale[start : start + channels], shift[start : start + channels]
+    channels, width = uint64(y.shape[1] // span), uint64(span)
+    for r in range(uint64(first), uint64(last)):
+        start = r % uint64(groups) * channels
         if span == 1:
-            for i in range(len(factors)):
-                row[i] *= factors[i]
-            for i in range(len(terms)):
-                row[i] += terms[i]
+            for i in range(channels):
+                value = y[r, i] * scale[start + i] if len(scale) else y[r, i]
+                y[r, i] = value + shift[start + i] if len(shift) else value
             continue
-        for channel in range(len(factors)):
-            part, factor = row[channel * span : (channel + 1) * span], factors[channel]
-            for i in range(span):
-                part[i] *= factor
-        for channel in range(len(terms)):
-            part, term = row[channel * span : (channel + 1) * span], terms[channel]
-            for i in range(span):
-                part[i] += term
+        for channel in range(channels):
+            factor = scale[start + channel] if len(scale) else y.dtype.type(1)
+            term = shift[start + channel] if len(shift) else y.dtype.type(-0.0)
+            for i in range(channel * width, channel * width + width):
+                y[r, i] = y[r, i] * factor + term
