@@ -137,6 +137,13 @@ def test_zip_map(device):
     assert run_op(device, "ZipMap", np.zeros((0, 1), np.float32), classlabels_int64s=[3]) == []
 
 
+@pytest.mark.parametrize("rows", [2, 3, 4, 50])
+def test_zip_map_gives_each_row_a_dict_of_its_own_in_the_labels_order(device, rows):
+    x = np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)
+    got = run_op(device, "ZipMap", x, classlabels_int64s=[7, -1, 2])
+    assert [list(row.items()) for row in got] == [[(7, a), (-1, b), (2, c)] for a, b, c in x]
+
+
 @pytest.mark.parametrize(
     ("item", "output", "node", "feed"),
     [

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,13 +29,19 @@ def _zipmap_type(types: Sequence[Type], attributes: Any) -> list[Type]:
 @op("ZipMap", domain=ML, prepared=True, infer=_zipmap_type)
 def zip_map(xp: Namespace, **attributes: Any) -> Callable[[np.ndarray], list[dict[Any, float]]]:
     keys = class_labels(attributes).tolist()
+    blank = dict.fromkeys(keys, 0.0)
 
     def run(x: np.ndarray) -> list[dict[Any, float]]:
         if x.ndim not in (1, 2) or x.shape[-1] != len(keys):
             raise InputError(f"its input has shape {list(x.shape)}, expected {len(keys)} columns")
-        # Tuples that die at once: a list for each row would keep the garbage collector busy.
-        rows = zip(*x.reshape(-1, len(keys)).T.tolist(), strict=True)
-        return list(map(dict, map(zip, itertools.repeat(keys), rows)))
+        x = x.reshape(-1, len(keys))
+        if len(x) <= len(keys):
+            return [dict(zip(keys, row, strict=True)) for row in x.tolist()]
+        # Copying a dict and filling it in is up to three times as quick as building one.
+        maps = list(map(dict.copy, itertools.repeat(blank, len(x))))
+        for key, column in zip(keys, x.T.tolist(), strict=True):
+            deque(map(operator.setitem, maps, itertools.repeat(key), column), maxlen=0)
+        return maps
 
     return run
 
