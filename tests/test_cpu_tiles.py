@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from gpurt.backends.cpu import CpuNamespace, tiled_attention, tiled_product
+from gpurt.backends.products import Curve
 from gpurt.backends.scoring import Blank, Scoring, in_blocks, new_output
 
-from models import assert_same, run_op
+from models import assert_same, f32, run_op
 
 
 def whole_numbers(*shape):
@@ -29,8 +30,15 @@ def test_a_product_takes_in_no_neighbouring_element(rows, depth, columns, worker
     bias = whole_numbers(columns)
     np.testing.assert_array_equal(tiled_product.multiply(a, b, workers), a @ b)
     np.testing.assert_array_equal(tiled_product.multiply(a, b, workers, bias), a @ b + bias)
-    want = run_op("cpu", "Gelu", a @ b + bias)
-    assert_same(tiled_product.multiply(a, b, workers, bias, gelu=True), want, atol=1e-6)
+    for curve, op_type in [(Curve.RELU, "Relu"), (Curve.GELU, "Gelu")]:
+        want = run_op("cpu", op_type, a @ b + bias)
+        assert_same(tiled_product.multiply(a, b, workers, bias, curve), want, atol=1e-6)
+
+
+def test_relu_keeps_nan_and_infinity():
+    a, b = f32([[np.nan], [np.inf], [-np.inf], [-2]]), np.ones((1, 70), np.float32)
+    got = tiled_product.multiply(a, b, 1, b[0], Curve.RELU)
+    np.testing.assert_array_equal(got, f32([[np.nan], [np.inf], [0], [0]]) * b)
 
 
 def test_a_layer_keeps_nan_and_infinity_to_their_rows_and_columns():

@@ -29,8 +29,8 @@ def test_float16_encoder_stays_near_float32(device):
 
 def test_each_layer_is_four_products_with_one_step_after_each():
     steps = step_types(session(build(SMALL), "cpu"))
-    counts = [steps.count(name) for name in ("MatMul", "FusedAttention", "Normalize")]
-    assert counts == [4 * SMALL.layers, SMALL.layers, 2 * SMALL.layers + 1]
+    counts = [steps.count(name) for name in ("MatMul", "Layer", "FusedAttention", "Normalize")]
+    assert counts == [2 * SMALL.layers, 2 * SMALL.layers, SMALL.layers, 2 * SMALL.layers + 1]
     assert not {"Softmax", "ReduceMean", "Erf", "Gelu"} & set(steps)
 
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import gpurt
 from gpurt.passes.rows import trace_rows
 
 from models import assert_same, f32, graph, i8, i32, i64, session, step_types
@@ -287,3 +288,25 @@ def test_a_target_made_of_the_inputs_own_lengths_becomes_constant(
 def test_a_large_product_takes_its_bias_and_gelu_along(device, shape, lines, steps):
     constants = {"w": normal(512, 260) / 32, "b": normal(260), "single": f32([3])}
     assert fused_steps(device, lines, {"x": normal(*shape)}, opset=20, **constants) == steps
+
+
+@pytest.mark.parametrize("shape", [(5,), (1, 5), (300, 5), (3, 100, 5)], ids=str)
+@pytest.mark.parametrize("columns", [47, 48, 70, 128])
+@pytest.mark.parametrize("bias_rank", [1, 2])
+def test_a_small_layer_takes_its_bias_and_relu_along(device, shape, columns, bias_rank):
+    constants = {"w": normal(5, columns), "b": normal(*(1, columns)[-bias_rank:])}
+    steps = fused_steps(
+        device, "y = Relu(Add(MatMul(x, w), b))", {"x": normal(*shape)}, **constants
+    )
+    fits = columns >= 48 and bias_rank <= len(shape)
+    assert steps == (["Layer"] if fits else ["MatMul", "Elementwise"])
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_layer_refuses_rows_of_another_length(device, optimize):
+    model = graph(
+        "g (float[N, K] x) => (float[N, 64] y) { p = MatMul(x, w) y = Add(p, b) }",
+        constants={"w": normal(5, 64), "b": normal(64)},
+    )
+    with pytest.raises(gpurt.InputError, match="do not multiply"):
+        session(model, device, optimize=optimize).run(None, {"x": normal(300, 6)})

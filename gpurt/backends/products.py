@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 
 import numpy as np
@@ -11,6 +12,15 @@ from gpurt.backends.formula import Term
 from gpurt.errors import InputError
 
 LAYER_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
+LAYER_COLUMNS = 48  # a narrower result is not worth finishing while it is in the cache
+
+
+class Curve(enum.IntEnum):
+    """What a layer applies to its sums, after the bias."""
+
+    NONE = 0
+    RELU = 1
+    GELU = 2
 
 
 def as_matrices(a: Array, b: Array) -> tuple[Array, Array, tuple[int, ...]]:
@@ -38,10 +48,13 @@ def product_shape(a: Array, b: Array) -> tuple[int, ...]:
     return (*batch, a.shape[-2], b.shape[-1])
 
 
-def finish_layer(xp: Namespace, product: Array, bias: Array, gelu: bool) -> Array:
-    """Add the bias and perhaps take the GELU, in a pass that may overwrite the float32 product."""
-    return formula.evaluate(xp, _finishing, product, bias, spare=(0,), gelu=gelu)
+def finish_layer(xp: Namespace, product: Array, bias: Array, curve: Curve) -> Array:
+    """Add the bias and apply the curve, in a pass that may overwrite the float32 product."""
+    return formula.evaluate(xp, _finishing, product, bias, spare=(0,), curve=curve)
 
 
-def _finishing(product: Term, bias: Term, *, gelu: bool) -> Term:
-    return formula.gelu(product + bias) if gelu else product + bias
+def _finishing(product: Term, bias: Term, *, curve: Curve) -> Term:
+    total = product + bias
+    if curve == Curve.RELU:
+        return formula.clamp(total, 0, np.inf)
+    return formula.gelu(total) if curve == Curve.GELU else total

@@ -13,6 +13,7 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.backends import Array, Namespace
 from gpurt.backends.formula import Term, clamp, evaluate, rint
+from gpurt.backends.products import Curve
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
 from gpurt.ops.registry import op
@@ -24,8 +25,8 @@ def matmul(xp: Namespace, a: Array, b: Array) -> Array:
 
 
 @op("Layer", domain=INTERNAL)
-def layer(xp: Namespace, x: Array, weights: Array, bias: Array, *, gelu: bool) -> Array:
-    return xp.kernels.gemm.layer(xp, x, weights, bias, gelu)
+def layer(xp: Namespace, x: Array, weights: Array, bias: Array, *, curve: Curve) -> Array:
+    return xp.kernels.gemm.layer(xp, x, weights, bias, curve)
 
 
 def gemm(

@@ -1,12 +1,12 @@
-"""Join a large product with its bias and GELU, so that they reach tiles still in the cache."""
+"""Join a product with its bias and its ReLU or GELU, so that they reach tiles still in cache."""
 
 from __future__ import annotations
 
 from gpurt import dtypes
-from gpurt.backends.products import LAYER_WEIGHTS
+from gpurt.backends.products import LAYER_COLUMNS, Curve
 from gpurt.graph import Graph, Node
 from gpurt.ops.registry import operator_of
-from gpurt.passes.patterns import Patterns, new_node, rewritten
+from gpurt.passes.patterns import Patterns, either_way, new_node, rewritten
 
 
 def fuse_layers(graph: Graph) -> Graph:
@@ -14,18 +14,38 @@ def fuse_layers(graph: Graph) -> Graph:
 
 
 def _fuse(patterns: Patterns, product: Node) -> None:
-    constants = patterns.graph.constants
-    weights, add = constants.get(product.inputs[1]), patterns.only_reader(product.outputs[0], "Add")
-    if weights is None or add is None or (biased := patterns.bias(add)) is None:
+    weights = patterns.graph.constants.get(product.inputs[1])
+    if weights is None or weights.ndim != 2 or weights.shape[1] < LAYER_COLUMNS:
         return
-    large = weights.ndim == 2 and weights.size >= LAYER_WEIGHTS
-    if not large or constants[biased[1]].shape != weights.shape[1:]:
+    add = patterns.only_reader(product.outputs[0], "Add")
+    if add is None or patterns.dtype(add.outputs[0]) != dtypes.FLOAT32:
         return
-    nodes, curve = [product, add], patterns.only_reader(add.outputs[0], "Gelu")
-    if curve and curve.attributes.get("approximate") == "none":
-        nodes.append(curve)
+    curve, activation = _curve(patterns, add.outputs[0])
+    nodes = [product, add, *activation]
     # An elementwise chain that goes on takes the bias along for nothing.
-    goes_on = any(operator_of(node).elementwise for node in patterns.readers[nodes[-1].outputs[0]])
-    if patterns.dtype(add.outputs[0]) == dtypes.FLOAT32 and not goes_on:
-        inputs, gelu = [*product.inputs, biased[1]], nodes[-1] is curve
-        patterns.replace(nodes[-1], new_node("Layer", inputs, nodes[-1].outputs, *nodes, gelu=gelu))
+    if any(operator_of(node).elementwise for node in patterns.readers[nodes[-1].outputs[0]]):
+        return
+    if bias := _bias(patterns.graph, add, weights.shape[1]):
+        layer = new_node("Layer", [*product.inputs, bias], nodes[-1].outputs, *nodes, curve=curve)
+        patterns.replace(nodes[-1], layer)
+
+
+def _curve(patterns: Patterns, sums: str) -> tuple[Curve, list[Node]]:
+    if relu := patterns.only_reader(sums, "Relu"):
+        return Curve.RELU, [relu]
+    gelu = patterns.only_reader(sums, "Gelu")
+    if gelu and gelu.attributes.get("approximate") == "none":
+        return Curve.GELU, [gelu]
+    return Curve.NONE, []
+
+
+def _bias(graph: Graph, add: Node, columns: int) -> str | None:
+    """The constant that `add` adds to each row, as a vector. scikit-learn's is a matrix."""
+    for product, name in either_way(add):
+        if (bias := graph.constants.get(name)) is None:
+            continue
+        if bias.shape == (columns,):
+            return name
+        if bias.shape == (1, columns) and (graph.tensor(product).rank or 0) >= 2:
+            return graph.add_constant(name, bias[0])
+    return None

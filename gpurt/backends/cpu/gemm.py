@@ -9,14 +9,16 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace, threads
 from gpurt.backends.cpu.blas import single_thread
-from gpurt.backends.products import LAYER_WEIGHTS, as_matrices, finish_layer, product_shape
+from gpurt.backends.products import LAYER_WEIGHTS, Curve, as_matrices, finish_layer, product_shape
 
 # Work is counted in multiply-adds.
 _TINY = 1 << 17  # no BLAS starts threads for less
 _PER_THREAD = 1 << 22  # about what it costs to wake a thread and wait for it
 _READ_COST = 16  # fetching an element of an operand, which is all that a thin product does
 _MIN_DEPTH = 128  # shallower slices of an integer product spend their time on the partial sums
-_LAYER_ROWS, _LAYER_COLUMNS = 16, 256  # with fewer, BLAS is as quick
+_LAYER_ROWS, _WIDE = 16, 256  # with fewer rows or columns, BLAS is as quick
+_TALL = 256  # rows
+_TILE_WIDTH = 64  # as in `tile`, which takes Numba to import
 
 
 def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> Array:
@@ -33,17 +35,18 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> 
     return product.astype(dtype, copy=False).reshape(shape)
 
 
-def layer(xp: Namespace, x: Array, weights: Array, bias: Array, gelu: bool) -> Array:
-    """The float32 `x @ weights + bias`, or its GELU."""
-    a, b, shape = as_matrices(x, weights)
-    if multiply := _in_tiles(xp, a, b):
-        return multiply(bias, gelu).reshape(shape)
-    return finish_layer(xp, matmul(xp, x, weights), bias, gelu)
+def layer(xp: Namespace, x: Array, weights: Array, bias: Array, curve: Curve) -> Array:
+    """The float32 `curve(x @ weights + bias)`."""
+    if x.size >= _LAYER_ROWS * len(weights):
+        a, b, shape = as_matrices(x, weights)
+        if (_is_large(a, b) or _is_tall(a, b)) and (multiply := _in_tiles(xp, a, b)):
+            return multiply(bias, curve).reshape(shape)
+    return finish_layer(xp, matmul(xp, x, weights), bias, curve)
 
 
 def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
     a, b = _for_blas(a, dtype), _for_blas(b, dtype)
-    if multiply := _in_tiles(xp, a, b):
+    if _is_large(a, b) and (multiply := _in_tiles(xp, a, b)):
         return multiply()
     out = np.empty(product_shape(a, b), dtype)
     work = out.size * a.shape[-1]
@@ -62,19 +65,24 @@ def _worthwhile_threads(xp: Namespace, a: Array, b: Array, work: int) -> int:
     return min(xp.threads, (work + _READ_COST * (a.size + b.size)) // _PER_THREAD)
 
 
+def _is_large(a: Array, b: Array) -> bool:
+    """Whether a batch meets so many weights that tiles beat BLAS."""
+    many = b.ndim == 2 and b.size >= LAYER_WEIGHTS
+    return many and len(a) >= _LAYER_ROWS and b.shape[1] >= _WIDE
+
+
+def _is_tall(a: Array, b: Array) -> bool:
+    """Whether tiles match BLAS, and so gain the time that it takes to finish the layer."""
+    spare_columns = -b.shape[1] % _TILE_WIDTH  # a tile computes them all the same
+    return len(a) >= _TALL and b.size > 0 and 3 * spare_columns <= b.shape[1]
+
+
 def _in_tiles(xp: Namespace, a: Array, b: Array) -> Callable[..., Array] | None:
-    """`tiled_product.multiply` for these operands, if that beats BLAS."""
-    if not _is_layer(a, b) or not (multiply := _tiled_product()):
+    """`tiled_product.multiply` for these matrices, if it suits them and this processor."""
+    unbroken = a.strides[1] == b.strides[1] == 4 and a.flags.aligned and b.flags.aligned
+    if a.dtype != np.float32 or not unbroken or not (multiply := _tiled_product()):
         return None
     return functools.partial(multiply, a, b, _worthwhile_threads(xp, a, b, len(a) * b.size))
-
-
-def _is_layer(a: Array, b: Array) -> bool:
-    """Whether a batch meets many float32 weights, in rows that are long and unbroken."""
-    if a.dtype != np.float32 or b.ndim != 2 or b.size < LAYER_WEIGHTS:
-        return False
-    unbroken = a.strides[1] == b.strides[1] == 4 and a.flags.aligned and b.flags.aligned
-    return unbroken and len(a) >= _LAYER_ROWS and b.shape[1] >= _LAYER_COLUMNS
 
 
 @functools.cache

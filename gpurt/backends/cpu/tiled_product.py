@@ -17,6 +17,7 @@ from gpurt.backends.cpu import claims, tile
 from gpurt.backends.cpu.float_loops import gelu_of
 from gpurt.backends.cpu.jit import inner, jit_as
 from gpurt.backends.cpu.tile import DEPTH, HEIGHT, WIDTH
+from gpurt.backends.products import Curve
 
 _BAND = 64 * HEIGHT  # the most rows that pass one panel; they stay in the second-level cache
 _THINNEST_BAND = 8 * HEIGHT  # fewer do not repay packing the panel once more
@@ -27,36 +28,42 @@ _MATRIX = types.Array(types.float32, 2, "A", readonly=True)
 _VECTOR = types.Array(types.float32, 1, "C", readonly=True)
 
 
-def multiply(a: Array, b: Array, workers: int, bias: Array = _NO_BIAS, gelu: bool = False) -> Array:
-    """`a @ b + bias`, or its GELU. The matrices have unbroken rows, and neither is empty."""
+def multiply(
+    a: Array, b: Array, workers: int, bias: Array = _NO_BIAS, curve: Curve = Curve.NONE
+) -> Array:
+    """`curve(a @ b + bias)`. The matrices have unbroken rows, and neither is empty."""
     out, bias = np.empty((len(a), b.shape[1]), np.float32), np.ascontiguousarray(bias)
     wanted = -(-_PIECES_PER_THREAD * workers * WIDTH // b.shape[1]) if workers > 1 else 1
     bands = max(-(-len(a) // _BAND), min(wanted, len(a) // _THINNEST_BAND))
     band = -(-len(a) // (bands * HEIGHT)) * HEIGHT
-    threads.share(partial(_work, a, b, bias, gelu, out, band, claims.new()), workers)
+    threads.share(partial(_work, a, b, bias, int(curve), out, band, claims.new()), workers)
     return out
 
 
 @inner
-def _finish(out: Array, top: int, end: int, j: int, bias: Array, gelu: bool) -> None:
+def _finish(out: Array, top: int, end: int, j: int, bias: Array, curve: int) -> None:
     for i in range(top, end):
         for c in range(min(WIDTH, len(bias) - j)):
             value = out[uint64(i), uint64(j + c)] + bias[uint64(j + c)]
-            out[uint64(i), uint64(j + c)] = gelu_of(value) if gelu else value
+            if curve == Curve.GELU:
+                value = gelu_of(value)
+            elif curve == Curve.RELU and value < 0:
+                value = np.float32(0)
+            out[uint64(i), uint64(j + c)] = value
 
 
 @jit_as(
     _MATRIX,
     _MATRIX,
     _VECTOR,
-    types.boolean,
+    types.intp,
     types.float32[:, ::1],
     types.intp,
     claims.TYPE,
     types.boolean,
 )
 def _work(
-    a: Array, b: Array, bias: Array, gelu: bool, out: Array, band: int, counters: Array, wait: bool
+    a: Array, b: Array, bias: Array, curve: int, out: Array, band: int, counters: Array, wait: bool
 ) -> bool:
     """Claim pieces, each a band of rows by a panel's width, until none is left."""
     (rows, columns), length, panel = out.shape, len(b), tile.new_panel()
@@ -86,7 +93,7 @@ def _work(
                 given = left + i * a_stride + 4 * k, a_stride
                 target = result + i * out_stride, out_stride
                 tile.multiply(given, panel, target, j, (end - i, depth, columns - j), k > 0)
-        _finish(out, top, end, j, bias, gelu)
+        _finish(out, top, end, j, bias, curve)
         claims.finish(counters)
         piece = following
     return wait and claims.wait_briefly(counters, pieces)

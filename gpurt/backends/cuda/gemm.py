@@ -11,7 +11,7 @@ from gpurt.backends import Array, Namespace
 from gpurt.backends.cuda import cublas
 from gpurt.backends.cuda.cublas import Matrices
 from gpurt.backends.cuda.launch import BLOCK, blocks_for, c_type, kernel
-from gpurt.backends.products import as_matrices, finish_layer, product_shape
+from gpurt.backends.products import Curve, as_matrices, finish_layer, product_shape
 
 TILE = 64  # as in tiles.cuh
 
@@ -33,8 +33,8 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> 
     return out.reshape(shape)
 
 
-def layer(xp: Namespace, x: Array, weights: Array, bias: Array, gelu: bool) -> Array:
-    return finish_layer(xp, matmul(xp, x, weights), bias, gelu)
+def layer(xp: Namespace, x: Array, weights: Array, bias: Array, curve: Curve) -> Array:
+    return finish_layer(xp, matmul(xp, x, weights), bias, curve)
 
 
 def _stacked(x: Array, out: Array) -> Matrices:
