@@ -37,7 +37,7 @@ def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[A
 
 @op("Lookup", domain=INTERNAL, prepared=True)
 def lookup(xp: Namespace, *, table: LookupTable) -> Callable[[Array], Array]:
-    """Numbers to numbers, by binary search."""
+    """Numbers to numbers, by a search of the sorted keys."""
     return xp.kernels.lookup.prepare(xp, table)
 
 
