@@ -23,7 +23,7 @@ def normalize(xp: Namespace, x: Array, how: Normalization) -> Normalized:
     given = (packed(array, dtype) for array in (x, how.bias, how.residual, how.scale, how.shift))
     rules = float(how.epsilon), bool(how.centered), int(how.span), int(how.groups)
     y, statistics = np.empty(x.shape, dtype), np.full((2, len(x)), np.nan, dtype)
-    sums = np.empty(x.shape, dtype) if how.keep_sums else y
+    sums = np.empty(x.shape if how.keep_sums else (0, 0), dtype)
     if x.size:
         work = partial(_work, *given, *rules, sums, y, statistics, claims.new())
         threads.share(work, min(xp.threads, x.size // _PER_THREAD))
@@ -54,8 +54,8 @@ def _work(
     while first < rows:
         last = min(first + step, rows)
         _add(first, last, x, bias, residual, y)
-        if sums.ctypes.data != y.ctypes.data:
-            _add(first, last, x, bias, residual, sums)
+        if len(sums):
+            _copy(first, last, y, sums)
         _standardize(first, last, epsilon, centered, y, statistics)
         _rescale(first, last, y, scale, shift, span, groups)
         claims.finish(counters)
@@ -74,6 +74,13 @@ def _add(first: int, last: int, x: Array, bias: Array, residual: Array, out: Arr
             value = x[r * length + i]
             value = value + bias[i] if len(bias) else value
             out[r, i] = value + residual[r * length + i] if len(residual) else value
+
+
+@inner
+def _copy(first: int, last: int, y: Array, out: Array) -> None:
+    for r in range(uint64(first), uint64(last)):
+        for i in range(y.shape[1]):
+            out[r, i] = y[r, i]
 
 
 @jit(fastmath={"reassoc"})
