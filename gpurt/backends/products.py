@@ -11,9 +11,6 @@ from gpurt.backends import Array, Namespace, formula
 from gpurt.backends.formula import Term
 from gpurt.errors import InputError
 
-LAYER_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
-LAYER_COLUMNS = 48  # a narrower result is not worth finishing while it is in the cache
-
 
 class Curve(enum.IntEnum):
     """What a layer applies to its sums, after the bias."""

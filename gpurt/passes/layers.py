@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from gpurt import dtypes
-from gpurt.backends.products import LAYER_COLUMNS, Curve
+from gpurt.backends.products import Curve
 from gpurt.graph import Graph, Node
 from gpurt.ops.registry import operator_of
 from gpurt.passes.patterns import Patterns, either_way, new_node, rewritten
+
+_MIN_COLUMNS = 48  # a narrower result is not worth finishing while it is in the cache
 
 
 def fuse_layers(graph: Graph) -> Graph:
@@ -15,7 +17,7 @@ def fuse_layers(graph: Graph) -> Graph:
 
 def _fuse(patterns: Patterns, product: Node) -> None:
     weights = patterns.graph.constants.get(product.inputs[1])
-    if weights is None or weights.ndim != 2 or weights.shape[1] < LAYER_COLUMNS:
+    if weights is None or weights.ndim != 2 or weights.shape[1] < _MIN_COLUMNS:
         return
     add = patterns.only_reader(product.outputs[0], "Add")
     if add is None or patterns.dtype(add.outputs[0]) != dtypes.FLOAT32:

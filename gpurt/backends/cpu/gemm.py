@@ -9,13 +9,14 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace, threads
 from gpurt.backends.cpu.blas import single_thread
-from gpurt.backends.products import LAYER_WEIGHTS, Curve, as_matrices, finish_layer, product_shape
+from gpurt.backends.products import Curve, as_matrices, finish_layer, product_shape
 
 # Work is counted in multiply-adds.
 _TINY = 1 << 17  # no BLAS starts threads for less
 _PER_THREAD = 1 << 22  # about what it costs to wake a thread and wait for it
 _READ_COST = 16  # fetching an element of an operand, which is all that a thin product does
 _MIN_DEPTH = 128  # shallower slices of an integer product spend their time on the partial sums
+_MANY_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
 _LAYER_ROWS, _WIDE = 16, 256  # with fewer rows or columns, BLAS is as quick
 _TALL = 256  # rows
 _TILE_WIDTH = 64  # as in `tile`, which takes Numba to import
@@ -37,7 +38,7 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: np.dtype | None = None) -> 
 
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, curve: Curve) -> Array:
     """The float32 `curve(x @ weights + bias)`."""
-    if x.size >= _LAYER_ROWS * len(weights):
+    if x.size >= _LAYER_ROWS * len(weights):  # spares a few rows the checks below
         a, b, shape = as_matrices(x, weights)
         if (_is_large(a, b) or _is_tall(a, b)) and (multiply := _in_tiles(xp, a, b)):
             return multiply(bias, curve).reshape(shape)
@@ -67,7 +68,7 @@ def _worthwhile_threads(xp: Namespace, a: Array, b: Array, work: int) -> int:
 
 def _is_large(a: Array, b: Array) -> bool:
     """Whether a batch meets so many weights that tiles beat BLAS."""
-    many = b.ndim == 2 and b.size >= LAYER_WEIGHTS
+    many = b.ndim == 2 and b.size >= _MANY_WEIGHTS
     return many and len(a) >= _LAYER_ROWS and b.shape[1] >= _WIDE
 
 
