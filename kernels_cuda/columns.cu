@@ -1,65 +1,87 @@
 // All of a pipeline's preprocessing in one kernel; see `gpurt/tabular/columns.py`.
+//
+// `Real` is what the recipes are computed in. It is float wherever that gives the same bits, since
+// many cards run double at a 32nd of the rate.
 #include "exact.cuh"
 #include "search.cuh"
 
 enum Kind { FLOAT32, FLOAT64, INT32, INT64 };
 enum Action { ROUND, ADD, MULTIPLY, DIVIDE, REPLACE, EXCEEDS };
 
-struct Column { i64 source, index, target, first_step, end_step, first_key, end_key, limit, alarm; };
-struct Step { double action, a, b; };
+// `heap_size` is 0 without a look-up, and `alarm` is negative without a limit.
+struct alignas(16) Column { i32 source, index, first_step, end_step, heap, heap_size, limit, alarm; };
+template <class Real> struct alignas(16) Step { i32 action; Real a, b; };
 
 // The inputs travel as a kernel parameter, so that a launch needs no upload.
 struct Source { const void* data; i32 width, kind; };
 struct Sources { Source at[128]; };
 
-__device__ inline double apply(const Step& step, double x) {
-    switch (i32(step.action)) {
-        case ROUND: return exact::to_double(exact::to_float(x));
-        case ADD: return exact::add(x, step.a);
-        case MULTIPLY: return exact::multiply(x, step.a);
-        case DIVIDE: return exact::divide(x, step.a);
-        case REPLACE: return x == step.a || (isnan(x) && isnan(step.a)) ? step.b : x;
-        default: return x > step.a;
-    }
+template <class Real> __device__ inline Real apply(const Step<Real> step, Real x) {
+    if (step.action == ADD) return exact::add(x, step.a);
+    if (step.action == MULTIPLY) return exact::multiply(x, step.a);
+    if (step.action == REPLACE) return exact::equal(x, step.a) || (isnan(x) && isnan(step.a)) ? step.b : x;
+    if (step.action == ROUND) return exact::convert<Real>(exact::to_float(x));
+    return step.action == DIVIDE ? exact::divide(x, step.a) : exact::greater(x, step.a);
 }
 
-// A warp takes 32 rows of one column, so its threads all follow one recipe.
-// compile: make_columns<float>
-// compile: make_columns<double>
-template <class T>
-__global__ void make_columns(i64 count, i64 rows, const __grid_constant__ Sources sources,
-                             const Column* __restrict__ columns, i32 column_count,
-                             const Step* __restrict__ steps, const i64* __restrict__ keys,
-                             const double* __restrict__ values, T* __restrict__ out, i64 width,
-                             i32* status, i32 first_alarm) {
-    for (i64 i : grid_range(count)) {
-        const i64 row = i / 32 / column_count * 32 + i % 32;
-        if (row >= rows) continue;
-        const Column& column = columns[i / 32 % column_count];
-        const Source& source = sources.at[column.source % 128];
-        const i64 at = row * source.width + column.index;
+template <class T> __device__ inline T read(const Source& source, i64 at) {
+    return __ldg(static_cast<const T*>(source.data) + at);
+}
 
-        double x;
-        i64 key;
-        if (source.kind <= FLOAT64) {
-            x = source.kind == FLOAT64 ? static_cast<const double*>(source.data)[at]
-                                       : exact::to_double(static_cast<const float*>(source.data)[at]);
-            key = exact::key(x);
-        } else {
-            key = source.kind == INT64 ? static_cast<const i64*>(source.data)[at]
-                                       : static_cast<const i32*>(source.data)[at];
-            // Past 2^53, going to float by way of double would round twice.
-            const bool rounds = column.first_step < column.end_step && steps[column.first_step].action == ROUND;
-            x = rounds ? double(float(key)) : double(key);
-        }
+template <class Real> __device__ inline Real read_as(const Source& source, i64 at) {
+    if (source.kind == FLOAT32) return exact::convert<Real>(read<float>(source, at));
+    if (source.kind == FLOAT64) return exact::convert<Real>(read<double>(source, at));
+    return source.kind == INT64 ? Real(read<i64>(source, at)) : Real(read<i32>(source, at));
+}
 
-        if (column.end_key >= 0) {
-            const u32 key_count = column.end_key - column.first_key;
-            x = values[column.first_key + position_of(keys + column.first_key, key_count, key)];
+__device__ inline i64 read_key(const Source& source, i64 at) {
+    if (source.kind == INT64) return read<i64>(source, at);
+    return source.kind == INT32 ? read<i32>(source, at) : exact::key(read_as<double>(source, at));
+}
+
+template <class Real>
+__device__ inline Real follow(const Column& column, const Source& source, i64 row,
+                              const Step<Real>* steps, const i64* keys, const Real* values) {
+    const i64 at = row * source.width + column.index;
+    if (column.heap_size)
+        return values[position_of(keys, column.heap, column.heap_size, read_key(source, at))];
+    // An integer past 2^53 that went to float by way of double would be rounded twice.
+    const bool rounds = sizeof(Real) == 8 && source.kind == INT64 && column.first_step < column.end_step &&
+                        steps[column.first_step].action == ROUND;
+    Real x = rounds ? read_as<float>(source, at) : read_as<Real>(source, at);
+#pragma unroll 1
+    for (i32 s = column.first_step; s < column.end_step; ++s) x = apply(steps[s], x);
+    return x;
+}
+
+// A block makes 2^column_bits columns of as many rows as it has threads for. A warp takes 32 rows of
+// one column, so that its threads all follow one recipe, and then stores along the rows of `out`.
+// compile: make_columns<float, float>
+// compile: make_columns<double, float>
+// compile: make_columns<double, double>
+template <class Real, class T>
+__global__ void __launch_bounds__(256) make_columns(
+    i64 rows, const __grid_constant__ Sources sources, const Column* __restrict__ columns,
+    const i32* __restrict__ targets, u32 column_count, u32 column_bits,
+    const Step<Real>* __restrict__ steps, const i64* __restrict__ keys,
+    const Real* __restrict__ values, T* __restrict__ out, i64 width, i32* status, i32 first_alarm) {
+    __shared__ T tile[256 + 32];
+    const u32 row_bits = 8 - column_bits, first_column = blockIdx.x << column_bits;
+    const u32 pitch = (1u << row_bits) + (32 >> column_bits);  // so that reading across hits every bank
+    const uint2 made = {threadIdx.x % (1u << row_bits), threadIdx.x >> row_bits};  // row, column
+    const uint2 stored = {threadIdx.x >> column_bits, threadIdx.x % (1u << column_bits)};
+
+    for (i64 top = i64(blockIdx.y) << row_bits; top < rows; top += i64(gridDim.y) << row_bits) {
+        if (top + made.x < rows && first_column + made.y < column_count) {
+            const Column column = columns[first_column + made.y];
+            const Real x = follow(column, sources.at[column.source], top + made.x, steps, keys, values);
+            if (column.alarm >= 0 && x >= column.limit) raise_alarm(status, first_alarm + column.alarm);
+            tile[made.y * pitch + made.x] = exact::convert<T>(x);
         }
-        for (i64 s = column.first_step; s < column.end_step; ++s) x = apply(steps[s], x);
-        if (column.alarm >= 0 && x >= column.limit) raise_alarm(status, first_alarm + column.alarm);
-        if constexpr (sizeof(T) == 4) out[row * width + column.target] = exact::to_float(x);
-        else out[row * width + column.target] = x;
+        __syncthreads();
+        if (top + stored.x < rows && first_column + stored.y < column_count)
+            out[(top + stored.x) * width + targets[first_column + stored.y]] =
+                tile[stored.y * pitch + stored.x];
+        __syncthreads();
     }
 }

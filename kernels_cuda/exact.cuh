@@ -25,6 +25,17 @@ GPURT_ARITHMETIC(multiply, "mul")
 GPURT_ARITHMETIC(divide, "div")
 #undef GPURT_ARITHMETIC
 
+#define GPURT_COMPARISON(name, test, sign)                                         \
+    __device__ inline bool name(float a, float b) {                                \
+        u32 holds;                                                                 \
+        asm("set." test ".u32.f32 %0, %1, %2;" : "=r"(holds) : "f"(a), "f"(b));    \
+        return holds;                                                              \
+    }                                                                              \
+    __device__ inline bool name(double a, double b) { return a sign b; }
+GPURT_COMPARISON(equal, "eq", ==)
+GPURT_COMPARISON(greater, "gt", >)
+#undef GPURT_COMPARISON
+
 template <class T> __device__ inline double to_double(T x) { return double(x); }
 template <> __device__ inline double to_double(float x) {
     double result;
@@ -37,6 +48,11 @@ template <> __device__ inline float to_float(double x) {
     float result;
     asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(x));
     return result;
+}
+
+template <class To, class From> __device__ inline To convert(From x) {
+    if constexpr (sizeof(To) == 4) return to_float(x);
+    else return to_double(x);
 }
 
 // A signed integer that orders and compares as the value does. Both zeros have one key, and every

@@ -2,12 +2,12 @@
 #include "exact.cuh"
 #include "search.cuh"
 
-// `keys` are sorted and distinct. `values` has one more entry than they have: the default.
+// `keys` are a heap. `values` lie beside them, with the default in the unused place 0.
 // compile: lookup<i64, Bits<8>>
 // compile: lookup<float, Bits<4>>
 // compile: lookup<double, Bits<2>>
 template <class X, class Value>
 __global__ void lookup(i64 count, const X* __restrict__ x, const exact::Key<X>* __restrict__ keys,
-                       u32 key_count, const Value* __restrict__ values, Value* __restrict__ out) {
-    for (i64 i : grid_range(count)) out[i] = values[position_of(keys, key_count, exact::key(x[i]))];
+                       u32 size, const Value* __restrict__ values, Value* __restrict__ out) {
+    for (i64 i : grid_range(count)) out[i] = values[position_of(keys, 0, size, exact::key(x[i]))];
 }

@@ -1,27 +1,27 @@
-// Binary search over sorted integer keys.
+// Binary search over integer keys in heap order, which `gpurt/backends/cuda/heap.py` makes.
+//
+// The first steps of a warp's searches then share a cache line or two. In a sorted array, every
+// key that they try has a line of its own.
 #ifndef GPURT_SEARCH_CUH
 #define GPURT_SEARCH_CUH
 #include "common.cuh"
 
-// How many of the keys are at most `key`. The steps depend on `count` alone, so a warp that
-// searches one table never diverges.
-template <class Key>
-__device__ inline u32 count_up_to(const Key* __restrict__ keys, u32 count, Key key) {
-    if (count == 0) return 0;
-    u32 first = 0;
-    while (count > 1) {
-        const u32 half = count / 2;
-        first += keys[first + half] <= key ? half : 0;
-        count -= half;
-    }
-    return first + (keys[first] <= key);
+// How many keys are at most `key` in the heap that starts at `first`. Its size is a power of two.
+template <class Key> __device__ inline u32 count_up_to(const Key* keys, u32 first, u32 size, Key key) {
+    u32 at = 1;
+    while (at < size) at += __ldg(keys + (first + at)) <= key ? at + 1 : at;
+    return at - size;
 }
 
-// Where `key` is among the keys, or `count` if it is absent.
-template <class Key>
-__device__ inline u32 position_of(const Key* __restrict__ keys, u32 count, Key key) {
-    const u32 past = count_up_to(keys, count, key);
-    return past > 0 && keys[past - 1] == key ? past - 1 : count;
+// Where `key` is in the heap that starts at `first`, or `first` itself if it is absent.
+template <class Key> __device__ inline u32 position_of(const Key* keys, u32 first, u32 size, Key key) {
+    u32 found = first;
+    for (u32 at = 1; at < size;) {
+        const Key tried = __ldg(keys + (first + at));
+        if (tried == key) found = first + at;
+        at += tried < key ? at + 1 : at;
+    }
+    return found;
 }
 
 #endif

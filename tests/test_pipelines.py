@@ -173,3 +173,26 @@ def test_a_huge_one_hot_value_does_not_swallow_the_others(device):
         }"""
     )
     assert session(model, device).run(None, {"x": np.int64([1])})[0].tolist() == [[-0.5]]
+
+
+@pytest.mark.parametrize("kind", ["float", "double", "int64"])
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 21])
+def test_recipes_are_exact_in_either_precision_at_any_width(device, kind, width):
+    """Subnormals are replaced and compared as themselves, and nothing is rounded early or twice."""
+    rng, dtype = np.random.default_rng(width), np.dtype(kind.replace("float", "float32"))
+    values = [2**60 + 2**36 + 1, 2**24 + 1, 0, -3] if kind == "int64" else [*AWKWARD, 1 + 2.0**-30]
+    x = rng.choice(np.array(values, dtype), (300, width))
+    offset, scale = np.float32(rng.choice([0, 0, 1, 0.1], (2, width))) + np.float32([[0], [1]])
+    model = graph(
+        f"""g ({kind}[N, {width}] x) => (scaled, filled, signs) {{
+            scaled = ai.onnx.ml.Scaler(x)
+            filled = ai.onnx.ml.Imputer <imputed_value_floats = [7.0]> (scaled)
+            signs = ai.onnx.ml.Binarizer(scaled)
+        }}""",
+        Scaler={"offset": offset.tolist(), "scale": scale.tolist()},
+        Imputer={"replaced_value_float": 1e-45},
+    )
+    with np.errstate(all="ignore"):
+        scaled = np.float32(((x if kind == "double" else np.float32(x)) - offset) * scale)
+    want = [scaled, np.where(scaled == np.float32(1e-45), 7, scaled), np.float32(scaled > 0)]
+    assert_same(session(model, device).run(None, {"x": x}), want)

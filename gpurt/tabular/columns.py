@@ -105,3 +105,19 @@ def pack(columns: Sequence[Column]) -> PackedColumns:
     return PackedColumns(
         table, packed_steps, np.concatenate(keys), np.concatenate(values), list(alarms)
     )
+
+
+@np.errstate(over="ignore")
+def fits_float32(packed: PackedColumns, sources: Sequence[np.dtype]) -> bool:
+    """Whether float32 arithmetic throughout gives the same float32 results."""
+    actions, operands = packed.steps[:, 0], packed.steps[:, 1:]
+    first, end = packed.columns[:, FIRST_STEP], packed.columns[:, END_STEP]
+    is_wide = np.array([dtype != np.float32 for dtype in sources], bool)[packed.columns[:, SOURCE]]
+    # A step may leave more bits than a float32 has only if the next one, or the end, rounds them.
+    then_rounds = np.append(actions[1:] == Action.ROUND, True)[: len(actions)]
+    then_rounds[end[first < end] - 1] = True
+    return bool(
+        (actions[first[is_wide & (first < end)]] == Action.ROUND).all()
+        and then_rounds[np.isin(actions, [Action.ADD, Action.MULTIPLY, Action.DIVIDE])].all()
+        and np.array_equal(operands.astype(np.float32), operands, equal_nan=True)
+    )

@@ -2,87 +2,103 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cupy
 import numpy as np
 
 from gpurt.backends import Array, Namespace
-from gpurt.backends.cuda.launch import MAX_BLOCKS, c_type, kernel, multiprocessors
+from gpurt.backends.cuda import forest_layouts, forest_votes, heap
+from gpurt.backends.cuda.launch import BLOCK, MAX_BLOCKS, WARP, kernel, multiprocessors
 from gpurt.tabular.forest import Forest
 
-_MAX_WIDTH = 8  # scores that a thread keeps in registers
-_SHARED_BYTES = 24 << 10  # for a tile's bins; little enough for eight blocks on a multiprocessor
-_MAX_SHARED_BYTES = 44 << 10  # what every GPU gives a block, less the kernel's own
+_TILE_BINS = 8192  # 32 KB of shared memory; more would leave too few warps and too little cache
+_MAX_TILE_ROWS = 128
+_MAX_PARTS = 32
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     grid: tuple[int, int, int]  # tiles of rows, parts of the trees, groups of targets
     threads: int
     row_bits: int
 
 
 def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
-    slots, leaf_width = len(forest.features), forest.leaves.shape[1]
-    groups = _groups(forest)
-    trees_in_group = int((groups[:, 1] - groups[:, 0]).max())
-    shared = 4 * slots <= _MAX_SHARED_BYTES
+    layout, votes = forest_layouts.lay_out(forest), forest_votes.encode(forest)
+    groups, (slots, cuts) = _groups(layout, votes), _slots(forest)
+    turns = int(np.diff(layout.starts).max()) // layout.at_once
+    shared = len(slots) <= _TILE_BINS
+    most_rows = 1 << max((_TILE_BINS // max(len(slots), 1)).bit_length() - 1, 0)
+    pitch = min(most_rows, WARP)
 
-    x_type = "double" if forest.cuts.dtype == np.int64 else "float"
-    types = f"{x_type}, {c_type(forest.nodes.dtype)}, {c_type(forest.leaves.dtype)}"
-    flags = f"{forest.sets.size > 0}, {shared}".lower()
-    name = f"walk<{types}, {min(leaf_width, _MAX_WIDTH)}, {forest.aggregate.name}, {flags}>"
-    tables = (forest.features, forest.cut_starts, forest.cuts, forest.trees, forest.nodes)
-    model = (np.uint32(slots), *map(xp.upload, (*tables, forest.sets, forest.leaves)))
-    model += (np.uint32(leaf_width), xp.upload(groups), np.uint32(len(groups)))
+    x_type = "double" if cuts.dtype == np.int64 else "float"
+    counting = f"{layout.name}, {layout.at_once}, {votes.name}, {votes.width}"
+    name = f"walk<{x_type}, {counting}, {pitch}, {str(shared).lower()}>"
+    fields = [x if isinstance(x, int) else xp.upload(x) for x in layout.fields]
+    binning = xp.upload(slots), np.uint32(len(slots)), xp.upload(cuts)
+    voting = xp.upload(votes.leaves[:, layout.leaves]), np.float64(votes.unit)
+    grouping = xp.upload(groups), np.uint32(len(groups)), np.uint32(forest.targets)
 
     def walk(x: Array) -> Array:
         rows, width = x.shape
         if not rows:
             return cupy.empty((1, 0, forest.targets), np.float64)
-        launch = _launch_for(rows, slots, trees_in_group, len(groups), shared)
-        tile = slots << launch.row_bits
-        spill = cupy.empty((0,) if shared else (*launch.grid, tile), np.uint32)
-        partials = cupy.empty((launch.grid[1], rows, forest.targets), np.float64)
-        batch = (
-            cupy.ascontiguousarray(x),
-            np.int64(rows),
-            np.int64(width),
-            np.uint32(launch.row_bits),
-        )
-        arguments = (*batch, *model, np.uint32(forest.targets), spill, partials)
-        kernel("forest.cu", name)(
-            launch.grid, (launch.threads,), arguments, shared_mem=4 * tile * shared
-        )
+        grid, threads, row_bits = _launch_for(rows, most_rows, turns, len(groups), shared)
+        tile = max(len(slots), 1) * max(1 << row_bits, pitch)
+        spill = cupy.empty((0,) if shared else (*grid, tile), np.uint32)
+        partials = cupy.empty((grid[1], rows, forest.targets), np.float64)
+        batch = cupy.ascontiguousarray(x), np.int64(rows), np.int64(width), np.uint32(row_bits)
+        arguments = *batch, *binning, _struct(fields), *voting, *grouping, spill, partials
+        kernel("forest.cu", name)(grid, (threads,), arguments, shared_mem=4 * tile * shared)
         return partials
 
     return walk
 
 
-def _groups(forest: Forest) -> np.ndarray:
-    """Rows of the kernel's `Group`: first tree, end tree, first target, first leaf column."""
-    if forest.leaves.shape[1] == 1:
-        starts = np.searchsorted(forest.first_targets, np.arange(forest.targets + 1))
-        columns = starts[:-1], starts[1:], np.arange(forest.targets), 0
-    else:
-        first = np.arange(0, forest.targets, _MAX_WIDTH)
-        columns = 0, len(forest.trees), first, first  # type: ignore[assignment]
-    return np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.uint32)
+def _struct(fields: list[Array | int]) -> np.ndarray:
+    """Pointers and 64-bit numbers as one kernel parameter."""
+    words = [x if isinstance(x, int) else x.data.ptr for x in fields]
+    return np.array((words,), [("words", np.uint64, len(words))])
 
 
-def _launch_for(rows: int, slots: int, trees: int, groups: int, shared: bool) -> Launch:
+def _slots(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of the kernel's `Slot`, and the heaps of their cuts, filled out with a key past all."""
+    counts = np.diff(forest.cut_starts)
+    sizes = 1 << np.frexp(counts)[1].astype(np.int64)
+    order = np.argsort(-sizes, kind="stable")  # so that each heap starts on a multiple of its size
+    starts = np.empty_like(sizes)
+    starts[order] = np.cumsum(sizes[order]) - sizes[order]
+    cuts = np.full(sizes.sum(), np.iinfo(forest.cuts.dtype).max, forest.cuts.dtype)
+    ranks = functools.cache(lambda size: heap.arranged(np.arange(size)))
+    for start, size, first, count in zip(starts, sizes, forest.cut_starts, counts, strict=False):
+        own = cuts[start : start + size]
+        own[:count] = forest.cuts[first : first + count]
+        own[:] = own[ranks(size)]
+    return np.stack([forest.features, starts, sizes, 0 * sizes], axis=1).astype(np.uint32), cuts
+
+
+def _groups(layout: forest_layouts.Layout, votes: forest_votes.Votes) -> np.ndarray:
+    """Rows of the kernel's `Group`. There are several lots of trees, or several walks of one."""
+    lots, walks = np.arange(len(layout.starts) - 1), np.arange(len(votes.leaves))
+    targets, leaf_bases = lots + walks * votes.width, walks * len(layout.leaves)
+    columns = np.broadcast_arrays(layout.starts[:-1], layout.starts[1:], targets, leaf_bases)
+    return np.stack(columns, axis=1).astype(np.uint32)
+
+
+def _launch_for(rows: int, most_rows: int, turns: int, groups: int, shared: bool) -> Launch:
+    """For groups whose trees would take one thread `turns` turns."""
     enough = 4 * multiprocessors()  # blocks
-    fitting = max(_SHARED_BYTES // (4 * max(slots, 1)), 1)
     # A warp on 32 rows of one tree reads the same few nodes, so tiles shrink only if they must.
-    tile_rows = min(128 if rows >= 128 * enough else 32, 1 << (rows - 1).bit_length())
-    row_bits = min(tile_rows, fitting).bit_length() - 1
-    tiles = -(-rows // (1 << row_bits))
-    threads = min(256, 32 << row_bits)  # one row: a warp to a block, and so many blocks
+    # In a larger one, warps find each other's nodes in the cache.
+    wanted = min(max(rows // enough, WARP), _MAX_TILE_ROWS, 1 << (rows - 1).bit_length())
+    row_bits = min(wanted, most_rows).bit_length() - 1
+    tiles = -(-rows >> row_bits)
+    threads = min(BLOCK, WARP << row_bits)  # one row: a warp to a block, and so many blocks
 
     depth = min(groups, -(-enough // tiles))
-    parts = min(-(-trees // (threads >> row_bits)), enough // (tiles * depth), 32)
+    parts = min(-(-turns // (threads >> row_bits)), enough // (tiles * depth), _MAX_PARTS)
     return Launch(
         (min(tiles, MAX_BLOCKS if shared else enough), max(parts, 1), depth), threads, row_bits
     )

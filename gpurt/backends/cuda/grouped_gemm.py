@@ -8,10 +8,8 @@ import numpy as np
 from gpurt.backends import Array
 from gpurt.backends.cuda import CudaNamespace
 from gpurt.backends.cuda.gemm import TILE
-from gpurt.backends.cuda.launch import BLOCK, c_type, kernel, launch_flat
+from gpurt.backends.cuda.launch import BLOCK, MAX_GRID_YZ, c_type, kernel, launch_flat
 from gpurt.errors import InputError
-
-_MAX_GRID = 65535  # along y and z
 
 
 def matmul(
@@ -30,7 +28,7 @@ def matmul(
     numbers = map(np.int64, (count, picks.shape[1], groups, columns, depth, *steps))
     shifts = np.uintp(0) if bias is None else cupy.ascontiguousarray(bias)
     usual_tiles = -(-2 * count // (groups * TILE))  # enough for twice a group's even share
-    grid = -(-columns // TILE), min(groups, _MAX_GRID), min(usual_tiles, _MAX_GRID)
+    grid = -(-columns // TILE), min(groups, MAX_GRID_YZ), min(usual_tiles, MAX_GRID_YZ)
     arguments = *numbers, sizes, lists, cupy.ascontiguousarray(x), weights, shifts, out
     kernel("grouped_gemm.cu", f"grouped_gemm<{c_type(x.dtype)}>")(grid, (BLOCK,), arguments)
     return out

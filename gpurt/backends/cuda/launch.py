@@ -11,8 +11,9 @@ import numpy as np
 
 from gpurt.backends import sources
 
-BLOCK = 256
+WARP, BLOCK = 32, 256
 MAX_BLOCKS = 1 << 16  # flat kernels stride over the rest
+MAX_GRID_YZ = 65535
 
 _C_TYPES = {
     "bool": "bool",

@@ -8,12 +8,14 @@ import cupy
 import numpy as np
 
 from gpurt.backends import Array, Namespace
+from gpurt.backends.cuda import heap
 from gpurt.backends.cuda.launch import c_bits, c_type, launch_flat
 from gpurt.tabular.keys import LookupTable, ordered
 
 
 def prepare(xp: Namespace, table: LookupTable) -> Callable[[Array], Array]:
-    keys, values = xp.upload(ordered(table.keys)), xp.upload(table.values)
+    keys = xp.upload(heap.arranged(np.pad(ordered(table.keys), (0, 1))))
+    values = xp.upload(heap.arranged(table.values))
     name = f"lookup<{c_type(table.keys.dtype)}, {c_bits(values.dtype)}>"
 
     def lookup(x: Array) -> Array:

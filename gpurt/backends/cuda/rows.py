@@ -8,10 +8,10 @@ import cupy
 import numpy as np
 
 from gpurt.backends import Array
-from gpurt.backends.cuda.launch import blocks_for, kernel
+from gpurt.backends.cuda.launch import WARP, blocks_for, kernel
 
 _KEPT = 8  # the values that a thread holds in registers
-_WARP, _BLOCK, _LARGEST_BLOCK = 32, 128, 1024
+_BLOCK, _LARGEST_BLOCK = 128, 1024
 _FILLS_THE_GPU = 1 << 15  # threads
 
 
@@ -24,13 +24,13 @@ def launch_rows(
     """
     if not rows or not length:
         return
-    wanted = -(-length // (_KEPT if length > _WARP * _KEPT else 2))
-    if length <= _WARP * _KEPT:
-        wanted = min(wanted, _WARP)
+    wanted = -(-length // (_KEPT if length > WARP * _KEPT else 2))
+    if length <= WARP * _KEPT:
+        wanted = min(wanted, WARP)
     if interleaved:
         wanted = min(wanted, -(-_FILLS_THE_GPU // rows))
     width = min(1 << (wanted - 1).bit_length(), _LARGEST_BLOCK)
-    height = _BLOCK // width if width <= _WARP else 1
+    height = _BLOCK // width if width <= WARP else 1
     values = [np.uintp(0) if x is None else x for x in arguments]
     grid, block = (blocks_for(rows, height),), (width, height)
     kernel(file, name)(grid, block, (np.int64(rows), np.int64(length), *values))
