@@ -7,11 +7,14 @@ import ctypes
 import functools
 import os
 import re
+import subprocess
 import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from numpy.lib import NumpyVersion
 
 from gpurt.backends.kernel_cache import allow_read_only_home
 from gpurt.errors import DeviceError, InputError
@@ -23,6 +26,7 @@ CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 _NO_DRIVER, _NO_GPU = "no NVIDIA driver was found", "the NVIDIA driver reports no GPU"
 _STUB_LIBRARY, _NO_DEVICE = 34, 100  # CUresult
 _CAPABILITY = 75, 76  # CUdevice_attribute: the compute capability's major and minor
+OLDEST_CUPY = "14.2"
 
 
 @dataclass(frozen=True)
@@ -96,17 +100,30 @@ def choose(request: str) -> Choice:
 
 
 def _open_gpu(index: int) -> Gpu:
-    allow_read_only_home()
     try:
-        import cupy
+        _check_gpu(index)
 
         from gpurt.backends.cuda.gpu import Gpu
 
-        if index >= (count := cupy.cuda.runtime.getDeviceCount()):
-            raise DeviceError(f"there is no GPU {index}: this machine has {count}")
         return Gpu(index)
     except Exception as error:  # a broken CUDA install fails in every way there is
         raise DeviceError(_diagnosis(error)) from error
+
+
+def _check_gpu(index: int) -> None:
+    """What can be checked without taking any of the GPU's memory. It does start CUDA."""
+    allow_read_only_home()
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    if NumpyVersion(cupy.__version__) < f"{OLDEST_CUPY}.0":
+        raise ImportError(f"it is version {cupy.__version__}, and gpurt needs {OLDEST_CUPY}")
+    if index >= (count := runtime.getDeviceCount()):
+        raise DeviceError(f"there is no GPU {index}: this machine has {count}")
+    major, minor = (runtime.deviceGetAttribute(which, index) for which in _CAPABILITY)
+    if major < 7:  # the kernels take `__grid_constant__` parameters, which came with Volta
+        reason = f"its compute capability is {major}.{minor}, and gpurt needs 7.0"
+        raise DeviceError(f"GPU {index} is too old: {reason}")
 
 
 def _diagnosis(error: Exception) -> str:
@@ -136,9 +153,12 @@ def why_no_gpu() -> str | None:
 
 def _driver() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return _load("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return None
+
+
+_load = functools.cache(ctypes.CDLL)
 
 
 def _call_driver(function: str, *arguments: Any) -> int | None:
@@ -152,6 +172,13 @@ def _ask_driver(function: str, *arguments: int) -> int | None:
     answer = ctypes.c_int()
     status = _call_driver(function, ctypes.pointer(answer), *arguments)
     return answer.value if status == 0 and answer.value > 0 else None
+
+
+def has_context(gpu: int) -> bool:
+    """Whether this process has used a GPU. Asking does not start CUDA."""
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    _call_driver("cuDevicePrimaryCtxGetState", gpu, ctypes.byref(flags), ctypes.byref(active))
+    return bool(active.value)
 
 
 def driver_version() -> tuple[int, int] | None:
@@ -180,7 +207,7 @@ def install_command() -> str:
     """The command that brings CuPy and the CUDA libraries for this machine's driver."""
     build, present = f"cupy-cuda{_cuda_major()}x", installed_cupys()
     clear = "" if present in ([], [build]) else f"pip uninstall -y {' '.join(present)} && "
-    return f'{clear}pip install "{build}[ctk]>=14"'
+    return f'{clear}pip install "{build}[ctk]>={OLDEST_CUPY}"'
 
 
 def remedy() -> str:
@@ -196,12 +223,26 @@ def _warn_once(message: str) -> None:
 
 
 def get_available_providers() -> list[str]:
-    """The providers that work here, best first."""
-    try:
-        _open_gpu(0)
-    except DeviceError:
-        return [CPU_PROVIDER]
-    return [CUDA_PROVIDER, CPU_PROVIDER]
+    """The providers that work here, best first. Asking does not start CUDA in this process."""
+    with contextlib.suppress(Exception):  # a broken CUDA install fails in every way there is
+        allow_read_only_home()
+        import cupy  # noqa: F401
+
+        if getattr(sys, "frozen", False):  # it has no Python to start
+            _check_gpu(0)
+        elif _driver() is None or not _passes_elsewhere(os.environ.get("CUDA_VISIBLE_DEVICES")):
+            return [CPU_PROVIDER]
+        return [CUDA_PROVIDER, CPU_PROVIDER]
+    return [CPU_PROVIDER]
+
+
+@functools.cache
+def _passes_elsewhere(visible: str | None) -> bool:
+    """Check GPU 0 in another process: one that has started CUDA cannot fork workers that use it."""
+    script = "import cupy, gpurt; gpurt.devices._check_gpu(0); cupy.cuda.nvrtc.getVersion()"
+    command = [sys.executable, "-P", "-c", script]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    return not subprocess.run(command, env=environment, capture_output=True).returncode
 
 
 def get_device() -> str:

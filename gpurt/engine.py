@@ -106,7 +106,8 @@ class Engine:
         from gpurt.executor.cuda import Constants, CudaPlan
 
         self._constants = self._constants or Constants()
-        return CudaPlan(graph, self._host, self.gpu, self._constants, tuned)
+        cuda_graphs = bool(self._options.cuda_graphs)
+        return CudaPlan(graph, self._host, self.gpu, self._constants, tuned, cuda_graphs)
 
     def run(
         self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None

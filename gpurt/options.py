@@ -34,6 +34,7 @@ class SessionOptions:
     intra_op_num_threads: int = 0  # 0 is every core that the process may use
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     allow_tf32: bool = False  # float32 matrix products on tensor cores, with 10-bit mantissas
+    cuda_graphs: bool = field(default=True, kw_only=True)  # capture repeated runs, and replay them
 
     # The rest is accepted for onnxruntime's sake and has no effect.
     enable_cpu_mem_arena: bool = True
@@ -51,6 +52,12 @@ class SessionOptions:
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
+        """An earlier release's pickle lacks the options that have been added since."""
+        SessionOptions.__init__(self)
+        for name, value in state[1].items():
+            setattr(self, name, value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -99,7 +99,7 @@ class InferenceSession:
         return self._engine.run(outputs, input_feed, output_device)
 
     def predict(self, table: Any, *, columns: Columns = None) -> Any:
-        """Score a pandas, Polars, pyarrow or Dask table, and return one of the same kind.
+        """Score a pandas, Polars, pyarrow, cuDF or Dask table, and return one of the same kind.
 
         Columns feed the inputs of the same name, and a lone `[N, F]` input takes the F numeric
         columns. `columns` overrides that: a list of names, or a dict from inputs to names.
@@ -181,6 +181,7 @@ class InferenceSession:
             "intra_op_num_threads": int(self._options.intra_op_num_threads),
             "graph_optimization_level": int(self._options.graph_optimization_level),
             "allow_tf32": bool(self._options.allow_tf32),
+            "cuda_graphs": bool(self._options.cuda_graphs),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -189,6 +190,7 @@ class InferenceSession:
         source = Source(state["model"], state["name"], tuple(map(Path, state["folders"])))
         level = GraphOptimizationLevel(state["graph_optimization_level"])
         options = SessionOptions(state["intra_op_num_threads"], level, state["allow_tf32"])
+        options.cuda_graphs = state.get("cuda_graphs", True)  # the first pickles lack it
         self._open(source, options, state["device"])
 
 

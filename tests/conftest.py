@@ -5,12 +5,7 @@ import pytest
 import gpurt
 
 SIMULATED = os.environ.get("CUDASIM") == "1"
-
-if SIMULATED:
-    # The simulator takes the megabyte above a thread's stack pointer for local memory, and loses
-    # what kernels write to a device array that happens to lie there. This fills that megabyte in
-    # the processes started from here, among them the workers of `pytest -n`.
-    os.environ["GLIBC_TUNABLES"] = f"glibc.rtld.optional_static_tls={1 << 20}"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports onnxruntime
 
 
 def pytest_collection_modifyitems(items):
@@ -29,10 +24,16 @@ def device(request):
 
 
 @pytest.fixture
-def measure():
-    """Counts the copies, kernels and waits of a block. Only a simulated device can."""
+def simulator():
+    """A simulated device's counters, profiler and faults."""
     if not SIMULATED:
-        pytest.skip("needs a simulated device's counters")
+        pytest.skip("needs a simulated device")
     import cudasim
 
-    return cudasim.measure
+    return cudasim
+
+
+@pytest.fixture
+def measure(simulator):
+    """Counts the copies, kernels and waits of a block."""
+    return simulator.measure

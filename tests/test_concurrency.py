@@ -95,7 +95,15 @@ def test_a_pickle_of_format_1_opens():
         (Path(__file__).parent / "stored" / "session-format-1.pickle").read_bytes()
     )
     assert (loaded.device, loaded._options.intra_op_num_threads) == ("cpu", 2)
+    assert loaded._options.cuda_graphs is True
     assert_same(loaded.run(None, {"x": f32([1, 2])}), [f32([11, 22])])
+
+
+def test_pickled_options_open_without_those_added_since():
+    stored = Path(__file__).parent / "stored" / "options-without-cuda-graphs.pickle"
+    want = gpurt.SessionOptions(3, allow_tf32=True)
+    want.add_session_config_entry("a", "b")
+    assert pickle.loads(stored.read_bytes()) == want
 
 
 def test_a_pickle_refers_to_external_weights_by_their_folder(tmp_path, monkeypatch):

@@ -3,10 +3,13 @@ import importlib.abc
 import os
 import subprocess
 import sys
+import tomllib
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from packaging.requirements import Requirement
 from typer.testing import CliRunner
 
 import gpurt
@@ -17,7 +20,7 @@ from models import f32, graph
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MODEL = graph("g (float[N] x) => (float[N] y) { y = Neg(x) }")
-INSTALL_12, INSTALL_13 = (f'pip install "cupy-cuda{n}x[ctk]>=14"' for n in (12, 13))
+INSTALL_12, INSTALL_13 = (f'pip install "cupy-cuda{n}x[ctk]>=14.2"' for n in (12, 13))
 MISSING = ModuleNotFoundError("No module named 'cupy'", name="cupy")
 BROKEN = ImportError("libcudart.so.13: cannot open shared object file")
 
@@ -201,6 +204,38 @@ def test_auto_takes_a_working_gpu():
     assert session.get_providers() == gpurt.get_available_providers() == [CUDA, CPU]
     with pytest.raises(gpurt.DeviceError, match="there is no GPU 999"):
         gpurt.InferenceSession(MODEL, device="cuda:999")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("capability", [(5, 2), (6, 1)])
+def test_a_card_before_volta_is_refused_with_the_reason(monkeypatch, capability):
+    monkeypatch.setattr("cupy.cuda.runtime.deviceGetAttribute", lambda at, _: capability[at - 75])
+    reason = "too old: its compute capability is {}.{}, and gpurt needs 7.0".format(*capability)
+    with pytest.warns(RuntimeWarning, match=reason):
+        session = gpurt.InferenceSession(MODEL)
+    assert session.device == "cpu"
+    assert session.fallback_reason.endswith(reason)
+    with pytest.raises(gpurt.DeviceError, match=reason):
+        gpurt.InferenceSession(MODEL, device="cuda")
+    status, text = doctor()
+    assert (status, "too old" in text, "pip install" in text) == (1, True, False)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("version", ["13.6.0", "14.0.1", "14.2.0rc1"])
+def test_an_old_cupy_is_named_with_the_command_that_mends_it(monkeypatch, version):
+    monkeypatch.setattr("cupy.__version__", version)
+    with pytest.raises(gpurt.DeviceError, match=rf"version {version}.*pip install.*>=14\.2"):
+        gpurt.InferenceSession(MODEL, device="cuda")
+
+
+def test_the_requirements_admit_only_what_the_code_works_with():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
+    extras = project["project"]["optional-dependencies"]
+    for (cupy,) in extras["cuda12"], extras["cuda13"]:
+        assert str(Requirement(cupy).specifier) == f">={devices.OLDEST_CUPY}"
+    (numba,) = (Requirement(x) for x in project["project"]["dependencies"] if x.startswith("numba"))
+    assert "<" in {bound.operator for bound in numba.specifier}
 
 
 def test_a_hidden_gpu_is_no_cause_for_a_warning():

@@ -40,6 +40,18 @@ class TestCounts:
             assert (used.launches, used.graph_launches, len(used.kernels)) == (0, 1, 3)
             assert (used.h2d_copies, used.d2h_copies, used.syncs, used.mallocs) == (1, 1, 1, 0)
 
+    @pytest.mark.parametrize("rows", [16_385, 20_001, 32_769])
+    def test_a_large_batch_is_padded_by_an_eighth_at_most(self, measure, rows):
+        loaded = session(
+            graph("g (float[N, 64] x) => (y) { y = ReduceMax <axes = [1]> (x) }", opset=13), "cuda"
+        )
+        x = np.random.default_rng(0).random((rows, 64), np.float32)
+        warm(loaded, {"x": x})
+        with measure() as used:
+            assert_same(loaded.run(None, {"x": x}), [x.max(1, keepdims=True)])
+        assert used.graph_launches == 1
+        assert x.nbytes <= used.h2d_bytes <= 1.125 * x.nbytes
+
     def test_strings_in_and_out_cost_no_more(self, measure):
         loaded = session(demo_model.build(), "cuda")
         fill = {"tensor(string)": np.array("?", object), "tensor(float)": f32(1)}

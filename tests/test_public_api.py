@@ -68,12 +68,14 @@ def test_session():
 
 
 def test_options():
-    effective = dataclasses.fields(gpurt.SessionOptions)[:3]
+    effective = dataclasses.fields(gpurt.SessionOptions)[:4]
     assert {field.name: field.default for field in effective} == {
         "intra_op_num_threads": 0,
         "graph_optimization_level": gpurt.GraphOptimizationLevel.ORT_ENABLE_ALL,
         "allow_tf32": False,
+        "cuda_graphs": True,
     }
+    assert not gpurt.SessionOptions(0, 99, False, False).enable_cpu_mem_arena  # keeps its place
 
 
 def test_reports():

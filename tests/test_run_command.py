@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpurt.cli import app, demo_model
+from gpurt.tables.files import writers
 
 from models import NAN, graph
 
@@ -299,3 +301,19 @@ def test_memory_is_flat_for_a_file_ten_times_as_large(tmp_path, suffix):
             int(subprocess.check_output(command, env=os.environ | {"GPURT_DEVICE": "cpu"}))
         )
     assert peaks[1] - peaks[0] < 30_000  # kB; the larger file's results alone take 48 MB
+
+
+def test_output_is_staged_in_a_folder_that_passes_on_its_parents_permissions(run, monkeypatch):
+    """Windows gives a folder that is made with mode 0o700, and all in it, to its owner alone."""
+    made, mkdir = [], os.mkdir
+
+    def watched(path, mode=0o777):
+        made.append(mode)
+        mkdir(path, mode)
+
+    monkeypatch.setattr(os, "mkdir", watched)
+    with writers.replacing(Path("out.csv")) as draft:
+        draft.write_text("private until it is whole")
+        assert os.name != "posix" or not draft.parent.stat().st_mode & 0o077
+    assert made == [0o777]
+    assert [path.name for path in Path().iterdir()] == ["out.csv"]

@@ -1,7 +1,9 @@
 """`session.predict` on tables in memory."""
 
 import decimal
+import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,32 @@ def test_a_table_gives_what_onnxruntime_gives_in_the_same_kind_of_table(device, 
     assert list(columns) == ["label", "probability_leaves", "probability_stays"]
     assert columns["label"] == labels.tolist()
     np.testing.assert_allclose(columns["probability_stays"], [s["stays"] for s in scores], 1e-5)
+
+
+class GpuFrame:
+    """The little of a cuDF frame that is used; cuDF itself cannot be imported without a GPU."""
+
+    def __init__(self, table, index=None):
+        self.table, self.columns, self.index, self.iloc = table, table.column_names, index, self
+
+    from_arrow = classmethod(lambda cls, table: cls(table))
+
+    def __getitem__(self, where):
+        return SimpleNamespace(to_arrow=self.table.column(where[1]).combine_chunks)
+
+
+@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.real_gpu)])
+def test_a_cudf_frame_gives_one_with_its_index(monkeypatch, real):
+    loaded, plain = session(demo_model.build(), "cpu"), pa.table(customers())
+    if not real:
+        monkeypatch.setitem(sys.modules, "cudf", SimpleNamespace(DataFrame=GpuFrame))
+    frame = pytest.importorskip("cudf").DataFrame.from_arrow(plain)
+    frame.index = list("vwxyz")
+    result, want = loaded.predict(frame), loaded.predict(plain)
+    assert type(result) is type(frame)
+    assert list(result.index.to_pandas() if real else result.index) == list("vwxyz")
+    assert list(result.columns) == want.column_names
+    assert result.iloc[:, 1].to_arrow().to_pylist() == want[1].to_pylist()
 
 
 def test_the_index_is_kept_and_columns_that_arrow_cannot_hold_are_ignored():

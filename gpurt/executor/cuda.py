@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cupy
@@ -29,6 +30,7 @@ from gpurt.types import element, is_host_only
 
 _CHUNK_FEED_BYTES = 16 << 20  # enough for a copy at full speed, and few enough to overlap many
 _PADDED_BYTES = 16 << 20  # a batch with more values than this is no longer small
+_FREE_PADDING_BYTES = 512 << 10  # or an eighth of the feeds, if that is more
 _MAX_WORKERS = 8  # threads that stage chunks; a few are needed to keep up with the bus
 
 
@@ -74,9 +76,11 @@ class CudaPlan:
         host: CpuNamespace,
         gpu: Gpu,
         constants: Constants,
-        optimize: bool = False,
+        optimize: bool,
+        cuda_graphs: bool,
     ) -> None:
-        self.graph, self._gpu, self._replays = graph, gpu, optimize and not _is_random(graph)
+        self.graph, self._gpu = graph, gpu
+        self._replays = optimize and cuda_graphs and not _is_random(graph)
         self._workers = min(max(host.threads, 2), _MAX_WORKERS)
         on_host = placement.host_nodes(graph)
         before, core, after = placement.split(graph, on_host)
@@ -110,11 +114,9 @@ class CudaPlan:
     @np.errstate(all="ignore")
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
         def whole(batch: list[Any]) -> list[Any]:
-            try:
+            with suppress(OutOfMemoryError):
                 return self._run(batch, device_feeds, device_outputs)
-            except OutOfMemoryError:
-                if not self._gpu.release_memory():
-                    raise
+            self._gpu.release_memory()  # only now, since the error held the failed run's arrays
             return self._run(batch, device_feeds, device_outputs)
 
         if not self._footprint or not (chunking := self.chunking(feeds, len(feeds[0]))):
@@ -171,11 +173,21 @@ class CudaPlan:
     ) -> tuple[list[Any], list[Any]]:
         if not self._replays or not job.program.steps:
             return job.run(lane, staged, steering)
-        rows = len(feeds[0]) if self._pads else 0
-        small = self._footprint and rows * self._footprint.row_bytes(feeds) <= _PADDED_BYTES
-        if not small or set(map(len, feeds)) != {rows}:
-            rows = 0
-        return replay.run(job, lane, staged, steering, rows, self._gpu.total_bytes // 16)
+        padded = self._padded_rows(feeds)
+        rows = len(feeds[0]) if padded else 0
+        return replay.run(job, lane, staged, steering, rows, padded, self._gpu.total_bytes // 16)
+
+    def _padded_rows(self, feeds: list[Any]) -> int:
+        """The rows of the graph that serves this batch among others, or 0 if it needs its own."""
+        if not self._pads or not self._footprint or set(map(len, feeds)) != {rows := len(feeds[0])}:
+            return 0
+        if not 0 < (nbytes := rows * self._footprint.row_bytes(feeds)) <= _PADDED_BYTES:
+            return 0
+        bits = (rows - 1).bit_length()
+        if nbytes > _FREE_PADDING_BYTES:
+            free_rows = _FREE_PADDING_BYTES // feed_row_bytes(feeds)
+            bits = max(min(bits, free_rows.bit_length() - 1), bits - 4, 0)
+        return -(-rows >> bits) << bits
 
 
 def _wait_for_callers_stream() -> None:

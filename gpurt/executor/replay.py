@@ -7,7 +7,6 @@ Whatever the host computes from shapes is done once, during capture.
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -128,10 +127,15 @@ class Replay:
 
 
 def run(
-    job: Job, lane: Lane, staged: list[Any], steering: list[Any], rows: int, budget: int
+    job: Job,
+    lane: Lane,
+    staged: list[Any],
+    steering: list[Any],
+    rows: int,
+    padded: int,
+    budget: int,
 ) -> tuple[list[Any], list[Any]]:
-    """Run the job, by replay if possible. `rows` is the batch size if it may be padded, else 0."""
-    padded = 1 << (rows - 1).bit_length() if rows else 0
+    """Run the job, by replay if possible. Its `rows` are `padded`, unless both are 0."""
     if (key := _key(job, staged, steering, padded)) is None:
         return job.run(lane, staged, steering)
     graphs: OrderedDict[Hashable, Replay] = lane.graphs
@@ -139,14 +143,22 @@ def run(
         graphs.move_to_end(key)
         return graphs[key](lane, staged, rows)
 
-    # A capture costs several runs, so a key has to earn the place of another.
-    if lane.met.get(key, 0) >= (1 if len(graphs) < MAX_GRAPHS else _RUNS_TO_DISPLACE):
-        lane.met[key] = _NEVER
-        # It has run before, so whatever fails here is the capture, and the run itself can go on.
-        with contextlib.suppress(NotCapturableError, Error, MemoryError, *CUDA_ERRORS):
-            if (captured := Replay(job, lane, staged, steering, padded)).nbytes <= budget:
-                graphs[key] = captured
-                del lane.met[key]
+    # A capture costs several runs, so a key has to earn the place of another. One that fails is
+    # tried again after twice as many runs.
+    runs = lane.met.get(key, 0)
+    if (
+        runs >= (1 if len(graphs) < MAX_GRAPHS else _RUNS_TO_DISPLACE)
+        and int(runs).bit_count() == 1
+    ):
+        try:
+            if (captured := Replay(job, lane, staged, steering, padded)).nbytes > budget:
+                raise NotCapturableError
+            graphs[key] = captured
+            del lane.met[key]
+        except NotCapturableError:
+            lane.met[key] = _NEVER
+        except (Error, MemoryError, *CUDA_ERRORS):
+            pass  # the job has run before, so the device was full or another thread was in the way
         while len(graphs) > MAX_GRAPHS or sum(graph.nbytes for graph in graphs.values()) > budget:
             graphs.popitem(last=False)
         if key in graphs:

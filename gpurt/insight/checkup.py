@@ -25,8 +25,8 @@ class Finding:
 
     @property
     def is_curable(self) -> bool:
-        """Whether an install could help, as it cannot with a GPU that is full or absent."""
-        hardware = "there is no GPU" in self.detail or "out of memory" in self.detail
+        """Whether an install could help, as it cannot if a GPU is full, absent or too old."""
+        hardware = any(sign in self.detail for sign in ("is no GPU", "out of memory", "too old"))
         return self.state in ("missing", "broken") and not hardware
 
 

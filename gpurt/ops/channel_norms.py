@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.types import Type
 from gpurt.windows import slide
@@ -40,12 +40,11 @@ def batch_normalization(
 
     statistics: tuple[Array, ...] = ()
     if training_mode or any(out_types[1:]):
-        axes = (0, *range(1 + len(features), batch.ndim))
-        count = math.prod(batch.shape[axis] for axis in axes)
+        axes = [0, *range(1 + len(features), batch.ndim)]
         running = mean, variance
-        mean = batch.sum(axes, dtype=xp.float64) / count
+        mean = fold(xp, batch.astype(xp.float64), axes, "mean").reshape(features)
         centred = batch - mean.astype(x.dtype).reshape(shape)
-        variance = xp.square(centred).sum(axes, dtype=xp.float64) / count
+        variance = fold(xp, xp.square(centred).astype(xp.float64), axes, "mean").reshape(features)
         updated = (
             (old * momentum + new * (1 - momentum)).astype(old.dtype)
             for old, new in zip(running, (mean, variance), strict=True)

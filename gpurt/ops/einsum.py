@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from gpurt import dtypes
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError, ModelError
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type
 
@@ -54,7 +55,7 @@ def einsum(xp: Namespace, *arrays: Array, equation: str) -> Array:
         return math.prod(lengths[label] for label in labels)
 
     for i, operand in enumerate(operands):
-        operands[i] = _summed(operand, needed(i))
+        operands[i] = _summed(xp, operand, needed(i))
     while len(operands) > 1:  # always the pair with the smallest result
         i, j = min(itertools.combinations(range(len(operands)), 2), key=cost)
         operands[i] = _contracted(xp, operands[i], operands[j], needed(i, j), lengths)
@@ -107,11 +108,12 @@ def _distinct(xp: Namespace, x: Array, labels: str, lengths: dict[str, int]) -> 
     return _Operand(x.reshape([lengths[label] for label in kept]), kept)
 
 
-def _summed(operand: _Operand, needed: set[str]) -> _Operand:
+def _summed(xp: Namespace, operand: _Operand, needed: set[str]) -> _Operand:
     x, labels = operand
-    if not (axes := tuple(i for i, label in enumerate(labels) if label not in needed)):
+    if not (axes := [i for i, label in enumerate(labels) if label not in needed]):
         return operand
-    return _Operand(x.sum(axes, x.dtype), "".join(label for label in labels if label in needed))
+    kept = "".join(label for label in labels if label in needed)
+    return _Operand(fold(xp, x, axes, "add").squeeze(tuple(axes)), kept)
 
 
 def _contracted(

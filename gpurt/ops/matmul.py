@@ -16,6 +16,7 @@ from gpurt.backends.formula import Term, clamp, evaluate, rint
 from gpurt.backends.products import Curve
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 
 
@@ -85,7 +86,7 @@ def matmul_integer(
     b_zero = _per_line(b_zero, b)
     if a.ndim == 1 and b_zero.ndim > 1:
         b_zero = b_zero[..., 0, :]
-    return evaluate(xp, _corrected, y, a.sum(-1, np.int32, keepdims=True), b_zero)
+    return evaluate(xp, _corrected, y, fold(xp, a.astype(np.int32), [a.ndim - 1], "add"), b_zero)
 
 
 def _centered(x: Term, zero: Term, *, dtype: Any) -> Term:

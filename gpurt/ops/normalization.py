@@ -15,6 +15,7 @@ from gpurt.backends import Array, Namespace
 from gpurt.backends.normalization import Normalization
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 
 # `stash_type` is a floor on precision, and it is always met: statistics are float32 or better.
@@ -169,7 +170,7 @@ def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
     if p not in (1, 2):
         raise InputError(f"p is {p}, expected 1 or 2")
     terms = xp.abs(x) if p == 1 else x * x
-    total = terms.sum(normalize_axis_index(axis, x.ndim), keepdims=True)
+    total = fold(xp, terms, [normalize_axis_index(axis, x.ndim)], "add")
     return xp.where(total == 0, x.dtype.type(0), x / (total if p == 1 else xp.sqrt(total)))
 
 
@@ -177,8 +178,8 @@ def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
 def mean_variance_normalization(
     xp: Namespace, x: Array, *, axes: Sequence[int], epsilon: float = 1e-9
 ) -> Array:
-    reduced = normalize_axis_tuple(list(axes), x.ndim) or None
+    reduced = sorted(normalize_axis_tuple(list(axes), x.ndim) or range(x.ndim))
     if not x.size:
         return x
-    deviations = x - x.mean(reduced, keepdims=True)
-    return deviations / (xp.sqrt((deviations * deviations).mean(reduced, keepdims=True)) + epsilon)
+    deviations = x - fold(xp, x, reduced, "mean")
+    return deviations / (xp.sqrt(fold(xp, deviations * deviations, reduced, "mean")) + epsilon)

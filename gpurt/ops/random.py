@@ -19,6 +19,7 @@ from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.builder import Builder
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, describe
 
@@ -133,7 +134,7 @@ def multinomial(
         if x.ndim != 2 or not x.shape[1]:
             raise InputError(f"the input has shape {list(x.shape)}, expected [batch, classes]")
         logits, classes = x.astype(np.float64), x.shape[1]
-        totals = xp.cumsum(xp.exp(logits - logits.max(axis=1, keepdims=True)), axis=1)
+        totals = xp.cumsum(xp.exp(logits - fold(xp, logits, [1], "max")), axis=1)
         targets = uniforms((len(x), sample_size)) * totals[:, -1:]
         # One binary search for all samples, for the number of totals at or below the target.
         rows, chosen = xp.arange(len(x))[:, None], xp.zeros(targets.shape, np.int64)

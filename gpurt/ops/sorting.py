@@ -10,6 +10,7 @@ from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import axis_of, resized, single
 from gpurt.ops.masks import order_keys, true_positions, will_wait
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 
 
@@ -46,7 +47,7 @@ def unique(xp: Namespace, x: Array, *, axis: int | None, sorted: int) -> tuple[A
     order = xp.lexsort(xp.ascontiguousarray(keys.T[::-1]))
 
     keys, is_new = keys[order], xp.ones(count + 1, bool)
-    is_new[1:-1] = (keys[1:] != keys[:-1]).any(axis=1)
+    is_new[1:-1] = fold(xp, keys[1:] != keys[:-1], [1], "max")[:, 0]
     bounds = true_positions(xp, is_new)
     firsts, counts = order[bounds[:-1]], bounds[1:] - bounds[:-1]
     inverse = xp.empty(count, np.int64)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError, ModelError
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 
 TRAINING = "ai.onnx.preview.training"
@@ -38,8 +39,12 @@ def negative_log_likelihood(
     loss = xp.where(counted, -picked * weights, 0)  # an ignored score may be infinite
     if reduction == "none":
         return loss
-    total = loss.sum(dtype=np.float64)
-    return (total if reduction == "sum" else total / weights.sum(dtype=np.float64)).astype(x.dtype)
+    total = _total(xp, loss)
+    return (total if reduction == "sum" else total / _total(xp, weights)).astype(x.dtype)
+
+
+def _total(xp: Namespace, x: Array) -> Array:
+    return fold(xp, x.astype(np.float64).reshape(-1), [0], "add").reshape(())
 
 
 @op("SoftmaxCrossEntropyLoss", since=12, widen_half=True)
@@ -53,11 +58,11 @@ def softmax_cross_entropy(
     reduction: str,
 ) -> tuple[Array, Array]:
     _class_count(scores, labels, weights)
-    shifted = scores - scores.max(axis=1, keepdims=True)
+    shifted = scores - fold(xp, scores, [1], "max")
     # Leaving the top class's 1 out of the sum keeps a loss that is far below rounding error.
     top = shifted == 0
-    others = xp.where(top, 0, xp.exp(shifted)).sum(axis=1, keepdims=True)
-    ties = top.sum(axis=1, keepdims=True, dtype=scores.dtype) - 1
+    others = fold(xp, xp.where(top, 0, xp.exp(shifted)), [1], "add")
+    ties = fold(xp, top.astype(scores.dtype), [1], "add") - 1
     log_probabilities = shifted - xp.log1p(others + ties)
     loss = negative_log_likelihood(
         xp, log_probabilities, labels, weights, ignore_index=ignore_index, reduction=reduction

@@ -1,4 +1,4 @@
-"""pyarrow, pandas and Polars tables behind one face. Only the columns in use are converted."""
+"""Tables of several libraries behind one face. Only the columns in use are converted."""
 
 from __future__ import annotations
 
@@ -68,8 +68,24 @@ class _PandasFrame(_ForeignFrame):
         return frame
 
     def place(self, row: int) -> str:
-        [label] = self.table.index[row : row + 1].tolist()
+        [label] = self._labels(slice(row, row + 1))
         return f"row {row}" if str(label) == str(row) else f"row {row} (index {label!r})"
+
+    def _labels(self, rows: slice) -> list[Any]:
+        return self.table.index[rows].tolist()
+
+
+class _CudfFrame(_PandasFrame):
+    def _convert(self, i: int) -> pa.Array:
+        return self.table.iloc[:, i].to_arrow()
+
+    def like(self, result: pa.RecordBatch) -> Any:
+        frame = sys.modules["cudf"].DataFrame.from_arrow(pa.Table.from_batches([result]))
+        frame.index = self.table.index
+        return frame
+
+    def _labels(self, rows: slice) -> list[Any]:
+        return self.table.index[rows].to_pandas().tolist()
 
 
 class _PolarsFrame(_ForeignFrame):
@@ -87,8 +103,8 @@ class _PolarsFrame(_ForeignFrame):
 
 
 def open_frame(table: Any) -> Frame:
-    """Recognises pandas and Polars without importing either."""
-    for library, kind in ("pandas", _PandasFrame), ("polars", _PolarsFrame):
+    """Recognises pandas, Polars and cuDF without importing any."""
+    for library, kind in ("pandas", _PandasFrame), ("polars", _PolarsFrame), ("cudf", _CudfFrame):
         if library in sys.modules and isinstance(table, sys.modules[library].DataFrame):
             return kind(table, list(table.columns))
     if not isinstance(table, pa.Table | pa.RecordBatch):
@@ -102,5 +118,5 @@ def _from_stream(table: Any) -> pa.Table:
     except (pa.ArrowException, TypeError) as error:
         kind = type(table).__name__
         hint = "call collect() first" if kind == "LazyFrame" else "`run` takes arrays"
-        expected = "expected a pandas, Polars, pyarrow or Dask table"
+        expected = "expected a pandas, Polars, pyarrow, cuDF or Dask table"
         raise InputError(f"the table is a {kind}, {expected}; {hint}") from error

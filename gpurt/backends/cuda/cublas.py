@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import sys
 import weakref
+from collections import defaultdict
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import cupy
 import numpy as np
@@ -16,12 +16,13 @@ import numpy as np
 from gpurt import devices
 from gpurt.backends import Array
 from gpurt.backends.cuda import lanes
-from gpurt.errors import DeviceError, InputError
+from gpurt.errors import DeviceError, InputError, OutOfMemoryError
 
 _DATA_TYPES = {"f": 0, "d": 1, "e": 2}  # cudaDataType, by numpy's character for the dtype
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
 _FULL_PRECISION_REDUCTION = 16  # a math mode: partial sums of float16 stay in float32
+_NOT_INITIALIZED, _ALLOC_FAILED = 1, 3  # cublasStatus_t
 _ONE_AND_ZERO = {char: np.array([1, 0], char) for char in "fd"}
 
 _SIZES = [c_void_p, c_int, c_int, c_int, c_int, c_int]  # handle, two transposes, m, n, k
@@ -29,7 +30,6 @@ _MATRIX = [c_void_p, c_int, c_int]  # address, type, leading dimension
 _STACK = [*_MATRIX, c_longlong]
 _SIGNATURES = {
     "cublasCreate_v2": [c_void_p],
-    "cublasDestroy_v2": [c_void_p],
     "cublasSetMathMode": [c_void_p, c_int],
     "cublasSetStream_v2": [c_void_p, c_void_p],
     "cublasSetWorkspace_v2": [c_void_p, c_void_p, c_size_t],
@@ -75,18 +75,20 @@ def gemm(a: Matrices, b: Matrices, out: Array, allow_tf32: bool) -> None:
 class _Handle:
     """A lane's own handle, with a workspace so that cuBLAS never allocates during a capture."""
 
+    # Destroying a handle waits for the whole device, which would spoil any thread's capture.
+    _spare: ClassVar = defaultdict[int, list[c_void_p]](list)
+
     def __init__(self) -> None:
-        self.pointer = c_void_p()
-        _call("cublasCreate_v2", ctypes.byref(self.pointer))
-        weakref.finalize(self, _destroy, self.pointer, os.getpid()).atexit = False
+        spare = self._spare[cupy.cuda.runtime.getDevice()]
+        try:
+            self.pointer = spare.pop()
+        except IndexError:
+            self.pointer = c_void_p()
+            _call("cublasCreate_v2", ctypes.byref(self.pointer))
+        weakref.finalize(self, spare.append, self.pointer).atexit = False
         _call("cublasSetMathMode", self.pointer, _FULL_PRECISION_REDUCTION)
         hopper = int(cupy.cuda.Device().compute_capability) >= 90
         self.workspace = cupy.cuda.Memory((32 if hopper else 4) << 20)  # as NVIDIA recommends
-
-
-def _destroy(pointer: c_void_p, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child has no CUDA context
-        _library().cublasDestroy_v2(pointer)
 
 
 def _handle() -> c_void_p:
@@ -101,7 +103,11 @@ def _handle() -> c_void_p:
 
 def _call(name: str, *arguments: object) -> None:
     if status := getattr(_library(), name)(*arguments):
-        raise DeviceError(f"{name} failed with {_library().cublasGetStatusName(status).decode()}")
+        problem = f"{name} failed with {_library().cublasGetStatusName(status).decode()}"
+        # A handle that finds no room reports either.
+        if status == _ALLOC_FAILED or (status, name) == (_NOT_INITIALIZED, "cublasCreate_v2"):
+            raise OutOfMemoryError(f"out of memory: {problem}")
+        raise DeviceError(problem)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import cupy
 import numpy as np
 
+from gpurt.backends.cuda import current
 from gpurt.backends.cuda.lanes import AlarmError, Lane
 from gpurt.backends.cuda.launch import launch_flat
 from gpurt.backends.cuda.pool import Pool
@@ -47,26 +48,24 @@ class Gpu:
         if os.getpid() != self._pid:
             raise DeviceError(FORKED)
         try:
-            with cupy.cuda.Device(self.index):
+            with current.device(self.index):
                 yield
         except (MemoryError, *CUDA_ERRORS) as error:
             if isinstance(error, MemoryError) or getattr(error, "status", 0) == _NO_MEMORY:
                 raise OutOfMemoryError(f"cuda:{self.index}: out of memory: {error}") from error
             raise DeviceError(f"cuda:{self.index}: {error}") from error
 
-    def release_memory(self) -> bool:
-        """Drop the captured graphs that are not in use, and say whether there were any."""
-        lanes, dropped = [], False
+    def release_memory(self) -> None:
+        """Give back the captured graphs and the memory that no run is using."""
+        lanes = []
         with self.selected():
             with suppress(IndexError):
                 while True:
                     lanes.append(self.idle.pop())
             for lane in lanes:
-                dropped |= bool(lane.graphs)
                 lane.graphs.clear()
             self.idle += lanes
             self.pool.trim()
-        return dropped
 
     @contextmanager
     def lane(self, callers_stream: bool = False) -> Iterator[Lane]:

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends.cuda import CudaNamespace
+from gpurt.backends.cuda import CudaNamespace, current
 from gpurt.backends.cuda.gpu import Gpu
 from gpurt.errors import InputError
 from gpurt.feeds import check_device_dtype
@@ -41,6 +41,7 @@ def adopt(gpu: Gpu, value: Any, dtype: np.dtype) -> Any:
 
 def bring_to_host(value: Any, dtype: np.dtype) -> np.ndarray:
     """For a CPU session."""
-    at = value.__dlpack_device__()[1] if hasattr(value, "__dlpack_device__") else None
-    with cupy.cuda.Device(at), np.errstate(all="ignore"):
+    says_where = hasattr(value, "__dlpack_device__")
+    at = value.__dlpack_device__()[1] if says_where else cupy.cuda.runtime.getDevice()
+    with current.device(at), np.errstate(all="ignore"):
         return _view(value, dtype).get().astype(dtypes.storage(dtype), copy=False)

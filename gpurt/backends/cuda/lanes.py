@@ -17,7 +17,7 @@ import numpy as np
 
 from gpurt.backends import Array
 from gpurt.backends.cuda.packing import Layout, copy_async
-from gpurt.backends.cuda.pool import Pool
+from gpurt.backends.cuda.pool import GraphPool, Pool
 from gpurt.errors import InputError
 
 ALIGNMENT = 256  # what cudaMalloc gives, and what cuBLAS's fastest kernels want
@@ -37,8 +37,8 @@ class Capture:
     """A CUDA graph, and all the memory whose addresses it holds."""
 
     graph: Any = None
-    pool: Pool = field(default_factory=Pool)
-    constants: Pool = field(default_factory=Pool)
+    pool: GraphPool = field(default_factory=GraphPool)
+    constants: Pool = field(default_factory=Pool)  # each stays in use, among `uploads`
     uploads: list[tuple[Any, Any, int]] = field(default_factory=list)  # device, pinned, bytes
 
 

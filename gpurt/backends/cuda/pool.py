@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Callable
 
 import cupy
+
+from gpurt.backends.cuda import current
 
 
 class Pool:
@@ -14,9 +17,8 @@ class Pool:
     So each allocation keeps this wrapper alive, and the wrapper empties the pool last of all.
     """
 
-    def __init__(self) -> None:
-        self._pool, self._device = cupy.cuda.MemoryPool(), cupy.cuda.runtime.getDevice()
-        self.total_bytes = self._pool.total_bytes
+    def __init__(self, allocate: Callable[[int], cupy.cuda.MemoryPointer] | None = None) -> None:
+        self._pool, self._device = cupy.cuda.MemoryPool(allocate), cupy.cuda.runtime.getDevice()
         self.requests = 0
         self._owner = os.getpid()
         weakref.finalize(self, _trim, self._pool, self._device, self._owner).atexit = False
@@ -33,7 +35,28 @@ class Pool:
         _trim(self._pool, self._device, self._owner)
 
 
+class GraphPool(Pool):
+    """A pool for a CUDA graph, which goes on using the blocks that its arrays have left.
+
+    A CuPy pool that meets a full device lets go of its idle blocks, so this one holds them too.
+    """
+
+    def __init__(self) -> None:
+        self._blocks = blocks = list[cupy.cuda.Memory]()
+
+        def allocate(size: int) -> cupy.cuda.MemoryPointer:
+            blocks.append(cupy.cuda.Memory(size))
+            return cupy.cuda.MemoryPointer(blocks[-1], 0)
+
+        super().__init__(allocate)
+        # CuPy's pool, which holds `allocate`, may wait for the garbage collector.
+        weakref.finalize(self, blocks.clear).atexit = False
+
+    def total_bytes(self) -> int:
+        return sum(block.size for block in self._blocks)
+
+
 def _trim(pool: cupy.cuda.MemoryPool, device: int, owner: int) -> None:
     if os.getpid() == owner:  # a forked child has no CUDA context
-        with cupy.cuda.Device(device):
+        with current.device(device):
             pool.free_all_blocks()

@@ -1,6 +1,7 @@
 """Reduce the middle axis of `[outer, length, inner]`, which is not empty, to `[outer, inner]`.
 
-CuPy's reductions flush subnormals, and treat NaN by whichever library they pick.
+CuPy's reductions take seconds to compile, flush subnormals, and treat NaN by whichever library
+they pick.
 """
 
 from __future__ import annotations

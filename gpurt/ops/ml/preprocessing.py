@@ -14,6 +14,7 @@ from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL, ML
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import numeric, working_dtype
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.tabular import columns as recipes
 from gpurt.tabular.columns import ROUND, Action, Column, Step, in_dtype
@@ -129,7 +130,7 @@ def normalizer(xp: Namespace, x: Array, *, norm: str, score_dtype: np.dtype) -> 
     x = astype(xp, x, working_dtype(x.dtype))
     if x.size:
         sizes = x if norm == "MAX" else xp.abs(x) if norm == "L1" else xp.square(x)
-        divisor = (xp.max if norm == "MAX" else xp.sum)(sizes, axis=-1, keepdims=True)
+        divisor = fold(xp, sizes, [x.ndim - 1], "max" if norm == "MAX" else "add")
         x = x / xp.where(divisor == 0, 1, xp.sqrt(divisor) if norm == "L2" else divisor)
     return astype(xp, x, score_dtype)
 

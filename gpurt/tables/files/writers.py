@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -32,18 +32,24 @@ _SIGNED_NUMBER = r"^ *[-+]\d*[.,]?\d+([eE][-+]?\d+)? *$"
 def replacing(path: Path) -> Iterator[Path]:
     """A name to write to. What is there takes the place of `path` if the block succeeds."""
     target = path.resolve()  # a link stays a link
+    # On Windows, what is made in one of `tempfile`'s folders stays its owner's alone when moved.
+    folder = target.parent / f".gpurt-{secrets.token_hex(8)}"
     try:
-        staging = tempfile.TemporaryDirectory(prefix=".gpurt-", dir=target.parent)
+        folder.mkdir()
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}") from error
-    with staging as folder:
-        draft, old = Path(folder, f"new{path.suffix}"), Path(folder, "old")
+    try:
+        with suppress(OSError):  # not every file system has modes
+            folder.chmod(folder.stat().st_mode & ~0o077)
+        draft, old = folder / f"new{path.suffix}", folder / "old"
         yield draft
         if target.exists():
             shutil.copymode(target, draft)
         if draft.is_dir() and target.is_dir():  # a folder cannot be renamed over another
             target.rename(old)
         draft.replace(target)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_file(path: Path, tables: Iterable[pa.Table], raw_text: bool) -> None:
