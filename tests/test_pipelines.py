@@ -196,3 +196,42 @@ def test_recipes_are_exact_in_either_precision_at_any_width(device, kind, width)
         scaled = np.float32(((x if kind == "double" else np.float32(x)) - offset) * scale)
     want = [scaled, np.where(scaled == np.float32(1e-45), 7, scaled), np.float32(scaled > 0)]
     assert_same(session(model, device).run(None, {"x": x}), want)
+
+
+def test_an_isolation_forest_becomes_one_forest(device):
+    x = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)
+    fitted = ensemble.IsolationForest(n_estimators=7, random_state=0).fit(x)
+    model = to_onnx(fitted, x, target_opset={"": 21, "ai.onnx.ml": 3})
+    loaded, x = session(model, device), 2 * x
+    assert step_types(loaded).count("Forest") == 1
+    assert len(step_types(loaded)) < 8
+    labels, scores = loaded.run(None, {"X": x})
+    assert_same([labels, scores], run_onnxruntime(model, {"X": x}), atol=1e-6)
+    np.testing.assert_allclose(scores.ravel(), fitted.decision_function(x), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "forests"),
+    [
+        ("b = Tree(x) c = Exp(b)", 1),
+        ("some = Gather <axis = -1> (x, back) b = Tree(some) c = Mul(b, b)", 1),
+        ("some = Gather <axis = 0> (x, back) b = Tree(some) c = Mul(b, b)", 2),
+        ("other = Neg(x) c = Tree(other)", 2),
+        ("b = Tree(x) c = Softmax <axis = 0> (b)", 2),
+        ("b = Tree(x) c = Mul(b, x)", 2),
+        ("b = Tree(x) c = Mul(b, pair)", 2),
+    ],
+)
+def test_lone_trees_join_only_where_the_leaf_decides(device, nodes, forests):
+    rng = np.random.default_rng(0)
+    lone = random_tree(rng, 4, [[0.2, 0.5, 0.7]] * 2, lambda: {0: rng.integers(16) / 8}, stop=0)
+    body = f"a = Tree(x) {nodes} y = Sum(a, c)".replace("Tree", "ai.onnx.ml.TreeEnsembleRegressor")
+    model = graph(
+        f"g (float[N, 2] x) => (y) {{ {body} }}",
+        constants={"back": np.int64([-1, 0]), "pair": np.float32([2, 3])},
+        TreeEnsembleRegressor=attributes("target", lone) | {"base_values": [0.5]},
+    )
+    loaded, plain = session(model, device), session(model, "cpu", optimize=False)
+    assert step_types(loaded).count("Forest") == forests
+    for x in rng.choice(np.float32([0.1, 0.2, 0.5, 0.6, 0.9]), (20, 2, 2)):
+        assert_same(loaded.run(None, {"x": x}), plain.run(None, {"x": x}), rtol=1e-6)

@@ -16,6 +16,7 @@ from gpurt.passes.fuse_features import fuse_features
 from gpurt.passes.gelu import fuse_gelu
 from gpurt.passes.identities import drop_identities
 from gpurt.passes.layers import fuse_layers
+from gpurt.passes.lone_trees import join_lone_trees
 from gpurt.passes.lower_batch_norm import lower_batch_norm
 from gpurt.passes.norms import fuse_norms
 from gpurt.passes.products import merge_products, plain_products
@@ -36,6 +37,7 @@ REQUIRED: list[Pass] = [
 # Large patterns come first: a smaller fusion would break them up.
 FUSIONS: list[Pass] = [
     constant_reshapes,
+    join_lone_trees,
     fuse_features,
     fuse_distances,
     fuse_convolution,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -83,6 +83,21 @@ class Trees:
         if sum(map(len, levels(self.children))) < len(self.children):
             raise ModelError("a tree has a cycle: a split leads back to itself or to an ancestor")
         return self
+
+
+def joined(parts: Sequence[Trees]) -> Trees:
+    """One ensemble of several that have the same targets."""
+    splits, leaves, shifted = 0, 0, []
+    for part in parts:
+        roots, children = (
+            np.where(x < 0, x - leaves, x + splits) for x in (part.roots, part.children)
+        )
+        owners = {"vote_leaf": part.vote_leaf + leaves, "member_split": part.member_split + splits}
+        shifted.append(vars(part) | owners | {"roots": roots, "children": children})
+        splits, leaves = splits + len(part.mode), leaves + part.leaves
+    lists = [name for name, value in shifted[0].items() if isinstance(value, np.ndarray)]
+    arrays = {name: np.concatenate([part[name] for part in shifted]) for name in lists}
+    return Trees(**arrays, leaves=leaves, targets=parts[0].targets)
 
 
 def levels(children: np.ndarray) -> list[np.ndarray]:
