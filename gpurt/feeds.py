@@ -9,6 +9,7 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.errors import InputError
+from gpurt.tabular.vocabulary import MANY_STRINGS
 from gpurt.types import MapType, OptionalType, SequenceType, TensorType, Type, describe, element
 
 # Takes an array that is on a GPU and the dtype that it must have; returns it as the session needs.
@@ -76,10 +77,19 @@ def _strings(value: Any) -> np.ndarray:
     if isinstance(value, np.ndarray) and value.dtype.kind == "S":
         value = np.strings.decode(value, "utf-8")
     array = np.asarray(value, dtype=object)
-    if not all(issubclass(kind, str) for kind in set(map(type, array.flat))):
+    if not _are_strings(array):
         index, item = next((i, x) for i, x in enumerate(array.flat) if not isinstance(x, str))
         raise InputError(f"element {index} is {item!r:.40}, not a string")
     return array
+
+
+def _are_strings(array: np.ndarray) -> bool:
+    if array.size < MANY_STRINGS:
+        return all(issubclass(kind, str) for kind in set(map(type, array.flat)))
+
+    from gpurt.backends.cpu import objects
+
+    return objects.are_strings(array)
 
 
 def _numbers(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -18,6 +18,7 @@ from models import (
     i16,
     i32,
     i64,
+    one_node,
     run_op,
     session,
     step_types,
@@ -211,3 +212,37 @@ def test_strings_between_operators_cost_no_wait(measure):
     with measure() as used:
         loaded.run(None, {"x": f32([[0, 1]])})
     assert (used.h2d_copies, used.d2h_copies, used.syncs) == (1, 1, 1)
+
+
+WORDS = ["", "a", "ab", "a\0", "naïve", "日本", "the longest key of all"]
+NEAR_MISSES = [
+    "b",
+    "\0",
+    "naive",
+    "日",
+    "the longest key of al",
+    "the longest key of all, and more",
+]
+
+
+def letters(device):
+    options = {"keys_strings": WORDS, "values_int64s": range(len(WORDS)), "default_int64": -1}
+    return session(one_node("LabelEncoder", [text([[""]])], **options)[0], device, threads=2)
+
+
+@pytest.mark.parametrize("odd", ["a", np.str_("ab"), "\ud800", "x" * 10**6], ids=range(4))
+def test_many_python_strings_find_their_codes_in_any_layout(device, odd):
+    x = np.random.default_rng(0).choice(text(WORDS + NEAR_MISSES), (30_000, 3))
+    x[77, 1] = odd
+    loaded, codes = letters(device), {word: i for i, word in enumerate(WORDS)}
+    for view in x, x.T, x[::-1, 1:2], np.broadcast_to(x[77, 1:2], (5000, 1)):
+        want = i64([[codes.get(word, -1) for word in row] for row in view])
+        assert_same(loaded.run(None, {"x0": view}), [want])
+
+
+@pytest.mark.parametrize("stray", [None, b"a", 1.5])
+def test_one_stray_among_many_strings_is_named(stray):
+    x = np.full((9000, 1), "a", object)
+    x[8999] = stray
+    with pytest.raises(gpurt.InputError, match=f"'x0'.*element 8999 is {stray!r}, not a string"):
+        letters("cpu").run(None, {"x0": x})

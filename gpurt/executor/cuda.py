@@ -28,7 +28,7 @@ from gpurt.passes import placement
 from gpurt.passes.rows import BATCH, trace_rows
 from gpurt.types import element, is_host_only
 
-_CHUNK_FEED_BYTES = 16 << 20  # enough for a copy at full speed, and few enough to overlap many
+_CHUNK_FEED_BYTES = 8 << 20  # enough for a copy at full speed, and few enough to stage in the cache
 _PADDED_BYTES = 16 << 20  # a batch with more values than this is no longer small
 _FREE_PADDING_BYTES = 512 << 10  # or an eighth of the feeds, if that is more
 _MAX_WORKERS = 8  # threads that stage chunks; a few are needed to keep up with the bus

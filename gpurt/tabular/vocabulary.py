@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+MANY_STRINGS = 4096  # fewer Python strings than this are not worth loading a compiled loop for
+
 
 class Strings(NamedTuple):
     """String `i` is `data[offsets[i] : offsets[i + 1]]`, in UTF-8."""

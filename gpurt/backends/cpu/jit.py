@@ -26,7 +26,7 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """
     if function is None:
         return partial(jit, **options)
-    compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+    compiled = numba.njit(**{"nogil": True, **_OPTIONS, **options})(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled.enable_caching()
         # Numba watches only the function's own file, but the machine code holds its callees and
@@ -42,11 +42,11 @@ def _digest_of_package() -> bytes:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
-def jit_as(*signature: Any) -> Callable[[Callable[..., Any]], Any]:
+def jit_as(*signature: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Like `jit`, but at once and for these types alone, so that arrays of any layout share it."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled = jit(function)
+        compiled = jit(function, **options)
         compiled.compile(signature)
         compiled.disable_compile()
         return compiled

@@ -6,6 +6,7 @@ once on the way in and is put back on the way out, and everything between stays 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from gpurt.graph import INTERNAL, ML
 from gpurt.ops.builder import Builder
 from gpurt.ops.registry import op
 from gpurt.tabular.keys import LookupTable
+from gpurt.tabular.vocabulary import MANY_STRINGS, Vocabulary
 from gpurt.types import TensorType
 
 _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64)))
@@ -28,11 +30,19 @@ _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, n
 def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[Array], Array]:
     """Strings to int32 codes."""
 
-    def run(x: np.ndarray) -> np.ndarray:
+    def by_dict(x: np.ndarray) -> np.ndarray:
         found = map(codes.get, x.ravel().tolist(), itertools.repeat(unknown))
         return np.fromiter(found, np.int32, x.size).reshape(x.shape)
 
-    return run
+    @functools.cache
+    def by_bytes() -> Callable[[Array], Array]:
+        from gpurt.backends.cpu import objects
+
+        return objects.encoder(xp, Vocabulary.build(codes, unknown), by_dict)
+
+    # Building the vocabulary costs more for each key than the dict does for each string.
+    many = max(MANY_STRINGS, len(codes))
+    return lambda x: by_dict(x) if x.size < many else by_bytes()(x)
 
 
 @op("Lookup", domain=INTERNAL, prepared=True)
