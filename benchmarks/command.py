@@ -19,7 +19,8 @@ from benchmarks import probes, workloads
 from benchmarks.report import Report, heading
 from benchmarks.workloads import Settings
 
-PARTS = ("cpu", "memory", "scaling", "gpu")  # each a module with a TITLE and a `measure`
+# Each is a module with a TITLE and a `measure`.
+PARTS = ("cpu", "memory", "scaling", "floors", "gpu", "host")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,8 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.error(f"--models {folder} is not a folder")
     if options.threads < 1 or not 0 < options.scale < math.inf:
         parser.error("--threads and --scale must be above 0")
-    parts = []
-    for part in dict.fromkeys(options.parts or PARTS):
+    parts, asked = [], options.parts or PARTS
+    if "gpu" in asked and not _obstacle("floors"):  # a simulated GPU has floors in place of times
+        asked = [*asked, "floors"]
+    for part in dict.fromkeys(asked):
         if not (obstacle := _obstacle(part)):
             parts.append(part)
         elif options.parts:
@@ -77,7 +80,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _obstacle(part: str) -> str | None:
-    if part == "gpu" and gpurt.get_device() != "GPU":
+    if part == "floors" and not importlib.util.find_spec("cudasim"):
+        return "it takes a simulated GPU's profiler"
+    if part in ("floors", "gpu", "host") and gpurt.get_device() != "GPU":
         return "there is no working GPU (`gpurt doctor` says why)"
     if part in ("memory", "scaling") and not probes.available():
         return "it reads peak memory from Linux's /proc"

@@ -25,7 +25,7 @@ ON_CPU, ON_CUDA, PYTORCH = "onnxruntime, CPU", "onnxruntime, CUDA", "PyTorch eag
 
 # From numpy to numpy: the model, its rows, and the goal against onnxruntime on the CPU.
 FROM_NUMPY = [
-    ("fraud", 1_000_000, 50),
+    ("fraud", 1_000_000, 100),
     ("fraud", 1, 1),
     ("xgboost", 1_000_000, None),
     *((name, 100_000, None) for name in ("lightgbm", "forest", "multiclass", "deep_forest")),
@@ -35,7 +35,7 @@ FROM_NUMPY = [
     ("resnet50", 8, None),
 ]
 # With the rows on the device: the model, and the goal in millions of rows a second.
-RESIDENT, RESIDENT_ROWS = {"fraud": 150, "xgboost": None}, 1_000_000
+RESIDENT, RESIDENT_ROWS = {"fraud": 300, "xgboost": None}, 1_000_000
 ONE_HOT_ROWS, ONE_HOT_DEPTH, ONE_HOT_GOAL = 1_000_000, 250, 0.8
 LOOKUPS, LOOKUP_KEYS, LOOKUP_GOAL = 100_000_000, 10_000, 2
 ENCODER_TOKENS, ENCODER_GOALS = 128, {1: 2, 64: 1}  # by batch, against PyTorch

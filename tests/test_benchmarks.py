@@ -40,6 +40,7 @@ class TestCommand:
         for word in ["xgboost", "churn", *expected]:
             assert any(word in row and "absent" not in row for row in rows)
         timed = device == "cpu" or not SIMULATED
+        assert any("a floor" in row for row in rows) != timed
         assert bool(TIME.search(capsys.readouterr().out)) == timed
         assert timed or not (tmp_path / "speed.png").exists()
 
@@ -51,6 +52,13 @@ class TestCommand:
         assert status == 0
         for word in ("knn, 20 rows", "× the time", "× the memory"):
             assert any(word in row for row in rows)
+
+    @pytest.mark.cuda
+    def test_the_hosts_share_is_measured_beside_a_copy(self, tmp_path):
+        status, (row,) = run_command(tmp_path, "--parts", "host", "--workloads", "churn")
+        assert status == 0
+        assert "churn, 200 rows" in row
+        assert TIME.search(row)
 
     def test_a_wrong_answer_fails_the_command(self, tmp_path):
         # The two runtimes' generators differ, whatever the seed.
@@ -151,8 +159,15 @@ class TestWorkOnTheGpu:
         assert (used.graph_launches, used.launches) == (1, 0)
         assert (used.h2d_copies, used.d2h_copies, used.syncs, used.mallocs) == (1, 1, 1, 0)
 
-    def test_fraud_never_writes_its_wide_matrix_and_walks_trees_cheaply(self, measure):
-        rows, trees = 16_384, 500
-        used, feeds = warm_run(measure, "fraud", rows)
+    def test_fraud_never_writes_its_wide_matrix(self, measure):
+        used, feeds = warm_run(measure, "fraud", 16_384)
         assert used.stored_bytes <= 2 * sum(x.nbytes for x in feeds.values())
-        assert used.instructions <= 150 * rows * trees
+
+    @pytest.mark.slow
+    def test_forests_keep_to_their_floors_with_warps_to_spare_and_no_spills(self, simulator):
+        from benchmarks import floors
+
+        goals = floors.GOALS.get(floors.CARD) or pytest.skip("this card has no goals")
+        for figure in floors.measure(workloads.Settings(1, names=goals)):
+            assert figure.met, figure
+            assert int(re.search(r"(\d+)% occupancy, 0 bytes spilt", figure.ours)[1]) >= 25
