@@ -11,14 +11,16 @@
 // The trees that vote for WIDTH targets from `target` on, by the leaves from `leaf_base` on.
 struct alignas(16) Group { u32 first_tree, end_tree, target, leaf_base; };
 
+// Blocks to a multiprocessor: as many as leave each thread the registers for its leaves.
+__device__ constexpr int blocks_for(int leaf_bytes) { return leaf_bytes > 32 ? 2 : leaf_bytes > 16 ? 3 : 4; }
+
 // `partials` is [grid.y, rows, targets]. Without SHARED the bins lie in `spill`, a row for each block.
-// The launch bounds leave the compiler the registers that AT_ONCE leaves of WIDTH votes need.
 // compile: walk<float, Complete<6, false>, 4, FixedPoint, 1, 32, true>
 // compile: walk<float, Complete<3, true>, 2, FloatingPoint<float, SUM>, 2, 32, true>
 // compile: walk<float, Linked<u16, true>, 4, FixedPoint, 5, 8, true>
-// compile: walk<double, Linked<u32, true>, 1, FloatingPoint<double, MAX>, 16, 1, false>
+// compile: walk<double, Linked<u32, true>, 1, FloatingPoint<double, MAX>, 8, 1, false>
 template <class X, class Trees, int AT_ONCE, class Votes, int WIDTH, int PITCH, bool SHARED>
-__global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 4) walk(
+__global__ void __launch_bounds__(256, blocks_for(WIDTH * sizeof(typename Votes::Vote))) walk(
     const X* __restrict__ x, i64 rows, i64 width, u32 row_bits, const Slot* __restrict__ slots,
     u32 slot_count, const exact::Key<X>* __restrict__ cuts, const Trees trees,
     const Leaf<typename Votes::Vote, WIDTH>* __restrict__ leaves, double unit,

@@ -10,7 +10,7 @@ from gpurt.backends.cuda.launch import c_type
 from gpurt.tabular.forest import Forest
 from gpurt.tabular.scoring import Aggregate
 
-_MAX_WIDTH = 16  # scores that a thread keeps in registers
+_MAX_LEAF_BYTES = 64  # for one walk; a thread keeps them, and their scores, in registers
 _LOAD_BYTES = 16
 _SHIFT_BITS, _MAX_SHIFT, _DIGIT_BITS, _SUM_BITS = 5, 30, 26, 62  # all without the sign
 
@@ -30,7 +30,7 @@ def encode(forest: Forest) -> Votes:
     if sums and (fixed := _fixed_point(leaves, most_votes)):
         name, (leaves, unit) = "FixedPoint", fixed
 
-    walks = -(-leaves.shape[1] // _MAX_WIDTH)
+    walks = -(-leaves[0].nbytes // _MAX_LEAF_BYTES)
     width = -(-leaves.shape[1] // walks)
     leaves = np.pad(leaves, ((0, 0), (0, walks * width - leaves.shape[1])))
     leaves = leaves.reshape(len(leaves), walks, width).swapaxes(0, 1)
