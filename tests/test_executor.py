@@ -40,12 +40,12 @@ class TestCounts:
             assert (used.launches, used.graph_launches, len(used.kernels)) == (0, 1, 3)
             assert (used.h2d_copies, used.d2h_copies, used.syncs, used.mallocs) == (1, 1, 1, 0)
 
-    @pytest.mark.parametrize("rows", [16_385, 20_001, 32_769])
+    @pytest.mark.parametrize("rows", [32_769, 40_001, 65_537])
     def test_a_large_batch_is_padded_by_an_eighth_at_most(self, measure, rows):
         loaded = session(
-            graph("g (float[N, 64] x) => (y) { y = ReduceMax <axes = [1]> (x) }", opset=13), "cuda"
+            graph("g (float[N, 30] x) => (y) { y = ReduceMax <axes = [1]> (x) }", opset=13), "cuda"
         )
-        x = np.random.default_rng(0).random((rows, 64), np.float32)
+        x = np.random.default_rng(0).random((rows, 30), np.float32)
         warm(loaded, {"x": x})
         with measure() as used:
             assert_same(loaded.run(None, {"x": x}), [x.max(1, keepdims=True)])
