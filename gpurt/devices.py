@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.lib import NumpyVersion
 
-from gpurt.backends.kernel_cache import allow_read_only_home
+from gpurt.backends.kernel_cache import allow_full_disk, allow_read_only_home
 from gpurt.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
@@ -102,6 +102,7 @@ def choose(request: str) -> Choice:
 def _open_gpu(index: int) -> Gpu:
     try:
         _check_gpu(index)
+        allow_full_disk()
 
         from gpurt.backends.cuda.gpu import Gpu
 

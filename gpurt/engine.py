@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpurt import dtypes, feeds
+from gpurt import dtypes, feeds, forks
 from gpurt.backends import Namespace
 from gpurt.backends.cpu import CpuNamespace
 from gpurt.devices import Choice
@@ -47,7 +46,7 @@ class Engine:
         self._level = options.graph_optimization_level
         self._host = CpuNamespace("cpu", thread_count(options), bool(options.allow_tf32))
         self._plans: dict[tuple[tuple[str, ...], tuple[str, ...]], Plan] = {}
-        self._planning = threading.Lock()
+        self._planning = forks.Lock()
         self._constants: Any = None
         graph = model.graph
         self._inputs = {name: graph.types[name] for name in graph.inputs}

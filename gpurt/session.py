@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpurt import devices, importers
 from gpurt.engine import Engine
 from gpurt.errors import DeviceError, Error, InputError, UnsupportedError
+from gpurt.forks import cached_property
 from gpurt.importers.model import ModelMetadata
 from gpurt.importers.source import ModelLike, Source
 from gpurt.options import GraphOptimizationLevel, RunOptions, SessionOptions, optimization_level
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpurt.insight.explanation import Explanation
     from gpurt.insight.profiling import Profile
     from gpurt.tables.matching import Columns
+    from gpurt.tables.records import Routes
     from gpurt.tables.scorer import Scorer
 
 PICKLE_FORMAT = 1
@@ -99,7 +100,10 @@ class InferenceSession:
         return self._engine.run(outputs, input_feed, output_device)
 
     def predict(self, table: Any, *, columns: Columns = None) -> Any:
-        """Score a pandas, Polars, pyarrow, cuDF or Dask table, and return one of the same kind.
+        """Score a table or a record, and return the results in the same kind of container.
+
+        It takes a pandas, Polars, pyarrow, cuDF or Dask table, a dict of values, a list of such
+        dicts, a dict of columns, or a numpy array, which gives a dict of arrays.
 
         Columns feed the inputs of the same name, and a lone `[N, F]` input takes the F numeric
         columns. `columns` overrides that: a list of names, or a dict from inputs to names.
@@ -113,6 +117,12 @@ class InferenceSession:
         from gpurt.tables.scorer import Scorer
 
         return Scorer(self._engine)
+
+    @cached_property
+    def _routes(self) -> Routes:
+        from gpurt.tables.records import Routes
+
+        return Routes(self._scorer)
 
     def _names(self, output_names: Sequence[str]) -> tuple[str, ...]:
         listed = isinstance(output_names, Iterable) and not isinstance(output_names, str)

@@ -1,8 +1,13 @@
 import os
 
+import onnx
 import pytest
+from typer.testing import CliRunner
 
 import gpurt
+from gpurt.cli import app
+
+from commands import MIRROR
 
 SIMULATED = os.environ.get("CUDASIM") == "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports onnxruntime
@@ -37,3 +42,22 @@ def simulator():
 def measure(simulator):
     """Counts the copies, kernels and waits of a block."""
     return simulator.measure
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the command in an empty folder, on `content` if that is given."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, content=None, model=MIRROR, device="cpu", stdin=None):
+        onnx.save(model, "model.onnx")
+        if content is not None:
+            data = content.encode() if isinstance(content, str) else content
+            (tmp_path / arguments[0]).write_bytes(data)
+        result = CliRunner().invoke(
+            app, ["run", "model.onnx", *arguments, "--device", device], stdin
+        )
+        assert isinstance(result.exception, SystemExit | None), result.exception
+        return result
+
+    return invoke

@@ -53,6 +53,12 @@ class TestCommand:
         for word in ("knn, 20 rows", "× the time", "× the memory"):
             assert any(word in row for row in rows)
 
+    def test_records_and_wide_files_are_measured(self, tmp_path):
+        status, rows = run_command(tmp_path, "--parts", "tables", "--workloads", "churn")
+        assert status == 0
+        assert ["as a dict" in row for row in rows] == [True, False, False]
+        assert all(map(TIME.search, rows))
+
     @pytest.mark.cuda
     def test_the_hosts_share_is_measured_beside_a_copy(self, tmp_path):
         status, (row,) = run_command(tmp_path, "--parts", "host", "--workloads", "churn")

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 import gpurt
 from gpurt.cli import app, demo_model
 
+from commands import MATRIX, save
 from models import graph, session
 
 
@@ -114,6 +115,18 @@ def test_the_command_scores_a_folder_though_a_worker_dies(client, customers, tmp
     assert result.exit_code == 1
     assert "part.7.parquet: missing column 'plan'" in result.stderr
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), want)
+
+
+def test_names_are_settled_once_for_all_the_workers(client, run):
+    save("in/0.parquet", a=[1], b=[2], id=np.int32([7]))
+    save("in/1.parquet", id=[2**40], b=[4], a=[3])
+    result = run("in", "--keep", "id", "--scheduler", client.scheduler.address, model=MATRIX)
+    assert result.stdout.splitlines()[1:] == ["7,1,2", f"{2**40},3,4"]
+    assert "by position: 'a', 'b'" in result.stderr
+
+    parts = [pd.read_parquet(f"in/{i}.parquet").drop(columns="id") for i in range(2)]
+    frame = dd.from_map(lambda i: parts[i], range(2), meta=parts[0][:0], enforce_metadata=False)
+    assert session(MATRIX, "cpu").predict(frame).compute().to_numpy().tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_scheduler_that_does_not_answer_is_one_message(customers, tmp_path, monkeypatch):

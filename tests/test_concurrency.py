@@ -5,6 +5,9 @@ import os
 import pickle
 import pickletools
 import shutil
+import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -152,12 +155,96 @@ def test_after_fork_the_cpu_works_and_the_gpu_says_to_spawn(device):
     in_fresh_process(check, device)
 
 
+@needs_fork
+@pytest.mark.parametrize("moment", ["importing", "compiling", "planning", "preparing for tables"])
+def test_a_child_may_be_forked_in_the_middle_of_another_threads_first_run(moment, tmp_path):
+    def check(moment):
+        from gpurt.cli import demo_model
+
+        loaded, reached = session(demo_model.build(), "cpu"), threading.Event()
+        record = {name: x.item(0) for name, x in demo_model.customers().items()}
+        module, function = {
+            "importing": ("gpurt.tables.scorer", "<module>"),
+            "compiling": ("numba.core.compiler", "compile_extra"),
+            "planning": ("gpurt.engine", "_make_plan"),
+            "preparing for tables": ("gpurt.tables.scorer", "__init__"),
+        }[moment]
+
+        def linger(frame, event, _):
+            if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (module, function):
+                sys.setprofile(None)
+                reached.set()
+                time.sleep(0.5)
+
+        def work():
+            assert loaded.run(["label"], demo_model.customers())[0][0] == "leaves"
+            assert loaded.predict(record)["label"] == "leaves"
+
+        thread = threading.Thread(target=lambda: (sys.setprofile(linger), work()))
+        thread.start()
+        assert reached.wait(100)
+        child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        child.start()
+        child.join(100)
+        assert child.exitcode == 0
+        thread.join()
+        work()
+
+    cold = {"NUMBA_CACHE_DIR": str(tmp_path)} if moment == "compiling" else {}
+    in_fresh_process(check, moment, **cold)
+
+
+def encode_once(device):
+    got = run_op(device, "LabelEncoder", i64([3, 4]), keys_int64s=[3], values_int64s=[7])
+    assert_same(got, i64([7, -1]))
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "truncated": lambda content: content[: len(content) // 2],
+    "holed": lambda content: content[:200] + bytes(len(content[200:-200])) + content[200:][-200:],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_kernel_cache_is_mended(tmp_path, suffix):
+    def check(compiles):
+        from numba.core import event
+
+        with event.install_recorder("numba:compile") as recorder:
+            encode_once("cpu")
+        assert bool(recorder.buffer) == compiles
+
+    for damage in DAMAGE.values():
+        in_fresh_process(check, True, NUMBA_CACHE_DIR=str(tmp_path))
+        in_fresh_process(check, False, NUMBA_CACHE_DIR=str(tmp_path))
+        for path in tmp_path.glob(f"*/*.{suffix}"):
+            path.write_bytes(damage(path.read_bytes()))
+    in_fresh_process(check, True, NUMBA_CACHE_DIR=str(tmp_path))
+
+
+def test_a_kernel_cache_that_cannot_be_filled_fails_no_run(device, tmp_path):
+    def check(device, folder):
+        def full(source, target, replace=os.replace):
+            if str(target).startswith(folder):
+                refused.append(target)
+                raise OSError(28, "No space left on device")
+            replace(source, target)
+
+        os.replace, refused = full, []
+        encode_once(device)
+        assert refused
+
+    folder = str(tmp_path)
+    in_fresh_process(check, device, folder, NUMBA_CACHE_DIR=folder, CUPY_CACHE_DIR=folder)
+
+
 def test_nothing_needs_to_be_writable(device, tmp_path):
     def check(device, root):
 
         assert gpurt.__file__.startswith(root)
-        got = run_op(device, "LabelEncoder", i64([3, 4]), keys_int64s=[3], values_int64s=[7])
-        assert_same(got, i64([7, -1]))
+        encode_once(device)
 
     # Permissions do not bind root, so files stand where the caches' folders would go.
     package = tmp_path / "gpurt"

@@ -1,10 +1,7 @@
 """`gpurt run`, on files as people save them."""
 
 import io
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,43 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
-from gpurt.cli import app, demo_model
-from gpurt.tables.files import writers
+from gpurt.cli import demo_model
 
+from commands import CLEAN, MATRIX, RESULT, load, peak_kilobytes
 from models import NAN, graph
 
-# It gives back what it was fed, so that any misreading shows.
-MIRROR = graph(
-    """g (double[N, 1] unit_price, int64[N] count, string[N, 1] code) => (p, n, c) {
-        p = Identity(unit_price)
-        n = Identity(count)
-        c = ai.onnx.ml.LabelEncoder(code)
-    }""",
-    LabelEncoder={"keys_strings": ["007", "7", "café", "NA"], "values_int64s": [1, 2, 3, 4]},
-)
-MATRIX = graph("g (float[N, 2] X) => (y) { y = Identity(X) }")
-CLEAN = "id,unit_price,count,code\n01,1250.5,3,007\n02,,-4,café\n03,0.25,5,\n04,2,6,NA\n"
-RESULT = '"id","p","n","c"\n"01",1250.5,3,1\n"02",nan,-4,3\n"03",0.25,5,-1\n"04",2,6,4\n'
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Runs the command in an empty folder, on `content` if that is given."""
-    monkeypatch.chdir(tmp_path)
-
-    def invoke(*arguments, content=None, model=MIRROR, device="cpu"):
-        onnx.save(model, "model.onnx")
-        if content is not None:
-            data = content.encode() if isinstance(content, str) else content
-            (tmp_path / arguments[0]).write_bytes(data)
-        result = CliRunner().invoke(app, ["run", "model.onnx", *arguments, "--device", device])
-        assert isinstance(result.exception, SystemExit | None), result.exception
-        return result
-
-    return invoke
 
 
 def each_line(text, change):
@@ -181,15 +148,6 @@ def test_a_matrix_is_never_guessed(run, content, message):
     assert message in run("in.csv", content=content, model=MATRIX).stderr
 
 
-def load(path):
-    if path.endswith(".npz"):
-        with np.load(path) as arrays:
-            return pd.DataFrame(dict(arrays))
-    if path.endswith(".parquet"):
-        return pd.read_parquet(path)
-    return pd.read_csv(path, sep="\t" if path.endswith(".tsv") else ",", dtype={"id": str})
-
-
 @pytest.mark.parametrize("source", ["in.csv", "in.tsv", "in.parquet", "in.npz"])
 @pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.parquet", "out.npz"])
 @pytest.mark.parametrize("rows", [0, 5])
@@ -201,7 +159,7 @@ def test_every_format_to_every_format(run, monkeypatch, source, output, rows):
     frame.to_csv("in.tsv", sep="\t")
     frame.to_parquet("in.parquet")
     np.savez_compressed("in.npz", id=ids, X=frame[["a", "b"]].to_numpy())
-    assert run(source, "-o", output, "--keep", "id", model=MATRIX).output == ""
+    assert run(source, "-o", output, "--keep", "id", model=MATRIX).stdout == ""
     want = {"id": ids.tolist(), "y_0": frame["a"].tolist(), "y_1": numbers.tolist()}
     assert load(output).to_dict("list") == want
 
@@ -273,15 +231,6 @@ def test_a_folder_is_scored_in_order_to_a_file_or_to_a_folder(run, tmp_path):
     assert load("out/part.10.parquet")["y_0"].tolist() == [10]
 
 
-PEAK = """
-import re, sys, gpurt.cli
-try:
-    gpurt.cli.main(sys.argv[1:])
-finally:
-    print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
-"""
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "npz"])
 def test_memory_is_flat_for_a_file_ten_times_as_large(tmp_path, suffix):
@@ -295,25 +244,7 @@ def test_memory_is_flat_for_a_file_ten_times_as_large(tmp_path, suffix):
         else:
             column = np.random.default_rng(0).random(rows)
             pq.write_table(pa.table({"a": column, "b": column}), source, row_group_size=rows)
-        arguments = ["run", tmp_path / "model.onnx", source, "-o", tmp_path / f"out.{suffix}"]
-        command = [sys.executable, "-c", PEAK, *arguments]
         peaks.append(
-            int(subprocess.check_output(command, env=os.environ | {"GPURT_DEVICE": "cpu"}))
+            peak_kilobytes(tmp_path / "model.onnx", source, "-o", tmp_path / f"out.{suffix}")
         )
     assert peaks[1] - peaks[0] < 30_000  # kB; the larger file's results alone take 48 MB
-
-
-def test_output_is_staged_in_a_folder_that_passes_on_its_parents_permissions(run, monkeypatch):
-    """Windows gives a folder that is made with mode 0o700, and all in it, to its owner alone."""
-    made, mkdir = [], os.mkdir
-
-    def watched(path, mode=0o777):
-        made.append(mode)
-        mkdir(path, mode)
-
-    monkeypatch.setattr(os, "mkdir", watched)
-    with writers.replacing(Path("out.csv")) as draft:
-        draft.write_text("private until it is whole")
-        assert os.name != "posix" or not draft.parent.stat().st_mode & 0o077
-    assert made == [0o777]
-    assert [path.name for path in Path().iterdir()] == ["out.csv"]

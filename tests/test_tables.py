@@ -254,7 +254,7 @@ def test_a_matrix_takes_the_numeric_columns_in_order_or_those_named():
         (customers().assign(plan=["a", 1, 2, 3, 4]), "column 'plan' holds neither"),
         (pl.from_pandas(customers()).lazy(), "collect"),
         (customers()["plan"], "the table is a Series"),
-        (np.zeros((2, 5)), "the table is a ndarray"),
+        ("plan,region", "the table is a str"),
     ],
 )
 def test_bad_tables(table, message):
@@ -333,3 +333,35 @@ def test_a_scikit_learn_pipeline_on_the_frame_that_it_was_fitted_on(device, opti
     frame.loc[7, "hot"] = "r"
     with pytest.raises(gpurt.InputError, match="row 7, column 'hot': 'r' is in none"):
         loaded.predict(frame)
+
+
+@pytest.mark.parametrize("encoder", [preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder])
+@pytest.mark.parametrize("missing", [NAN, None])
+def test_a_null_is_the_category_that_was_learnt_for_missing_values(device, run, encoder, missing):
+    frame = pd.DataFrame(
+        {"plan": ["pro", missing, "basic", "pro", missing], "size": list("smsms")}, dtype=object
+    )
+    options = {"encoded_missing_value": 5} if encoder is preprocessing.OrdinalEncoder else {}
+    columns = compose.make_column_transformer((encoder(**options), ["plan", "size"]))
+    fitted = pipeline.make_pipeline(columns, linear_model.Ridge()).fit(frame, [0, 9, 1, 0, 9])
+    model, want = to_onnx(fitted, frame[:1]), fitted.predict(frame)
+    loaded = session(model, device)
+    np.testing.assert_allclose(loaded.predict(frame).iloc[:, 0], want, 1e-5)
+    for _ in range(2):
+        np.testing.assert_allclose(
+            loaded.predict({"plan": None, "size": "m"})["variable"], want[1], 1e-5
+        )
+    run("in.csv", "-o", "out.csv", content=frame.to_csv(), model=model, device=device)
+    np.testing.assert_allclose(pd.read_csv("out.csv")["variable"], want, 1e-5)
+
+
+def test_each_encoder_of_one_input_has_its_own_category_for_null():
+    model = graph(
+        """g (string[N] s) => (a, b, c) {
+            a = ai.onnx.ml.LabelEncoder<keys_strings = ["nan", "x"], values_int64s = [1, 2]>(s)
+            b = ai.onnx.ml.LabelEncoder<keys_strings = ["x", "None"], values_int64s = [3, 4]>(s)
+            c = ai.onnx.ml.LabelEncoder<keys_strings = ["None", "x"], values_int64s = [5, 6]>(s)
+        }"""
+    )
+    got = session(model, "cpu").predict(pa.table({"s": [None, "other"]}))
+    assert got.to_pydict() == {"a": [1, -1], "b": [4, -1], "c": [-1, -1]}

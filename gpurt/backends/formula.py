@@ -17,6 +17,7 @@ import numpy as np
 
 from gpurt.backends import Array, Namespace
 from gpurt.errors import InputError
+from gpurt.forks import cached_property
 
 Shape = tuple[int, ...]
 Rule = Callable[..., "Term"]
@@ -189,7 +190,7 @@ class Formula:
         dtypes = tuple(term.dtype for term in inputs)
         return cls(dtypes, tuple(literals.values()), tuple(steps), numbers[result])
 
-    @functools.cached_property
+    @cached_property
     def dtypes(self) -> list[np.dtype]:
         return [*self.inputs, *(x.dtype for x in self.literals), *(s.dtype for s in self.steps)]
 

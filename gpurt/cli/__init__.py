@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import io
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -21,12 +24,33 @@ from gpurt.cli.profile import profile
 from gpurt.cli.run import run
 
 
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Have SIGTERM and SIGHUP clean up as Ctrl-C does, unless they are ignored or handled."""
+
+    def stop(number: int, _: object) -> None:
+        for each in ours:
+            signal.signal(each, signal.SIG_IGN)  # a second one must not cut the clean-up short
+        raise SystemExit(128 + number)
+
+    named = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    ours = [each for each in named if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    for each in ours:
+        signal.signal(each, stop)
+    try:
+        yield
+    finally:
+        for each in ours:
+            signal.signal(each, signal.SIG_DFL)
+
+
 class _Commands(TyperGroup):
     """Turns whatever a user can cause into one message and exit status 1."""
 
     def invoke(self, ctx: Any) -> Any:
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), _unwinding_on_signals():
                 warnings.showwarning = terminal.show_warning
                 return super().invoke(ctx)
         except BrokenPipeError:

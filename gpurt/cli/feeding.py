@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Input = Annotated[
     Path | None,
     typer.Argument(
-        metavar="INPUT", help="A .csv, .tsv, .parquet or .npz file. Without it, inputs are made up."
+        metavar="INPUT", help="Any file that `run` reads. Without it, inputs are made up."
     ),
 ]
 Batch = Annotated[

@@ -16,7 +16,9 @@ def run(
     source: Annotated[
         Path,
         typer.Argument(
-            metavar="INPUT", help="A .csv, .tsv, .parquet or .npz file, or a folder of Parquet."
+            metavar="INPUT",
+            help="A .csv, .tsv, .jsonl, .parquet or .npz file, a folder of Parquet, or - for CSV on"
+            " standard input. Text may be compressed.",
         ),
     ],
     output: Annotated[
@@ -25,7 +27,7 @@ def run(
             "--output",
             "-o",
             metavar="OUTPUT",
-            help="A file of any of those kinds, or a folder for a folder. Else CSV is printed.",
+            help="A .csv, .tsv, .parquet or .npz file, or a folder. Else CSV is printed.",
         ),
     ] = None,
     keep: Annotated[

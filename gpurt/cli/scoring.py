@@ -2,57 +2,71 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from rich import progress
 
 from gpurt import InferenceSession, InputError, devices
 from gpurt.cli import terminal
 from gpurt.printing import printable
 from gpurt.tables import cluster, files
-from gpurt.tables.files import writers
+from gpurt.tables.files import destination, folder, formats, partitions, writers
+from gpurt.tables.files.choice import choose
 from gpurt.tables.files.job import Job
+from gpurt.tables.files.text import STDIN
+from gpurt.tables.matching import find
 
 Batches = Iterable[tuple[pa.Table, float]]  # one file's results, with the share of it that is done
 
 
 def check_paths(source: Path, output: Path | None) -> None:
     """Refuse at once an output that could not be written, or whose writing would lose data."""
-    source.stat()
+    if source != STDIN:
+        source.stat()
     if output is None:
         return
     inner, outer = sorted((source.resolve(), output.resolve()), key=lambda path: -len(path.parts))
-    is_read_back = inner == source.resolve() or output.suffix.lower() in ("", *files.PARQUET)
-    if inner.is_relative_to(outer) and is_read_back:
+    is_read_back = inner == source.resolve() or output.suffix.lower() in ("", *formats.PARQUET)
+    if source != STDIN and inner.is_relative_to(outer) and is_read_back:
         raise InputError(f"the output {output} overlaps the input {source}; write it elsewhere")
     if not _is_folder(output):
         return
-    if not source.is_dir():
+    if not _is_dataset(source):
         found = "is a folder" if output.is_dir() else "has no known format"
         raise InputError(f"the output {output} {found}; name a .csv, .tsv, .parquet or .npz file")
-    held = [path for path in output.rglob("*") if not path.is_dir()]
-    if output.is_file() or any(path.suffix.lower() not in files.PARQUET for path in held):
-        raise InputError(f"{output} is more than a folder of Parquet files, so it is not replaced")
+    destination.require_own(output, source)
 
 
 def _is_folder(output: Path) -> bool:
     return output.is_dir() or output.suffix.lower() not in writers.SUFFIXES
 
 
-def _inputs(source: Path) -> list[Path]:
-    return files.parquet_files(source) if source.is_dir() else [source]
+def _is_dataset(source: Path) -> bool:
+    return source != STDIN and source.is_dir()
+
+
+def _settled(
+    session: InferenceSession, source: Path, output: Path | None, job: Job
+) -> tuple[list[Path], Job]:
+    """The files to score, and what to ask of each."""
+    if not _is_dataset(source):
+        return [source], job
+    paths, one_table = formats.parquet_files(source), not (output and _is_folder(output))
+    return paths, folder.settle(paths, session._scorer.inputs, job, one_table)
 
 
 def score_here(
     session: InferenceSession, source: Path, output: Path | None, job: Job, raw_text: bool
 ) -> None:
-    paths = _inputs(source)
+    paths, job = _settled(session, source, output, job)
     results = (files.score_file(session._scorer, path, job) for path in paths)
-    _deliver(source, paths, results, output, raw_text, session.device)
+    _deliver(source, paths, results, output, job, raw_text, session.device)
 
 
 def score_on_cluster(
@@ -65,13 +79,19 @@ def score_on_cluster(
     raw_text: bool,
 ) -> None:
     # The model is checked here on the CPU; the device is a request to the workers.
-    session, paths = InferenceSession(model, device="cpu"), _inputs(source)
+    if source == STDIN or not (source.is_file() or source.is_dir()):
+        raise InputError("workers cannot read a pipe; save it as a file that they can see")
+    session = InferenceSession(model, device="cpu")
     session._request = devices.requested(device)
     with cluster.connect(address) as client:
+        paths, job = _settled(session, source, output, job)
+        if source.is_file():  # what the worker says of its choice would not reach the user
+            with formats.reading(source, session._scorer.inputs, job) as reader:
+                choose(session._scorer.inputs, reader, job)
         if not client.nthreads():
             terminal.complain("the scheduler has no workers; waiting for one", "warning")
         results = ([(table, 1.0)] for table in cluster.score_files(client, session, paths, job))
-        _deliver(source, paths, results, output, raw_text, address)
+        _deliver(source, paths, results, output, job, raw_text, address)
 
 
 def _deliver(
@@ -79,6 +99,7 @@ def _deliver(
     paths: list[Path],
     results: Iterable[Batches],
     output: Path | None,
+    job: Job,
     raw_text: bool,
     where: str,
 ) -> None:
@@ -88,17 +109,35 @@ def _deliver(
         if output is None:
             _print(writers.alike(tables), raw_text, bar)
             return
-        with writers.replacing(output) as draft:
+        with destination.replacing(output) as draft:
             if not _is_folder(output):
                 writers.write_file(draft, tables, raw_text)
             else:
-                for path, own in zip(paths, each_file, strict=True):
-                    part = draft / path.relative_to(source)
-                    part.parent.mkdir(parents=True, exist_ok=True)
-                    writers.write_file(part, own, raw_text)
+                _write_folder(source, zip(paths, each_file, strict=True), draft, output, job.keep)
     if terminal.err.is_terminal:
         scored = f"Scored {bar.rows:,} row{'s' * (bar.rows != 1)} on {where} in {bar.seconds:.1f} s"
         terminal.err.print(printable(f"{scored}, and wrote {output}."), soft_wrap=True)
+
+
+def _write_folder(
+    source: Path,
+    results: Iterable[tuple[Path, Iterator[pa.Table]]],
+    draft: Path,
+    output: Path,
+    keep: Iterable[str],
+) -> None:
+    columns = None
+    for path, tables in results:
+        part, first = path.relative_to(source), next(tables)
+        if columns is None:
+            destination.require_own(output, source, columns := first.schema.names)
+        # Readers take a partition's value from the folder's name, and refuse to meet it twice.
+        named = partitions.values_in(part.parent).keys() & keep
+        twice = list(named - find(named, pq.read_schema(path).names).keys()) if named else []
+        (draft / part).parent.mkdir(parents=True, exist_ok=True)
+        own = (table.drop_columns(twice) for table in itertools.chain([first], tables))
+        writers.write_file(draft / part, own, True, part)
+    destination.require_own(output, source, columns)  # again, since the scoring takes time
 
 
 def _print(tables: Iterable[pa.Table], raw_text: bool, bar: _Bar) -> None:
@@ -107,8 +146,16 @@ def _print(tables: Iterable[pa.Table], raw_text: bool, bar: _Bar) -> None:
             bar.stop()
             print(*map(printable, text.decode().split("\n")), sep="\n", end="", flush=True)
         else:
-            sys.stdout.buffer.write(text)
-            sys.stdout.buffer.flush()
+            try:
+                sys.stdout.buffer.write(text)
+                sys.stdout.buffer.flush()
+            except OSError as error:
+                error.filename = "standard output"
+                raise
+
+
+def _size(path: Path) -> int:
+    return 1 if path == STDIN else path.stat().st_size or 1
 
 
 class _Bar(progress.Progress):
@@ -127,14 +174,14 @@ class _Bar(progress.Progress):
             disable=not terminal.err.is_terminal,
         )
         self.rows, self._started, self._finished_bytes = 0, time.monotonic(), 0
-        self._task = self.add_task("Scoring", total=sum(p.stat().st_size for p in paths), rows=0)
+        self._task = self.add_task("Scoring", total=sum(map(_size, paths)), rows=0)
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
     def follow(self, path: Path, batches: Batches) -> Iterator[pa.Table]:
-        size = path.stat().st_size
+        size = _size(path)
         for table, done in batches:
             self.rows += len(table)
             self.update(self._task, completed=self._finished_bytes + done * size, rows=self.rows)

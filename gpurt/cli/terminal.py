@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from gpurt.printing import printable
+from gpurt.printing import Note, printable
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -25,12 +25,12 @@ def show(*parts: RenderableType) -> None:
 
 
 def complain(message: object, kind: str = "error") -> None:
-    """An error or a warning on stderr."""
+    """An error, a warning or a note on stderr."""
     lines = "\n".join(map(printable, str(message).split("\n")))
-    colour = "bold red" if kind == "error" else "bold yellow"
+    colour = {"error": "bold red", "warning": "bold yellow"}.get(kind, "bold")
     err.print(Text.assemble((f"{kind}: ", colour), lines), soft_wrap=True)
 
 
 def show_warning(message: object, *_: Any, **__: Any) -> None:
     """Stands in for `warnings.showwarning`, whose file and line mean nothing to a user."""
-    complain(message, "warning")
+    complain(message, "note" if isinstance(message, Note) else "warning")

@@ -11,7 +11,6 @@ import math
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import cupy
@@ -23,6 +22,7 @@ from gpurt.backends.cuda.packing import Layout, copy_async, copy_padded
 from gpurt.errors import Error
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
+from gpurt.forks import cached_property
 from gpurt.passes.placement import SMALL
 
 MAX_GRAPHS = 16  # for each lane

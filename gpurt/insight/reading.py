@@ -13,12 +13,12 @@ import pyarrow as pa
 from gpurt.errors import InputError
 from gpurt.importers import Model
 from gpurt.insight.samples import required_inputs
-from gpurt.tables import files
-from gpurt.tables.errors import CellError
-from gpurt.tables.files.job import Job, Reader
+from gpurt.tables.categories import missing_category
+from gpurt.tables.files import each_batch
+from gpurt.tables.files.formats import reading
+from gpurt.tables.files.job import Job
 from gpurt.tables.inputs import Column, Input, decoded, host_array, require_text, unnest
-from gpurt.tables.matching import match
-from gpurt.tables.scorer import Scorer
+from gpurt.tables.scorer import Given, Scorer
 from gpurt.types import TensorType
 
 Feeds = dict[str, np.ndarray]
@@ -44,11 +44,13 @@ def read_arrays(path: Path, model: Model) -> Feeds:
 
 def read_batches(path: Path, scorer: Scorer, job: Job, rows: int) -> Iterator[tuple[range, Feeds]]:
     """Each batch's rows and feeds. A model that fixes its batch overrules `rows`."""
-    lengths = (target.type.shape[0] for target in scorer.inputs if target.type.shape)
-    fixed = next((n for n in lengths if isinstance(n, int) and n), None)
-    first = 0
-    try:
-        pieces = _pieces(files._open(path, scorer, job), scorer.inputs, job)
+
+    def feeds_of(given: Given) -> Feeds:
+        return {target.name: _feed(target, given[target.name]) for target in scorer.inputs}
+
+    first, fixed = 0, scorer.fixed_rows
+    with reading(path, scorer.inputs, job) as reader:
+        pieces = (feeds for feeds, _, _ in each_batch(reader, scorer.inputs, job, feeds_of))
         for feeds in _regrouped(pieces, fixed or rows):
             count = _rows(feeds)
             if fixed:  # the last row fills the last batch
@@ -57,24 +59,6 @@ def read_batches(path: Path, scorer: Scorer, job: Job, rows: int) -> Iterator[tu
             first += count
         if not first:
             raise InputError("it has no rows")
-    except (InputError, ValueError, pa.ArrowException, OSError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def _pieces(reader: Reader, inputs: list[Input], job: Job) -> Iterator[Feeds]:
-    picks, first = match(inputs, reader, job.columns or None, option="--columns"), 0
-    try:
-        for columns, _ in reader.batches([(i, x) for x in inputs for i in picks[x.name]]):
-            rest = iter(columns)
-            given = {n: [(reader.names[i], next(rest)) for i in at] for n, at in picks.items()}
-            try:
-                feeds = {target.name: _feed(target, given[target.name]) for target in inputs}
-            except CellError as error:
-                raise error.shifted(first) from error
-            first += _rows(feeds)
-            yield feeds
-    except CellError as error:
-        raise error.at(reader.place(error.row)) from error
 
 
 def _feed(target: Input, columns: list[Column]) -> np.ndarray:
@@ -84,7 +68,8 @@ def _feed(target: Input, columns: list[Column]) -> np.ndarray:
         for column in columns:
             require_text(target, *column)
         unknown = next(text for n in itertools.count() if (text := "?" * n) not in categories)
-        columns = [(n, decoded(x).cast(pa.large_string()).fill_null(unknown)) for n, x in columns]
+        null = missing_category(categories) or unknown
+        columns = [(n, decoded(x).cast(pa.large_string()).fill_null(null)) for n, x in columns]
     return host_array(target, columns, (rows, *row))
 
 
@@ -102,7 +87,10 @@ def _regrouped(pieces: Iterator[Feeds], rows: int) -> Iterator[Feeds]:
 
 
 def _joined(pieces: list[Feeds]) -> Feeds:
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    try:
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    except ValueError as error:
+        raise InputError(f"its rows differ in shape: {error}") from error
 
 
 def _rows(feeds: Feeds) -> int:

@@ -18,9 +18,9 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
+from gpurt.forks import cached_property
 from gpurt.graph import Node
 from gpurt.types import Type
 

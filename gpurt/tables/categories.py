@@ -1,12 +1,13 @@
 """Find the inputs that a model uses only as categories.
 
-Such an input has a value to stand for null: one that is in no category. If it holds strings, it
-can be fed as codes, since looking a string up and moving it about can be done in either order.
+Such an input has a value to stand for null: the category that it learnt for missing values, or
+else one that is in no category. If it holds strings, it can be fed as codes, since looking a string
+up and moving it about can be done in either order.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,10 +25,27 @@ _ROOMY = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float
 class Coding:
     codes: dict[str, int]
     unknown: int
+    null: int
+
+    @classmethod
+    def of(cls, encoder: Node) -> Coding:
+        codes, unknown = encoder.attributes["codes"], encoder.attributes["unknown"]
+        missing = missing_category(codes)
+        return cls(codes, unknown, unknown if missing is None else codes[missing])
 
     def __call__(self, strings: np.ndarray) -> np.ndarray:
         codes = [self.codes.get(text, self.unknown) for text in strings.flat]
         return np.array(codes, np.int32).reshape(strings.shape)
+
+
+def missing_category(codes: Mapping[str, int]) -> str | None:
+    """The category that an encoder learnt for missing values, which converters write as `str` does.
+
+    "None" is also a plain word, so it counts only in the last place, where scikit-learn puts None.
+    """
+    if (spelt := next((name for name in ("nan", "<NA>") if name in codes), None)) is not None:
+        return spelt
+    return "None" if "None" in codes and codes["None"] == max(codes.values()) else None
 
 
 def _moves(node: Node, value: str) -> bool:
@@ -115,15 +133,15 @@ def _families(graph: Graph, inputs: Collection[str]) -> Iterator[tuple[list[str]
 
 def _common_coding(encoders: list[Node]) -> Coding:
     if len(encoders) == 1:
-        return Coding(**encoders[0].attributes)
+        return Coding.of(encoders[0])
     keys = dict.fromkeys(key for node in encoders for key in node.attributes["codes"])
-    return Coding({key: code for code, key in enumerate(keys)}, len(keys))
+    return Coding({key: code for code, key in enumerate(keys)}, len(keys), len(keys) + 1)
 
 
 def _recode(encoder: Node, coding: Coding, alone: bool) -> Node:
     """What takes an encoder's place, once its input holds the codes of `coding`."""
     if alone:
         return replace(encoder, op_type="Identity", domain="", attributes={})
-    own = Coding(**encoder.attributes)
-    table = [*(own.codes.get(key, own.unknown) for key in coding.codes), own.unknown]
+    own = Coding.of(encoder)
+    table = [*(own.codes.get(key, own.unknown) for key in coding.codes), own.unknown, own.null]
     return replace(encoder, op_type="Take", attributes={"table": np.array(table, np.int32)})

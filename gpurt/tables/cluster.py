@@ -7,7 +7,6 @@ import hashlib
 import itertools
 import logging
 import pickle
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
+from gpurt import forks
 from gpurt.errors import DeviceError, InputError, UnsupportedError
 from gpurt.tables import files, frames
 from gpurt.tables.files.job import Job
@@ -27,7 +27,7 @@ MAX_SESSIONS = 4  # that a worker keeps loaded
 CONNECT_SECONDS = 10
 
 _sessions: dict[str, InferenceSession] = {}  # this process's, the one used last at the end
-_loading = threading.Lock()
+_loading = forks.Lock()
 
 
 class Parcel(NamedTuple):

@@ -33,7 +33,7 @@ class Frame:
         return f"row {row}"
 
 
-class _ForeignFrame(Frame):
+class ForeignFrame(Frame):
     def column(self, i: int) -> pa.ChunkedArray:
         try:
             column = self._convert(i)
@@ -45,14 +45,6 @@ class _ForeignFrame(Frame):
     def _convert(self, i: int) -> pa.Array | pa.ChunkedArray:
         raise NotImplementedError
 
-
-class _PandasFrame(_ForeignFrame):
-    def _convert(self, i: int) -> pa.Array | pa.ChunkedArray:
-        series = self.table.iloc[:, i]
-        if hasattr(series.array, "to_dense"):  # Arrow refuses sparse columns
-            series = series.sparse.to_dense()
-        return pa.array(series, from_pandas=True)
-
     def kinds(self) -> list[Kind]:
         return [self._kind(i) for i in range(len(self.names))]
 
@@ -61,6 +53,14 @@ class _PandasFrame(_ForeignFrame):
             return kind_of(self.column(i).type)
         except InputError:
             return Kind.OTHER
+
+
+class _PandasFrame(ForeignFrame):
+    def _convert(self, i: int) -> pa.Array | pa.ChunkedArray:
+        series = self.table.iloc[:, i]
+        if hasattr(series.array, "to_dense"):  # Arrow refuses sparse columns
+            series = series.sparse.to_dense()
+        return pa.array(series, from_pandas=True)
 
     def like(self, result: pa.RecordBatch) -> Any:
         frame = result.to_pandas()
@@ -88,7 +88,7 @@ class _CudfFrame(_PandasFrame):
         return self.table.index[rows].to_pandas().tolist()
 
 
-class _PolarsFrame(_ForeignFrame):
+class _PolarsFrame(ForeignFrame):
     def _convert(self, i: int) -> pa.Array:
         series = self.table.to_series(i)
         if series.dtype.is_object():
@@ -117,6 +117,6 @@ def _from_stream(table: Any) -> pa.Table:
         return pa.RecordBatchReader.from_stream(table).read_all()
     except (pa.ArrowException, TypeError) as error:
         kind = type(table).__name__
-        hint = "call collect() first" if kind == "LazyFrame" else "`run` takes arrays"
-        expected = "expected a pandas, Polars, pyarrow, cuDF or Dask table"
+        hint = "call collect() first" if kind == "LazyFrame" else "`run` takes other arrays"
+        expected = "expected a data frame, a dict, a list of dicts or a numpy array"
         raise InputError(f"the table is a {kind}, {expected}; {hint}") from error

@@ -18,6 +18,7 @@ from gpurt.types import TensorType, describe
 
 Column = tuple[Hashable, pa.ChunkedArray]  # with its name, for messages
 
+EXTENSION, EXTENSION_DETAILS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 _BLOCK_BYTES = 1 << 19  # of a matrix that is being filled column by column: it stays in cache
 
 
@@ -29,7 +30,7 @@ class Input:
     type: TensorType
     # For strings that serve only as categories: each one's code.
     categories: Mapping[str, int] | None = None
-    # For categories, as strings or as integers: a code or a number that is none of them.
+    # For integers that serve only as categories: a number that is none of them.
     unknown: int | None = None
 
     @property
@@ -56,6 +57,18 @@ def is_number(type_: pa.DataType) -> bool:
 
 def is_list(type_: pa.DataType) -> bool:
     return isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def extension(field: pa.Field) -> tuple[str, bytes]:
+    """The name and details of what a column's values stand for, such as months; or blanks.
+
+    Arrow leaves these in the field's metadata unless the process has registered the type.
+    """
+    if isinstance(type_ := field.type, pa.BaseExtensionType):
+        is_python = isinstance(type_, pa.ExtensionType)
+        return type_.extension_name, type_.__arrow_ext_serialize__() if is_python else b""
+    tags = field.metadata or {}
+    return tags.get(EXTENSION, b"").decode(errors="replace"), tags.get(EXTENSION_DETAILS, b"")
 
 
 def decoded(values: Any) -> Any:

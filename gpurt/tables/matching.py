@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gpurt.errors import InputError
 from gpurt.tables.errors import listed
-from gpurt.tables.inputs import Input, is_list, is_number, is_text
+from gpurt.tables.inputs import Input, extension, is_list, is_number, is_text
 
 # Column names, shared out among the inputs in order; or for some inputs, the column or columns.
 Columns = Iterable[Hashable] | Mapping[str, Any] | None
@@ -48,7 +48,7 @@ def kind_of(type_: pa.DataType) -> Kind:
 
 def kinds_of(schema: pa.Schema) -> list[Kind]:
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [Kind.OTHER if field.name in index else kind_of(field.type) for field in schema]
+    return [Kind.OTHER if x.name in index or extension(x)[0] else kind_of(x.type) for x in schema]
 
 
 def folded(name: Hashable) -> str:
@@ -82,6 +82,14 @@ def find_all(wanted: Sequence[Hashable], names: Sequence[Hashable]) -> list[int]
     return [found[name] for name in wanted]
 
 
+def as_lists(columns: Any) -> Any:
+    """A choice of columns that can be read twice, and whose `repr` says all of it."""
+    if isinstance(columns, Mapping):
+        return {name: as_lists(given) for name, given in columns.items()}
+    is_ordered = isinstance(columns, Iterable) and not isinstance(columns, str | set | frozenset)
+    return list(columns) if is_ordered else columns
+
+
 def match(
     inputs: Sequence[Input],
     header: Header,
@@ -95,11 +103,15 @@ def match(
     `spare` columns are features only if there are too few without them. `option` is how the user
     spells `columns`, for messages.
     """
-    if columns is None and len(inputs) == 1 and not _has_own_column(inputs[0], header):
+    if goes_by_position(inputs, header, columns):
         return {inputs[0].name: _by_position(inputs[0], header, spare, option)}
-    wanted = _wanted(inputs, columns, option)
+    wanted = wanted_names(inputs, columns, option)
     places = iter(find_all([name for names in wanted.values() for name in names], header.names))
     return {name: [next(places) for _ in names] for name, names in wanted.items()}
+
+
+def goes_by_position(inputs: Sequence[Input], header: Header, columns: Columns) -> bool:
+    return columns is None and len(inputs) == 1 and not _has_own_column(inputs[0], header)
 
 
 def _has_own_column(only: Input, header: Header) -> bool:
@@ -128,7 +140,9 @@ def _by_position(only: Input, header: Header, spare: Collection[int], option: st
     raise InputError(f"{takes}{'s' * (only.width != 1)}, but {has}; choose them with {option}")
 
 
-def _wanted(inputs: Sequence[Input], columns: Columns, option: str) -> dict[str, list[Hashable]]:
+def wanted_names(
+    inputs: Sequence[Input], columns: Columns, option: str
+) -> dict[str, list[Hashable]]:
     wanted: dict[str, list[Hashable]] = {each.name: [each.name] for each in inputs}
     if columns is None:
         return wanted

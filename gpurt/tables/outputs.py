@@ -62,6 +62,14 @@ def nest(values: pa.Array, row: tuple[int, ...]) -> pa.Array:
     return values
 
 
+def unnested(column: pa.Array) -> tuple[pa.Array, tuple[int, ...]]:
+    """What `nest` was given, and the shape of all the rows."""
+    shape = [len(column)]
+    while pa.types.is_fixed_size_list(column.type) and not column.null_count:
+        shape, column = [*shape, column.type.list_size], column.flatten()
+    return column, tuple(shape)
+
+
 def require_distinct(names: Sequence[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"column names collide: the result would have {listed(repeated)} twice")

@@ -27,14 +27,16 @@ class Scorer:
         graph = drop_identities(engine.model.graph)
         names = [name for name in graph.inputs if name not in engine.model.defaults]
         types = _column_types(graph, names)
-        self._outputs = plan_outputs(graph, engine.outputs)
+        self.outputs = plan_outputs(graph, engine.outputs)
+        self._values = tuple(dict.fromkeys(output.value for output in self.outputs))
         graph.outputs = list(self._values)
 
         unknown = categories.unknown_integers(graph, names)
         self._graph, codings = categories.code_strings(graph, names)
+        self.codings = codings
         self._engine = engine.with_graph(self._graph) if codings else engine
         self.inputs = [
-            Input(name, type_, codings[name].codes, codings[name].unknown)
+            Input(name, type_, codings[name].codes)
             if name in codings
             else Input(name, type_, unknown=unknown.get(name))
             for name, type_ in types.items()
@@ -43,20 +45,20 @@ class Scorer:
             self._encoders = {name: Encoder(xp, coding) for name, coding in codings.items()}
 
         lengths = [type_.shape[0] for type_ in types.values() if type_.shape]
-        self._fixed_rows = next((n for n in lengths if isinstance(n, int) and n), None)
+        self.fixed_rows = next((n for n in lengths if isinstance(n, int) and n), None)
 
-    @property
-    def _values(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(output.value for output in self._outputs))
+    def compute(self, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Each output's `value`, from feeds in which categories are their codes."""
+        return dict(zip(self._values, self._engine.run(self._values, feeds, "cpu"), strict=True))
 
     def score(self, given: Given) -> pa.RecordBatch:
         """The results, row for row."""
         rows = _row_count(given)
         if not rows:
             return self._score_nothing(given)
-        if self._fixed_rows in (None, rows):
+        if self.fixed_rows in (None, rows):
             return self._score(given, self._feeds(given), rows)
-        return self._score_in_steps(given, rows, self._fixed_rows)
+        return self._score_in_steps(given, rows, self.fixed_rows)
 
     def _score_nothing(self, given: Given) -> pa.RecordBatch:
         """Only a run tells which columns there are, and not every model runs on no rows."""
@@ -64,7 +66,7 @@ class Scorer:
         try:
             return self._score(given, feeds, 0)
         except InputError:
-            rows = self._fixed_rows or 1
+            rows = self.fixed_rows or 1
             blanks = {
                 name: np.full((rows, *x.shape[1:]), "" if x.dtype == object else 0, x.dtype)
                 for name, x in feeds.items()
@@ -103,14 +105,13 @@ class Scorer:
         def compute(value: str) -> np.ndarray:
             return self._engine.run((value,), feeds, "cpu")[0]
 
-        values = self._values
         try:
-            arrays = dict(zip(values, self._engine.run(values, feeds, "cpu"), strict=True))
+            arrays = self.compute(feeds)
         except InputError as error:
             if cell := blame.refused_cell(self._graph, compute, given):
                 raise cell from error
             raise
-        return as_batch([c for out in self._outputs for c in out.columns(arrays[out.value], rows)])
+        return as_batch([c for out in self.outputs for c in out.columns(arrays[out.value], rows)])
 
 
 def _row_count(given: Given) -> int:

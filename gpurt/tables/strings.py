@@ -16,12 +16,12 @@ class Encoder:
     """One coding, ready on one device."""
 
     def __init__(self, xp: Namespace, coding: Coding) -> None:
-        self._xp, self._unknown = xp, np.int32(coding.unknown)
+        self._xp, self._null = xp, np.int32(coding.null)
         vocabulary = Vocabulary.build(coding.codes, coding.unknown)
         self._search = xp.kernels.vocabulary.prepare(xp, vocabulary)
 
     def __call__(self, columns: list[pa.ChunkedArray]) -> Array:
-        """The codes, as `[values, columns]`. A null is in no category."""
+        """The codes, as `[values, columns]`."""
         codes = self._xp.empty((len(columns), len(columns[0])), np.int32)
         for i, column in enumerate(columns):
             first = 0
@@ -40,11 +40,11 @@ class Encoder:
         elif is_text((chunk := decoded(chunk)).type):
             self._search(_buffers(chunk), out)
         else:  # nothing but nulls
-            out.fill(self._unknown)
+            out.fill(self._null)
             return
         if chunk.null_count:
             missing = chunk.is_null().to_numpy(zero_copy_only=False)
-            xp.copyto(out, self._unknown, where=xp.upload(missing))
+            xp.copyto(out, self._null, where=xp.upload(missing))
 
 
 def _buffers(strings: pa.Array) -> Strings:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numba
 import numba.extending
 from numba.core.codegen import get_host_cpu_features
+
+from gpurt.backends.cpu.disk_cache import Cache
 
 HAS_AVX512 = "+avx512f" in get_host_cpu_features().split(",")
 
@@ -27,19 +27,9 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     if function is None:
         return partial(jit, **options)
     compiled = numba.njit(**{"nogil": True, **_OPTIONS, **options})(function)
-    with contextlib.suppress(RuntimeError):  # no folder is writable
-        compiled.enable_caching()
-        # Numba watches only the function's own file, but the machine code holds its callees and
-        # constants too. An upgrade that changed only those would go on running the old ones.
-        index = compiled._cache._cache_file
-        index._source_stamp = index._source_stamp, _digest_of_package()
+    with contextlib.suppress(RuntimeError, OSError):  # no folder is writable
+        compiled._cache = Cache(function)
     return compiled
-
-
-@cache
-def _digest_of_package() -> bytes:
-    files = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
 def jit_as(*signature: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:

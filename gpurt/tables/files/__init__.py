@@ -2,77 +2,57 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
-from gpurt.errors import InputError
 from gpurt.tables.errors import CellError
-from gpurt.tables.files.delimited import DelimitedFile
+from gpurt.tables.files import kept
+from gpurt.tables.files.choice import choose
+from gpurt.tables.files.formats import reading
 from gpurt.tables.files.job import Job, Reader
-from gpurt.tables.files.npz import NpzFile
-from gpurt.tables.files.parquet import ParquetFile
-from gpurt.tables.inputs import decoded
-from gpurt.tables.matching import find_all, match
+from gpurt.tables.inputs import Input
+from gpurt.tables.matching import find_all
 from gpurt.tables.outputs import require_distinct
-from gpurt.tables.scorer import Scorer
+from gpurt.tables.scorer import Given, Scorer
 
-PARQUET, DELIMITED = (".parquet", ".parq", ".pq"), (".csv", ".tsv", ".tab", ".txt")
+T = TypeVar("T")
 
 
 def score_file(scorer: Scorer, path: Path, job: Job) -> Iterator[tuple[pa.Table, float]]:
     """Batches of results, at least one, each with the share of the file that is done."""
-    try:
-        yield from _score(scorer, _open(path, scorer, job), job)
-    except (InputError, pa.ArrowException, OSError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+    with reading(path, scorer.inputs, job) as reader:
+        places = zip(job.keep, find_all(job.keep, reader.names), strict=True)
+        fields = [(job.kept or {}).get(name) or reader.field(i) for name, i in places]
+        for result, columns, done in each_batch(reader, scorer.inputs, job, scorer.score):
+            require_distinct([*job.keep, *result.schema.names])
+            table = pa.Table.from_batches([result])
+            for at, carried in enumerate(map(kept.carry, job.keep, columns, fields)):
+                table = table.add_column(at, *carried)
+            yield table, done
 
 
-def _open(path: Path, scorer: Scorer, job: Job) -> Reader:
-    suffix = path.suffix.lower()
-    if path.stat() and not path.is_file():
-        raise InputError("it is not a regular file; save it as one first")
-    if suffix in PARQUET:
-        return ParquetFile(path)
-    if suffix == ".npz":
-        return NpzFile(path)
-    if suffix in DELIMITED:
-        return DelimitedFile(path, scorer.inputs, job)
-    raise InputError("its name must end in .csv, .tsv, .txt, .parquet or .npz")
-
-
-def _score(scorer: Scorer, reader: Reader, job: Job) -> Iterator[tuple[pa.Table, float]]:
-    kept = find_all(job.keep, reader.names)
-    picks = match(scorer.inputs, reader, job.columns or None, spare=kept, option="--columns")
-    needs = [(i, target) for target in scorer.inputs for i in picks[target.name]]
+def each_batch(
+    reader: Reader, inputs: Sequence[Input], job: Job, use: Callable[[Given], T]
+) -> Iterator[tuple[T, list[pa.ChunkedArray], float]]:
+    """What `use` makes of each batch's features, with the kept columns and the progress."""
+    spare = find_all(job.keep, reader.names)
+    picks = choose(inputs, reader, job)
+    needs = [(i, target) for target in inputs for i in picks[target.name]]
     first = 0
     try:
-        for columns, done in reader.batches([*needs, *((i, None) for i in kept)]):
+        for columns, done in reader.batches([*needs, *((i, None) for i in spare)]):
             rest = iter(columns)
-            given = {n: [(reader.names[i], next(rest)) for i in at] for n, at in picks.items()}
+            given: Given = {
+                x.name: [(reader.names[i], next(rest)) for i in picks[x.name]] for x in inputs
+            }
             try:
-                result = scorer.score(given)
+                made = use(given)
             except CellError as error:
                 raise error.shifted(first) from error
-            names = [*job.keep, *result.schema.names]
-            require_distinct(names)
-            yield pa.table([*map(decoded, rest), *result.columns], names), done
-            first += result.num_rows
+            yield made, list(rest), done
+            first += len(columns[0])
     except CellError as error:
         raise error.at(reader.place(error.row)) from error
-
-
-def parquet_files(folder: Path) -> list[Path]:
-    """Those in a folder and below it, with part.2 before part.10. Hidden ones are left out."""
-    paths = [
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in PARQUET
-        and path.is_file()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-    ]
-    if not paths:
-        raise InputError(f"{folder}: the folder holds no Parquet files")
-    return sorted(paths, key=lambda path: re.sub("[0-9]+", lambda n: n[0].zfill(20), str(path)))

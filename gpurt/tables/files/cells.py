@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import re
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from gpurt.tables.errors import CellError
 from gpurt.tables.inputs import Input
+from gpurt.tables.matching import Kind
 
-_MISSING = (
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "na",
-    "#N/A",
-    "<NA>",
-    "NaN",
-    "nan",
-    "NULL",
-    "null",
-    "None",
-    r"\N",
-)
+_MISSING = {*pa.csv.ConvertOptions().null_values, "na", "<NA>", "None", r"\N"}
 _MISSING_CELLS = pa.array(_MISSING)
 _SPACES = " \u00a0\u202f'\u2019"  # and apostrophes: they only ever group digits
-_NUMBER = re.compile(rf"(?i)[-+\u2212]?([.,]?\d[\d.,{_SPACES}]*(e[-+]?\d+)?|inf|infinity)")
+_NUMBER = f"(?i)^[-+\u2212]?([.,]?[0-9][0-9.,{_SPACES}]*(e[-+]?[0-9]+)?|inf|infinity)$"
 _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234 is about one, or about a thousand
 _NOUNS = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
@@ -49,11 +39,25 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number in anyone's spelling."""
-    return _NUMBER.fullmatch(cell.strip()) is not None
+    return re.fullmatch(_NUMBER, cell.strip()) is not None
 
 
-def is_flag(cell: str) -> bool:
-    return cell.strip().lower() in ("true", "false")
+def kinds(rows: list[list[str]], width: int) -> list[Kind]:
+    """What most of each column of some rows is."""
+    text = pc.utf8_trim_whitespace(pa.array(itertools.chain(*rows), pa.string()))
+    tests = (
+        pc.is_in(text, _MISSING_CELLS),
+        _flags(text).is_valid(),
+        pc.match_substring_regex(text, _NUMBER),
+    )
+    missing, flags, numbers = (np.asarray(test).reshape(-1, width).sum(axis=0) for test in tests)
+    filled = len(rows) - missing
+    choice = np.argmax([filled == 0, flags == filled, 2 * numbers >= filled, filled > 0], axis=0)
+    return [(Kind.EMPTY, Kind.FLAG, Kind.NUMBER, Kind.TEXT)[i] for i in choice]
+
+
+def _flags(text: pa.Array) -> pa.Array:
+    return pc.index_in(pc.ascii_lower(text), pa.array(["false", "true"]))
 
 
 def decimal_mark(cells: pa.ChunkedArray) -> str | None:
@@ -86,7 +90,7 @@ def numbers(
     _refuse_ambiguous(trimmed, name, style)
     text = _normalised(trimmed, style.mark)
     if (floats := _parsed(text, pa.float64())) is None:
-        row = _first_unparsed(text, pa.float64())
+        row = first_refused(lambda n: _parsed(text[:n], pa.float64()), len(text))
         raise CellError(row, name, _why_no_number(trimmed[row].as_py(), style))
     if not whole:
         return floats
@@ -96,7 +100,7 @@ def numbers(
     small = pc.if_else(exact, floats, None).cast(pa.int64()).cast(pa.string())
     text = pc.coalesce(small, pc.replace_substring_regex(text, r"^\+?(-?\d+)\.?0*$", r"\1"))
     if (parsed := _parsed(text, whole)) is None:
-        row = _first_unparsed(text, whole)
+        row = first_refused(lambda n: _parsed(text[:n], whole), len(text))
         raise CellError(row, name, f"{target} cannot hold {trimmed[row].as_py()!r:.60} exactly")
     return parsed
 
@@ -107,9 +111,9 @@ def contains(cells: pa.ChunkedArray, characters: bytes) -> bool:
     return any(character in content for content in contents for character in characters)
 
 
-def _first_unparsed(text: pa.ChunkedArray, type_: pa.DataType) -> int:
-    rows = range(len(text))
-    return bisect.bisect(rows, False, key=lambda row: _parsed(text[: row + 1], type_) is None)
+def first_refused(convert: Callable[[int], object], count: int) -> int:
+    """The first bad cell of `count`, where `convert(n)` is None if the first n hold one."""
+    return bisect.bisect(range(count), False, key=lambda row: convert(row + 1) is None)
 
 
 def _without_gaps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -147,8 +151,7 @@ def _normalised(cells: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
         text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
     if mark == ",":
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    flags = pc.index_in(pc.ascii_lower(text), pa.array(["false", "true"]))
-    return pc.coalesce(flags.cast(pa.string()), text)
+    return pc.coalesce(_flags(text).cast(pa.string()), text)
 
 
 def _why_no_number(cell: str, style: Decimal) -> str:

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import csv
 import itertools
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from gpurt.errors import InputError
+from gpurt.forks import cached_property
 from gpurt.tables.files import cells
 from gpurt.tables.files.job import Job
+from gpurt.tables.files.text import Text
 from gpurt.tables.inputs import Input
-from gpurt.tables.matching import folded
+from gpurt.tables.matching import Kind, folded
 
 # Commas come last: they also turn up in numbers and in text, so they lose every tie.
 SEPARATORS = "\t;|,"
-MAX_RECORD = 1 << 22  # characters, or bytes
+MAX_CELL, MAX_ROW = 1 << 24, 1 << 27  # characters, and bytes
+_LONGEST_NAME = 1000
 _SAMPLE = 200  # records that are looked at
+_ROW_LABELS = re.compile(r"|unnamed: ?\d+|index|#", re.IGNORECASE)
 
 
 class Record(NamedTuple):
@@ -41,23 +45,33 @@ class Layout:
     sample: list[Record]  # the first rows of data
     padded: bool = False  # with spaces around its separators, going by the header
 
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        """What most of each column is. A stray cell is reported later, with its line."""
+        rows = [row.cells for row in self.sample if len(row.cells) == len(self.names)]
+        kinds = zip(self.names, cells.kinds(rows, len(self.names)), strict=True)
+        return [Kind.OTHER if _ROW_LABELS.fullmatch(name) else kind for name, kind in kinds]
+
 
 def records(
-    path: Path, encoding: str, separator: str, skipped_lines: int = 0, strict: bool = False
+    text: Text, separator: str, skipped_lines: int = 0, strict: bool = False
 ) -> Iterator[Record]:
     """The rows that are not blank. This is slow, but unlike Arrow's reader it counts lines."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    with path.open(encoding=encoding, errors="replace", newline="") as file:
-        lines = itertools.chain([file.readline().removeprefix("\ufeff")], file)
-        data = itertools.islice(lines, skipped_lines, None)
-        reader, line = csv.reader(data, delimiter=separator, strict=strict), skipped_lines + 1
-        try:
-            for row in reader:
-                if any(map(str.strip, row)):
-                    yield Record(line, skipped_lines + reader.line_num, row)
-                line = skipped_lines + reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"line {line}: a quoted cell is not closed properly") from error
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    lines = itertools.islice(text.lines(errors="replace"), skipped_lines, None)
+    reader, line = csv.reader(lines, delimiter=separator, strict=strict), skipped_lines + 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield Record(line, skipped_lines + reader.line_num, row)
+            line = skipped_lines + reader.line_num + 1
+    except csv.Error as error:
+        problem = "a quoted cell is not closed properly"
+        if "limit" in str(error):
+            too_long = f"a cell is over the limit of {MAX_CELL:,} characters ({MAX_CELL >> 20} MB)"
+            spans_lines = skipped_lines + reader.line_num > line
+            problem = f"{problem}, or {too_long}" if spans_lines else too_long
+        raise InputError(f"line {line}: {problem}") from error
 
 
 def require_encoding(record: Record, encoding: str) -> None:
@@ -66,12 +80,12 @@ def require_encoding(record: Record, encoding: str) -> None:
         raise InputError(f"line {record.line} is not {encoding} text; {fix}")
 
 
-def find_layout(path: Path, inputs: Sequence[Input], job: Job) -> Layout:
+def find_layout(text: Text, inputs: Sequence[Input], job: Job) -> Layout:
     """Read the top of the file with each separator, and take the reading that fits best."""
     readings, failures = [], []
     for separator in SEPARATORS:
         try:
-            rows = list(itertools.islice(records(path, job.encoding, separator), _SAMPLE))
+            rows = list(itertools.islice(records(text, separator), _SAMPLE))
         except InputError as error:
             failures.append(error)
         else:
@@ -84,7 +98,11 @@ def find_layout(path: Path, inputs: Sequence[Input], job: Job) -> Layout:
 def _count_names(rows: list[Record], expected: list[str]) -> list[int]:
     """How many of the expected names each row has, for the rows that could be the header."""
     wanted = set(map(folded, expected))
-    counts = [len(wanted.intersection(map(folded, row.cells))) for row in rows]
+    counts = [0] * len(rows)
+    for i, row in enumerate(rows if wanted else ()):
+        counts[i] = len(wanted.intersection(folded(x) for x in row.cells if len(x) < _LONGEST_NAME))
+        if counts[i] == len(wanted) and (i == 0 or len(wanted) > 1):
+            return counts  # no later row can do better
     if len(wanted) > 1:
         return counts
     # One name alone could well be a cell's text, so what is above it must look like a title.

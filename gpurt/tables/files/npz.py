@@ -13,14 +13,13 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.lib import format as npy
 
 from gpurt.errors import InputError
-from gpurt.tables.files.job import Batch, Need, batch_rows
-from gpurt.tables.inputs import is_list, is_text
+from gpurt.tables.files.job import Batch, Need, Reader, batch_rows
+from gpurt.tables.inputs import is_text
 from gpurt.tables.matching import Kind
-from gpurt.tables.outputs import nest
+from gpurt.tables.outputs import nest, unnested
 
 _KINDS = dict.fromkeys("iuf", Kind.NUMBER) | dict.fromkeys("SUO", Kind.TEXT) | {"b": Kind.FLAG}
 
@@ -79,7 +78,7 @@ class _Array:
         return np.frombuffer(content, self.dtype).reshape(shape)
 
 
-class NpzFile:
+class NpzFile(Reader):
     def __init__(self, path: Path) -> None:
         with _reading():
             archive = zipfile.ZipFile(path)
@@ -103,11 +102,10 @@ class NpzFile:
                 columns = {i: array.take(min(step, total - first)) for i, array in arrays.items()}
             yield [columns[i] for i, _ in needs], min((first + step) / max(total, 1), 1.0)
 
-    def place(self, row: int) -> str:
-        return f"row {row}"
 
-
-def write_npz(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], spool: Path) -> None:
+def write_npz(
+    file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], spool: Path | None
+) -> None:
     """An array's header gives its length, so the rows wait in the folder `spool` until the end."""
     with tempfile.TemporaryFile(dir=spool) as waiting, zipfile.ZipFile(file, "w") as archive:
         with pa.ipc.new_file(waiting, schema) as writer:
@@ -122,7 +120,7 @@ def write_npz(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], sp
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array_header_1_0(member, header)
                 for block in _blocks(waiting, i, schema):
-                    member.write(block.astype(dtype, copy=False).tobytes())
+                    member.write(_exactly(name, block, np.dtype(dtype)).tobytes())
 
 
 def _blocks(waiting: IO[bytes], i: int, schema: pa.Schema) -> Iterator[np.ndarray]:
@@ -135,12 +133,26 @@ def _blocks(waiting: IO[bytes], i: int, schema: pa.Schema) -> Iterator[np.ndarra
 
 
 def _to_numpy(name: str, column: pa.Array) -> np.ndarray:
-    shape = (len(column),)
-    while is_list(column.type) and hasattr(column.type, "list_size") and not column.null_count:
-        shape, column = (*shape, column.type.list_size), pc.list_flatten(column)  # type: ignore[assignment]
+    column, shape = unnested(column)
     if is_text(column.type):
         return column.fill_null("").to_numpy(zero_copy_only=False).astype(str).reshape(shape)
-    array = column.to_numpy(zero_copy_only=False)
-    if array.dtype.hasobject:
+    if pa.types.is_integer(column.type) and column.null_count:
+        _exactly(name, column.drop_null().to_numpy(), np.dtype(np.float64))
+    array = column.cast(pa.float64()) if pa.types.is_null(column.type) else column
+    if (array := array.to_numpy(zero_copy_only=False)).dtype.hasobject:
         raise InputError(f"column {name!r} holds {column.type}, which .npz cannot; write Parquet")
     return array.reshape(shape)
+
+
+@np.errstate(invalid="ignore")
+def _exactly(name: str, block: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """numpy has no null integer, so one null anywhere makes floats of them all."""
+    wide = block.astype(dtype, copy=False)
+    if block.dtype.kind in "iu" and dtype.kind == "f":
+        rounded = block[
+            (wide.astype(block.dtype) != block) | (wide >= np.iinfo(block.dtype).max + 1)
+        ]
+        if rounded.size:
+            problem = f"has nulls, so .npz would hold it as floats, which round {rounded[0]}"
+            raise InputError(f"column {name!r} {problem}; write .parquet or .csv")
+    return wide

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpurt.forks import cached_property
+from gpurt.tables.categories import missing_category
 from gpurt.tables.files.cells import is_missing
 
 Warn = Callable[[int, str], None]  # takes a row and what is odd about it
@@ -18,7 +19,7 @@ Warn = Callable[[int, str], None]  # takes a row and what is odd about it
 class Speller:
     """One column's. It looks at each distinct cell of a batch once."""
 
-    def __init__(self, categories: Collection[str]) -> None:
+    def __init__(self, categories: Mapping[str, int]) -> None:
         self._known, self._warned = categories, False
 
     def __call__(self, cells: pa.ChunkedArray, warn: Warn) -> pa.ChunkedArray:
@@ -39,14 +40,14 @@ class Speller:
         if cell in self._known or (cell := cell.strip()) in self._known:
             return cell
         if is_missing(cell):
-            return "" if "" in self._known else None
+            return "" if "" in self._known and not missing_category(self._known) else None
         return self._same_text.get(unicodedata.normalize("NFC", cell), cell)
 
-    @functools.cached_property
+    @cached_property
     def _same_text(self) -> dict[str, str]:
         return {unicodedata.normalize("NFC", key.strip()): key for key in self._known}
 
-    @functools.cached_property
+    @cached_property
     def _lookalikes(self) -> dict[str, str]:
         return {skeleton: key for key in self._known if (skeleton := _skeleton(key))}
 

@@ -1,12 +1,9 @@
-"""Write results. A file or folder appears whole, or not at all."""
+"""Write results in each format."""
 
 from __future__ import annotations
 
 import itertools
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +13,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from gpurt.errors import InputError
-from gpurt.tables.files import PARQUET
+from gpurt.tables.files.destination import MARK
+from gpurt.tables.files.formats import PARQUET
+from gpurt.tables.files.kept import spelt_out
 from gpurt.tables.files.npz import write_npz
 from gpurt.tables.inputs import is_text
 
@@ -28,64 +27,51 @@ _FORMULA = r"^([\t\r]|[\s\pZ]*[-+=@＝＋－＠])"
 _SIGNED_NUMBER = r"^ *[-+]\d*[.,]?\d+([eE][-+]?\d+)? *$"
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A name to write to. What is there takes the place of `path` if the block succeeds."""
-    target = path.resolve()  # a link stays a link
-    # On Windows, what is made in one of `tempfile`'s folders stays its owner's alone when moved.
-    folder = target.parent / f".gpurt-{secrets.token_hex(8)}"
-    try:
-        folder.mkdir()
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}") from error
-    try:
-        with suppress(OSError):  # not every file system has modes
-            folder.chmod(folder.stat().st_mode & ~0o077)
-        draft, old = folder / f"new{path.suffix}", folder / "old"
-        yield draft
-        if target.exists():
-            shutil.copymode(target, draft)
-        if draft.is_dir() and target.is_dir():  # a folder cannot be renamed over another
-            target.rename(old)
-        draft.replace(target)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def write_file(
+    path: Path, tables: Iterable[pa.Table], raw_text: bool, part: Path | None = None
+) -> None:
+    """In the format that the name's ending stands for. There is at least one table.
 
-
-def write_file(path: Path, tables: Iterable[pa.Table], raw_text: bool) -> None:
-    """In the format that the name's ending stands for. There is at least one table."""
+    `part` is the file's path within an output folder.
+    """
     suffix, tables = path.suffix.lower(), alike(tables)
+    tables = map(spelt_out, tables) if suffix == ".npz" else tables
     first = next(tables)
     tables = itertools.chain([first], tables)
     with path.open("wb") as file:
         if suffix in _SEPARATORS:
             file.writelines(delimited(tables, _SEPARATORS[suffix], raw_text))
         elif suffix == ".npz":
-            write_npz(file, first.schema, tables, path.parent)
+            write_npz(file, first.schema, tables, path.parent if path.is_file() else None)
         else:
-            _write_parquet(file, first.schema, tables)
+            _write_parquet(file, first.schema, tables, part)
 
 
-def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def _write_parquet(
+    file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], part: Path | None
+) -> None:
     with pq.ParquetWriter(file, schema) as writer:
         for table in filter(len, tables):
             writer.write_table(table)
+        if part:
+            writer.add_key_value_metadata({MARK: part.as_posix().encode(errors="replace")})
 
 
 def alike(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The tables with the types of the first. The files of a folder can differ in theirs."""
+    """A model whose inputs are of no fixed width can give other columns for each file."""
     schema = None
     for table in tables:
         schema = table.schema if schema is None else schema
-        try:
-            yield table if table.schema == schema else table.cast(schema)
-        except (pa.ArrowException, ValueError) as error:
-            raise InputError(f"the columns change from one file to the next: {error}") from error
+        for ours, first in itertools.zip_longest(table.schema, schema):
+            if ours != first:
+                now, was = (f"{x.name!r} of {x.type}" if x else "none" for x in (ours, first))
+                raise InputError(f"the results change from one file to the next: {was}, then {now}")
+        yield table
 
 
 def delimited(tables: Iterable[pa.Table], separator: str, raw_text: bool) -> Iterator[bytes]:
     """Each table as UTF-8 text, the first with a header."""
-    for i, table in enumerate(tables):
+    for i, table in enumerate(map(spelt_out, tables)):
         names = pa.array(table.schema.names)
         columns = [_cells(name, table[name], raw_text) for name in table.schema.names]
         safe = pa.table(columns, (names if raw_text else _neutralised(names)).to_pylist())
@@ -97,6 +83,10 @@ def delimited(tables: Iterable[pa.Table], separator: str, raw_text: bool) -> Ite
 def _cells(name: str, column: pa.ChunkedArray, raw_text: bool) -> pa.ChunkedArray:
     if column.type == pa.float16():
         return column.cast(pa.float32())
+    if pa.types.is_duration(column.type):  # a bare number would not say of what
+        return pc.binary_join_element_wise(
+            column.cast(pa.int64()).cast(pa.string()), column.type.unit, ""
+        )
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
         return column
     try:

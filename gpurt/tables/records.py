@@ -1,0 +1,141 @@
+"""Score one record at little more than the cost of the run, with no table made around it.
+
+The first record of each form goes the way of any table, which checks it and names the results.
+Later ones follow the route that it took. Whatever is unusual goes the long way again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.errors import InputError
+from gpurt.tables.inputs import Input
+from gpurt.tables.matching import Columns
+from gpurt.tables.scorer import Scorer
+
+MAX_ROUTES = 256
+
+# A null counts as a number, or every pattern of missing features would be a form of its own.
+_NUMBER, _TEXT, _LIST = "number", "text", "list"
+_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_}
+_CLASSES = dict.fromkeys(_NUMBERS, _NUMBER) | {str: _TEXT, np.str_: _TEXT, list: _LIST}
+
+Feeder = Callable[[list[Any]], np.ndarray]  # from a record's values to an input's feed
+
+
+class _Route(NamedTuple):
+    feeders: dict[str, Feeder]
+    names: list[str]  # of the results
+
+
+class Routes:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._known = scorer, dict[Hashable, _Route]()
+        self._labels = [out.strings and out.strings.to_pylist() for out in scorer.outputs]
+
+    @np.errstate(over="ignore")
+    def follow(self, record: Mapping[Any, Any], columns: Columns) -> dict[str, Any] | None:
+        """The record's results, or None if it has to go the long way."""
+        values = list(record.values())
+        if (route := self._known.get(_form(record, values, columns))) is None:
+            return None
+        try:
+            arrays = self._scorer.compute({n: feed(values) for n, feed in route.feeders.items()})
+        except (InputError, ValueError, TypeError, OverflowError):
+            return None
+        results: list[Any] = []
+        for out, labels in zip(self._scorer.outputs, self._labels, strict=True):
+            cells = arrays[out.value].ravel().tolist()
+            results += map(labels.__getitem__, cells) if labels else cells
+        return (
+            dict(zip(route.names, results, strict=False))
+            if len(results) == len(route.names)
+            else None
+        )
+
+    def learn(
+        self,
+        record: Mapping[Any, Any],
+        columns: Columns,
+        picks: dict[str, list[int]],
+        by_position: bool,
+        results: dict[str, Any],
+    ) -> None:
+        """From a record that has gone the long way."""
+        values = list(record.values())
+        classes = [_CLASSES.get(type(value)) for value in values]
+        if self._scorer.fixed_rows not in (None, 1) or list in map(type, results.values()):
+            return
+        if by_position:  # the choice must not have hung on anything that the form leaves out
+            (places,) = picks.values()
+            alike = [i for i, kind in enumerate(classes) if kind == classes[places[0]]]
+            unknown = [x for x, kind in zip(values, classes, strict=True) if kind is None]
+            if alike != places or any(isinstance(x, np.generic) or np.isreal(x) for x in unknown):
+                return
+        feeders = {}
+        for target in self._scorer.inputs:
+            places = picks[target.name]
+            if not (feeder := self._feeder(target, places, {classes[i] for i in places})):
+                return
+            feeders[target.name] = feeder
+        if len(self._known) >= MAX_ROUTES:
+            self._known = {}
+        self._known[_form(record, values, columns)] = _Route(feeders, list(results))
+
+    def _feeder(self, target: Input, places: list[int], classes: set[str | None]) -> Feeder | None:
+        dtype, rank, width = target.type.dtype, target.type.rank, target.width
+        if dtypes.is_narrow(dtype) or (width is None and rank != 2):
+            return None
+        shape: Any = (1, *(target.type.shape or ())[1:]) if width else (1, len(places))
+        pick = itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
+        if classes == {_LIST} and width != 1 and rank == 2 and dtype.kind == "f":
+            return lambda values: np.array([_numbers(values[places[0]])], dtype)
+        if classes == {_NUMBER} and dtype.kind == "f":
+            return lambda values: np.array(pick(values), dtype).reshape(shape)
+        convert: Callable[[Any], object]
+        if coding := self._scorer.codings.get(target.name):
+            convert, dtype = _coder(coding.codes, coding.unknown, coding.null), dtypes.INT32
+        elif classes == {_NUMBER} and dtype.kind in "iu":
+            convert = _whole(target.unknown)
+        elif classes == {_TEXT}:
+            convert = str
+        else:
+            return None
+        return lambda values: np.array([*map(convert, pick(values))], dtype).reshape(shape)
+
+
+def _form(record: Mapping[Any, Any], values: Sequence[Any], columns: Columns) -> Hashable:
+    return (*record, *map(_CLASSES.get, map(type, values)), repr(columns))
+
+
+def _numbers(items: list[Any]) -> list[Any]:
+    if not items or not _NUMBERS.issuperset(map(type, items)):
+        raise ValueError
+    return items
+
+
+def _coder(codes: Mapping[str, int], unknown: int, null: int) -> Callable[[Any], int]:
+    def code(value: Any) -> int:
+        if isinstance(value, str):
+            return codes.get(value, unknown)
+        if value is None:
+            return null
+        raise ValueError
+
+    return code
+
+
+def _whole(unknown: int | None) -> Callable[[Any], int]:
+    def whole(value: Any) -> int:
+        if value is None and unknown is not None:
+            return unknown
+        if int(value) != value:
+            raise ValueError
+        return int(value)
+
+    return whole
