@@ -8,6 +8,7 @@ until no thread is compiling or importing on our behalf.
 from __future__ import annotations
 
 import _imp
+import logging  # noqa: F401 (its fork hook must run after ours: a compile needs the lock it takes)
 import os
 import sys
 import threading
