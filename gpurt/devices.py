@@ -12,6 +12,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.lib import NumpyVersion
@@ -229,7 +230,7 @@ def get_available_providers() -> list[str]:
         allow_read_only_home()
         import cupy  # noqa: F401
 
-        if getattr(sys, "frozen", False):  # it has no Python to start
+        if not Path(sys.executable or "").name.lower().startswith("python"):  # frozen, or embedded
             _check_gpu(0)
         elif _driver() is None or not _passes_elsewhere(os.environ.get("CUDA_VISIBLE_DEVICES")):
             return [CPU_PROVIDER]

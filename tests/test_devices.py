@@ -238,6 +238,13 @@ def test_the_requirements_admit_only_what_the_code_works_with():
     assert "<" in {bound.operator for bound in numba.specifier}
 
 
+@pytest.mark.cuda
+def test_a_program_that_embeds_python_is_not_started_again_to_find_the_gpu(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
+    monkeypatch.setattr(devices, "_passes_elsewhere", None)
+    assert gpurt.get_device() == "GPU"
+
+
 def test_a_hidden_gpu_is_no_cause_for_a_warning():
     hidden = {"CUDA_VISIBLE_DEVICES": "", "CUDASIM_DEVICES": "0"}
     command = [sys.executable, "-m", "gpurt", "demo"]
