@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,6 +63,7 @@ class _Folder:
             if not (members := alike.setdefault(schema.serialize().to_pybytes(), [])):
                 self.files.append((schema, members))
             members.append(path)
+        self.fields = functools.cache(self._fields)  # it may read columns, and is asked again
 
     def kinds(self) -> list[Kind]:
         return list(map(self._kind, self.names, self._kinds))
@@ -71,7 +73,7 @@ class _Folder:
             return first
         return kinds_of(pa.schema(list(self.fields(name).values())[:1]))[0]
 
-    def fields(self, name: str) -> dict[Path, pa.Field]:
+    def _fields(self, name: str) -> dict[Path, pa.Field]:
         """A column's types, each with a file that has it. A file with no value in it has no say."""
         found = []
         for schema, paths in self.files:
