@@ -61,6 +61,7 @@ MODELS = {
 }
 VALUES = [None, NAN, 0, 10, -1, 300, 2.5, 3.0, 1e300, True, "pro", "1.5", "", np.float32(0.1)]
 VALUES += [np.int64(20), np.int8(3), decimal.Decimal("2.5"), [1, None], [1.0], ["1", "2"], {}]
+VALUES += [2**60 + 2**36 + 1]  # as a float32, it rounds another way if it is a float64 first
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -94,9 +94,9 @@ class Routes:
         shape: Any = (1, *(target.type.shape or ())[1:]) if width else (1, len(places))
         pick = itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
         if classes == {_LIST} and width != 1 and rank == 2 and dtype.kind == "f":
-            return lambda values: np.array([_numbers(values[places[0]])], dtype)
+            return lambda values: _floats(_numbers(values[places[0]]), dtype)[None]
         if classes == {_NUMBER} and dtype.kind == "f":
-            return lambda values: np.array(pick(values), dtype).reshape(shape)
+            return lambda values: _floats(pick(values), dtype).reshape(shape)
         convert: Callable[[Any], object]
         if coding := self._scorer.codings.get(target.name):
             convert, dtype = _coder(coding.codes, coding.unknown, coding.null), dtypes.INT32
@@ -111,6 +111,13 @@ class Routes:
 
 def _form(record: Mapping[Any, Any], values: Sequence[Any], columns: Columns) -> Hashable:
     return (*record, *map(_CLASSES.get, map(type, values)), repr(columns))
+
+
+def _floats(numbers: Sequence[Any], dtype: np.dtype) -> np.ndarray:
+    for x in numbers:
+        if type(x) is int and abs(x) > 2**53:  # numpy would round it twice, first to a float64
+            raise ValueError
+    return np.array(numbers, dtype)
 
 
 def _numbers(items: list[Any]) -> list[Any]:
