@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import runtimes
 from benchmarks.figures import Figure, counted, duration
 from benchmarks.workloads import Settings
-from gpurt.backends.cuda.lanes import Lane
+from gpurt.devices.cuda.support.streams import StreamContext
 
 TITLE = "The host's share of a GPU run"
 
@@ -46,14 +46,14 @@ def _share(name: str, settings: Settings) -> Figure:
 
 
 def _busy_seconds(call: Callable[[], object]) -> float:
-    waits, wait = [], Lane.wait
+    waits, wait = [], StreamContext.wait
 
-    def timed_wait(lane: Lane) -> None:
+    def timed_wait(context: StreamContext) -> None:
         start = time.thread_time()
-        wait(lane)
+        wait(context)
         waits.append(time.thread_time() - start)
 
-    with mock.patch.object(Lane, "wait", timed_wait):
+    with mock.patch.object(StreamContext, "wait", timed_wait):
         start = time.process_time()
         call()
         return time.process_time() - start - sum(waits)

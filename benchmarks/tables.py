@@ -60,7 +60,9 @@ def _wide_file(name: str, settings: Settings) -> Iterator[Figure]:
     noise = pa.array(np.random.default_rng(0).normal(size=WIDE_ROWS).round(6))
 
     def score(path: Path) -> pa.Table:
-        return pa.concat_tables(part for part, _ in files.score_file(loaded._scorer, path, Job()))
+        return pa.concat_tables(
+            part for part, _ in files.score_file(loaded._tables.scorer, path, Job())
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         narrow, wide = paths = [Path(folder, f"{width}.csv") for width in WIDTHS]

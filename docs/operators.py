@@ -8,7 +8,7 @@ from onnx.defs import OpSchema
 
 from gpurt import limits
 from gpurt.graph import INTERNAL
-from gpurt.importers.support import is_supported
+from gpurt.importers.onnx.support import is_supported
 from gpurt.ops import registry
 
 PAGE = Path(__file__).with_suffix(".md")

@@ -5,7 +5,7 @@ internal.
 """
 
 from gpurt import backend
-from gpurt.devices import get_available_providers, get_device
+from gpurt.devices.selection import get_available_providers, get_device
 from gpurt.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from gpurt.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from gpurt.session import InferenceSession

@@ -13,7 +13,8 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
-from gpurt import devices, dtypes, importers
+from gpurt import dtypes, importers
+from gpurt.devices import selection
 from gpurt.errors import Error, InputError
 from gpurt.importers.source import ModelLike, Source
 from gpurt.options import SessionOptions
@@ -39,7 +40,7 @@ class PreparedModel(BackendRep):
 
 def supports_device(device: str) -> bool:
     try:
-        devices.choose(devices.requested(device.lower()))
+        selection.choose(selection.requested(device.lower()))
     except Error:
         return False
     return True

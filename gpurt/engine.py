@@ -5,22 +5,23 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from gpurt import dtypes, feeds, forks
-from gpurt.backends import Namespace
-from gpurt.backends.cpu import CpuNamespace
-from gpurt.devices import Choice
-from gpurt.errors import DeviceError, InputError
+from gpurt import dtypes, feeds, forks, importers
+from gpurt.devices import Namespace, selection
+from gpurt.devices.cpu import CpuNamespace
+from gpurt.devices.selection import Choice
+from gpurt.errors import DeviceError, Error, InputError
 from gpurt.executor.chunks import Chunking
 from gpurt.executor.cpu import CpuPlan
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
 from gpurt.graph import Graph
 from gpurt.importers import Model
+from gpurt.importers.source import ModelLike, Source
 from gpurt.options import GraphOptimizationLevel, SessionOptions, thread_count
 from gpurt.passes import optimize
 from gpurt.types import OptionalType, TensorType, Type, element
@@ -39,12 +40,35 @@ class Plan(Protocol):
         """How it takes `rows` rows like those of host `feeds`; None if it cannot cut them up."""
 
 
+@dataclass(frozen=True)
+class Request:
+    """All that it takes to load a model, in this process or in another."""
+
+    source: Source
+    options: SessionOptions
+    device: str  # as `selection.requested` gives it
+
+    @classmethod
+    def of(cls, model: ModelLike, device: str | None) -> Request:
+        """With the default options."""
+        return cls(
+            device=selection.requested(device), source=Source.read(model), options=SessionOptions()
+        )
+
+    def load(self) -> Engine:
+        model, choice = importers.load(self.source), selection.choose(self.device)
+        try:
+            return Engine(self, model, choice)
+        except Error as error:
+            raise type(error)(f"{self.source.name}: {error}") from error
+
+
 class Engine:
-    def __init__(self, model: Model, choice: Choice, options: SessionOptions) -> None:
-        self.model, self.gpu = model, choice.gpu
-        self._choice, self._options = choice, options
+    def __init__(self, request: Request, model: Model, choice: Choice) -> None:
+        self.request, self.model, self.choice, self.gpu = request, model, choice, choice.gpu
+        options = request.options
         self._level = options.graph_optimization_level
-        self._host = CpuNamespace("cpu", thread_count(options), bool(options.allow_tf32))
+        self._host = CpuNamespace(thread_count(options), bool(options.allow_tf32))
         self._plans: dict[tuple[tuple[str, ...], tuple[str, ...]], Plan] = {}
         self._planning = forks.Lock()
         self._constants: Any = None
@@ -62,7 +86,7 @@ class Engine:
 
     def with_graph(self, graph: Graph) -> Engine:
         """An engine for a rewritten form of the model, on the same device."""
-        return Engine(replace(self.model, graph=graph), self._choice, self._options)
+        return Engine(self.request, replace(self.model, graph=graph), self.choice)
 
     @contextmanager
     def device(self) -> Iterator[Namespace]:
@@ -71,11 +95,11 @@ class Engine:
             yield self._host
             return
 
-        from gpurt.backends.cuda import CudaNamespace
+        from gpurt.devices.cuda.support.namespace import CudaNamespace
 
-        with self.gpu.lane() as lane:
-            yield CudaNamespace(self._choice.name, self._host.threads, self._host.allow_tf32)
-            lane.finish()
+        with self.gpu.stream_context() as context:
+            yield CudaNamespace(self._host.threads, self._host.allow_tf32)
+            context.finish()
 
     def plan(self, outputs: tuple[str, ...], inputs: tuple[str, ...] | None = None) -> Plan:
         """The plan that computes `outputs` from `inputs`, by default the required ones."""
@@ -105,7 +129,7 @@ class Engine:
         from gpurt.executor.cuda import Constants, CudaPlan
 
         self._constants = self._constants or Constants()
-        cuda_graphs = bool(self._options.cuda_graphs)
+        cuda_graphs = bool(self.request.options.cuda_graphs)
         return CudaPlan(graph, self._host, self.gpu, self._constants, tuned, cuda_graphs)
 
     def run(
@@ -162,7 +186,7 @@ class Engine:
     def _convert(self, name: str, value: Any, on_gpu: list[bool]) -> Any:
         def adopt(array: Any, dtype: np.dtype) -> Any:
             try:
-                from gpurt.backends.cuda import interop
+                from gpurt.devices.cuda.support import interop
             except ImportError as error:
                 raise InputError("it is on a GPU, and reading it there needs CuPy") from error
             if self.gpu is None:

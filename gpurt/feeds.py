@@ -9,7 +9,7 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.errors import InputError
-from gpurt.tabular.vocabulary import MANY_STRINGS
+from gpurt.ml.vocabulary import MANY_STRINGS
 from gpurt.types import MapType, OptionalType, SequenceType, TensorType, Type, describe, element
 
 # Takes an array that is on a GPU and the dtype that it must have; returns it as the session needs.
@@ -87,7 +87,7 @@ def _are_strings(array: np.ndarray) -> bool:
     if array.size < MANY_STRINGS:
         return all(issubclass(kind, str) for kind in set(map(type, array.flat)))
 
-    from gpurt.backends.cpu import objects
+    from gpurt.devices.cpu.support import objects
 
     return objects.are_strings(array)
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpurt import devices, importers
-from gpurt.engine import Engine
-from gpurt.errors import DeviceError, Error, InputError, UnsupportedError
+from gpurt.devices import selection
+from gpurt.engine import Request
+from gpurt.errors import DeviceError, InputError, UnsupportedError
 from gpurt.forks import cached_property
 from gpurt.importers.model import ModelMetadata
 from gpurt.importers.source import ModelLike, Source
@@ -21,8 +22,7 @@ if TYPE_CHECKING:
     from gpurt.insight.explanation import Explanation
     from gpurt.insight.profiling import Profile
     from gpurt.tables.matching import Columns
-    from gpurt.tables.records import Routes
-    from gpurt.tables.scorer import Scorer
+    from gpurt.tables.model import TableModel
 
 PICKLE_FORMAT = 1
 
@@ -55,29 +55,20 @@ class InferenceSession:
         if not isinstance(sess_options, SessionOptions | None):
             kind = f"{type(sess_options).__module__}.{type(sess_options).__name__}"
             raise InputError(f"sess_options is a {kind}, expected a gpurt.SessionOptions")
-        request = devices.requested(device, providers, provider_options)
+        request = selection.requested(device, providers, provider_options)
         options = copy.deepcopy(sess_options or SessionOptions())
         options.graph_optimization_level = optimization_level(options)
-        self._open(Source.read(model), options, request)
-
-    def _open(self, source: Source, options: SessionOptions, request: str) -> None:
-        self._source, self._options, self._request = source, options, request
-        model = importers.load(source)
-        self._choice = devices.choose(request)
-        try:
-            self._engine = Engine(model, self._choice, options)
-        except Error as error:
-            raise type(error)(f"{source.name}: {error}") from error
+        self._engine = Request(Source.read(model), options, request).load()
 
     @property
     def device(self) -> str:
         """Where the model runs: "cpu", or a GPU such as "cuda:0"."""
-        return self._choice.name
+        return self._engine.choice.name
 
     @property
     def fallback_reason(self) -> str | None:
         """Why "auto" chose the CPU, or None if it did not."""
-        return self._choice.fallback_reason
+        return self._engine.choice.fallback_reason
 
     def run(
         self,
@@ -108,21 +99,18 @@ class InferenceSession:
         Columns feed the inputs of the same name, and a lone `[N, F]` input takes the F numeric
         columns. `columns` overrides that: a list of names, or a dict from inputs to names.
         """
-        from gpurt import tables
+        dask = sys.modules.get("dask.dataframe")
+        if dask and isinstance(table, dask.DataFrame):
+            from gpurt.tables import cluster
 
-        return tables.predict(self, table, columns)
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        from gpurt.tables.scorer import Scorer
-
-        return Scorer(self._engine)
+            return cluster.predict_lazily(self._tables, table, columns)
+        return self._tables.predict(table, columns)
 
     @cached_property
-    def _routes(self) -> Routes:
-        from gpurt.tables.records import Routes
+    def _tables(self) -> TableModel:
+        from gpurt.tables.model import TableModel
 
-        return Routes(self._scorer)
+        return TableModel(self._engine)
 
     def _names(self, output_names: Sequence[str]) -> tuple[str, ...]:
         listed = isinstance(output_names, Iterable) and not isinstance(output_names, str)
@@ -154,8 +142,8 @@ class InferenceSession:
         return [_argument(n, _completed(declared[n], inferred[n])) for n in self._engine.outputs]
 
     def get_providers(self) -> list[str]:
-        gpu = [] if self.device == "cpu" else [devices.CUDA_PROVIDER]
-        return [*gpu, devices.CPU_PROVIDER]
+        gpu = [] if self.device == "cpu" else [selection.CUDA_PROVIDER]
+        return [*gpu, selection.CPU_PROVIDER]
 
     def get_modelmeta(self) -> ModelMetadata:
         return copy.deepcopy(self._engine.model.metadata)
@@ -167,31 +155,32 @@ class InferenceSession:
         """
         from gpurt.insight.explanation import Explanation
 
-        return Explanation(self._engine, self.device, batch, dims)
+        return Explanation(self._engine, batch, dims)
 
     def profile(self, input_feed: Mapping[str, Any]) -> Profile:
         """Run the model a few times on these feeds, and time each step and transfer."""
         from gpurt.insight.profiling import Profile
 
         _check_feed(input_feed)
-        return Profile(self._engine, self.device, input_feed)
+        return Profile(self._engine, input_feed)
 
     def __repr__(self) -> str:
-        return f"<gpurt.InferenceSession {self._source.name!r} on {self.device}>"
+        return f"<gpurt.InferenceSession {self._engine.request.source.name!r} on {self.device}>"
 
     # A pickle holds built-in values only, so that it opens in every later release.
 
     def __getstate__(self) -> dict[str, Any]:
+        source, options = self._engine.request.source, self._engine.request.options
         return {
             "format": PICKLE_FORMAT,
-            "model": self._source.content,
-            "name": self._source.name,
-            "folders": [str(folder) for folder in self._source.folders],
-            "device": self._request,
-            "intra_op_num_threads": int(self._options.intra_op_num_threads),
-            "graph_optimization_level": int(self._options.graph_optimization_level),
-            "allow_tf32": bool(self._options.allow_tf32),
-            "cuda_graphs": bool(self._options.cuda_graphs),
+            "model": source.content,
+            "name": source.name,
+            "folders": [str(folder) for folder in source.folders],
+            "device": self._engine.request.device,
+            "intra_op_num_threads": int(options.intra_op_num_threads),
+            "graph_optimization_level": int(options.graph_optimization_level),
+            "allow_tf32": bool(options.allow_tf32),
+            "cuda_graphs": bool(options.cuda_graphs),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -201,7 +190,7 @@ class InferenceSession:
         level = GraphOptimizationLevel(state["graph_optimization_level"])
         options = SessionOptions(state["intra_op_num_threads"], level, state["allow_tf32"])
         options.cuda_graphs = state.get("cuda_graphs", True)  # the first pickles lack it
-        self._open(source, options, state["device"])
+        self._engine = Request(source, options, state["device"]).load()
 
 
 InferenceSession.__module__ = "gpurt"  # pickles name the public class, not this internal module

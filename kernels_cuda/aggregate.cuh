@@ -1,4 +1,4 @@
-// How votes are combined. The numbers are those of `gpurt/tabular/scoring.py`.
+// How votes are combined. The numbers are those of `gpurt/ml/scoring.py`.
 #ifndef GPURT_AGGREGATE_CUH
 #define GPURT_AGGREGATE_CUH
 #include "common.cuh"

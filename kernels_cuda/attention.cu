@@ -3,7 +3,7 @@
 // A block takes a tile of one head's queries and walks over the keys, a tile at a time. Its threads
 // form GROUPS groups of LANES. A group owns EACH queries, and its lanes share out first the keys
 // and then the columns of the result, so that both products run from registers with 16-byte loads.
-#include "scoring.cuh"
+#include "score_mod.cuh"
 
 constexpr int GROUPS = 16, LANES = 8, THREADS = GROUPS * LANES;
 
@@ -36,7 +36,7 @@ template <int ROWS, int WIDTH> struct Tile {
 template <class T, int WIDTH, int EACH>
 __global__ void __launch_bounds__(THREADS)
 attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i64 value_width,
-          View<const T> q, View<const T> k, View<const T> v, View<T> out, Scoring<T> scoring) {
+          View<const T> q, View<const T> k, View<const T> v, View<T> out, ScoreMod<T> score_mod) {
     constexpr int QUERIES = GROUPS * EACH, KEYS = WIDTH == 32 && EACH > 1 ? 64 : 32;
     constexpr int MY_KEYS = KEYS / LANES, MY_QUADS = WIDTH / 4 / LANES;
     __shared__ Tile<QUERIES, WIDTH> query_tile;
@@ -49,7 +49,7 @@ attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i6
     const u32 key_head = head / u32(heads_per_key);
     const i64 top = i64(blockIdx.x % tiles) * QUERIES;
     const auto rules = [&](int row) {
-        return scoring.query(sample, head, min(top + row, queries - 1), keys);
+        return score_mod.query(sample, head, min(top + row, queries - 1), keys);
     };
     query_tile.load(q, q.row(sample, head, top), queries - top, key_width);
 
@@ -121,7 +121,7 @@ attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i6
     for (int r = 0; r < EACH; ++r) {
         const float whole = across_lanes(total[r], LANES, Plus()), inverse = 1 / whole;
         const i64 query = top + group + r * GROUPS;
-        const bool blank = scoring.is_blank(whole);
+        const bool blank = score_mod.is_blank(whole);
         T* row = out.row(sample, head, query);
 #pragma unroll
         for (int i = 0; i < MY_QUADS * 4; ++i) {
@@ -138,16 +138,16 @@ attention(i64 heads, i64 heads_per_key, i64 queries, i64 keys, i64 key_width, i6
 // compile: weigh<double>
 template <class T>
 __global__ void __launch_bounds__(1024)
-weigh(i64 rows, i64 keys, i64 heads, i64 queries, const Real<T>* products, Scoring<T> scoring,
+weigh(i64 rows, i64 keys, i64 heads, i64 queries, const Real<T>* products, ScoreMod<T> score_mod,
       T* weights) {
     using R = Real<T>;
     for_each_row(rows, keys, [&](i64 row, i64 length) {
         const auto score =
-            scoring.query(row / queries / heads, row / queries % heads, row % queries, keys);
+            score_mod.query(row / queries / heads, row / queries % heads, row % queries, keys);
         const Share share(length, [&](i64 key) { return score(key, products[row * keys + key]); });
         const R reference = reference_point(share.maximum());
         const R total = share.sum([&](R value) { return exp(value - reference); });
-        const bool blank = scoring.is_blank(total);
+        const bool blank = score_mod.is_blank(total);
         share.each([&](i64 key, R value) {
             weights[row * keys + key] = T(blank ? 0 : exp(value - reference) / total);
         });

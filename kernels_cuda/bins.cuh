@@ -1,4 +1,4 @@
-// A tile of rows with each feature placed in its bin; `gpurt/tabular/splits.py` says what bins are.
+// A tile of rows with each feature placed in its bin; `gpurt/ml/splits.py` says what bins are.
 #ifndef GPURT_BINS_CUH
 #define GPURT_BINS_CUH
 #include "exact.cuh"

@@ -1,4 +1,4 @@
-// All of a pipeline's preprocessing in one kernel; see `gpurt/tabular/columns.py`.
+// All of a pipeline's preprocessing in one kernel; see `gpurt/ml/columns.py`.
 //
 // `Real` is what the recipes are computed in. It is float wherever that gives the same bits, since
 // many cards run double at a 32nd of the rate.
@@ -8,15 +8,15 @@
 enum Kind { FLOAT32, FLOAT64, INT32, INT64 };
 enum Action { ROUND, ADD, MULTIPLY, DIVIDE, REPLACE, EXCEEDS };
 
-// `heap_size` is 0 without a look-up, and `alarm` is negative without a limit.
-struct alignas(16) Column { i32 source, index, first_step, end_step, heap, heap_size, limit, alarm; };
-template <class Real> struct alignas(16) Step { i32 action; Real a, b; };
+// `heap_size` is 0 without a look-up, and `error` is negative without a limit.
+struct alignas(16) Column { i32 source, index, first_step, end_step, heap, heap_size, limit, error; };
+template <class Real> struct alignas(16) ColumnOp { i32 action; Real a, b; };
 
 // The inputs travel as a kernel parameter, so that a launch needs no upload.
 struct Source { const void* data; i32 width, kind; };
 struct Sources { Source at[128]; };
 
-template <class Real> __device__ inline Real apply(const Step<Real> step, Real x) {
+template <class Real> __device__ inline Real apply(const ColumnOp<Real> step, Real x) {
     if (step.action == ADD) return exact::add(x, step.a);
     if (step.action == MULTIPLY) return exact::multiply(x, step.a);
     if (step.action == REPLACE) return exact::equal(x, step.a) || (isnan(x) && isnan(step.a)) ? step.b : x;
@@ -41,7 +41,7 @@ __device__ inline i64 read_key(const Source& source, i64 at) {
 
 template <class Real>
 __device__ inline Real follow(const Column& column, const Source& source, i64 row,
-                              const Step<Real>* steps, const i64* keys, const Real* values) {
+                              const ColumnOp<Real>* steps, const i64* keys, const Real* values) {
     const i64 at = row * source.width + column.index;
     if (column.heap_size)
         return values[position_of(keys, column.heap, column.heap_size, read_key(source, at))];
@@ -63,8 +63,8 @@ template <class Real, class T>
 __global__ void __launch_bounds__(256) make_columns(
     i64 rows, const __grid_constant__ Sources sources, const Column* __restrict__ columns,
     const i32* __restrict__ targets, u32 column_count, u32 column_bits,
-    const Step<Real>* __restrict__ steps, const i64* __restrict__ keys,
-    const Real* __restrict__ values, T* __restrict__ out, i64 width, i32* status, i32 first_alarm) {
+    const ColumnOp<Real>* __restrict__ steps, const i64* __restrict__ keys,
+    const Real* __restrict__ values, T* __restrict__ out, i64 width, i32* status, i32 first_error) {
     __shared__ T tile[256 + 32];
     const u32 row_bits = 8 - column_bits, first_column = blockIdx.x << column_bits;
     const u32 pitch = (1u << row_bits) + (32 >> column_bits);  // so that reading across hits every bank
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(256) make_columns(
         if (top + made.x < rows && first_column + made.y < column_count) {
             const Column column = columns[first_column + made.y];
             const Real x = follow(column, sources.at[column.source], top + made.x, steps, keys, values);
-            if (column.alarm >= 0 && x >= column.limit) raise_alarm(status, first_alarm + column.alarm);
+            if (column.error >= 0 && x >= column.limit) set_error(status, first_error + column.error);
             tile[made.y * pitch + made.x] = exact::convert<T>(x);
         }
         __syncthreads();

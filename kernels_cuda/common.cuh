@@ -38,9 +38,9 @@ struct grid_range {
     __device__ Cursor end() const { return {count}; }
 };
 
-// Fail the run. The status word travels down with the outputs, and the first alarm stands.
-__device__ inline void raise_alarm(i32* status, i32 alarm) {
-    if (*status == 0) atomicCAS(status, 0, alarm);
+// Fail the run. The status word travels down with the outputs, and the first error stands.
+__device__ inline void set_error(i32* status, i32 error) {
+    if (*status == 0) atomicCAS(status, 0, error);
 }
 
 #endif

@@ -1,6 +1,6 @@
 // Apply a function to every element of broadcast, strided inputs.
 //
-// The function is a struct that `gpurt/backends/cuda/elementwise.py` generates and appends to this
+// The function is a struct that `gpurt/devices/cuda/elementwise.py` generates and appends to this
 // file. A thread handles WIDTH neighbours along the last axis, with one load for each input.
 #include "primitives.cuh"
 

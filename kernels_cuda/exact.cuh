@@ -56,7 +56,7 @@ template <class To, class From> __device__ inline To convert(From x) {
 }
 
 // A signed integer that orders and compares as the value does. Both zeros have one key, and every
-// NaN has the lowest. `gpurt/tabular/keys.py` computes the same on the host.
+// NaN has the lowest. `gpurt/ml/keys.py` computes the same on the host.
 __device__ inline i32 key(float x) {
     const i32 bits = __float_as_int(x), magnitude = bits & 0x7fffffff;
     return magnitude > 0x7f800000 ? i32(0x80000000) : bits < 0 ? -magnitude : magnitude;

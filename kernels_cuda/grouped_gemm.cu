@@ -8,10 +8,10 @@
 // compile: list_picks<i64>
 template <class Index>
 __global__ void list_picks(i64 count, i64 groups, const Index* chosen, u32* sizes, u32* lists,
-                           i32* status, i32 alarm) {
+                           i32* status, i32 error) {
     for (i64 pick : grid_range(count)) {
         const i64 group = chosen[pick];
-        if (group < 0 || group >= groups) raise_alarm(status, alarm);
+        if (group < 0 || group >= groups) set_error(status, error);
         else lists[group * count + atomicAdd(sizes + group, 1u)] = pick;
     }
 }

@@ -143,28 +143,28 @@ template <class T> __device__ T power(T base, T exponent) {
     }
 }
 
-struct Alarm {
+struct ErrorFlag {
     i32* status;
     i64 code;
 
     template <class T> __device__ bool if_zero(T divisor) const {
-        if (divisor == 0) raise_alarm(status, i32(code));
+        if (divisor == 0) set_error(status, i32(code));
         return divisor == 0;
     }
 };
 
 // The lowest integer divided by -1 overflows, so that divisor never reaches the instruction.
-template <class T> __device__ T integer_divide(T a, T b, Alarm alarm) {
-    if (alarm.if_zero(b)) return 0;
+template <class T> __device__ T integer_divide(T a, T b, ErrorFlag error) {
+    if (error.if_zero(b)) return 0;
     return is_signed<T> && b == T(-1) ? negative(a) : T(a / b);
 }
 
-template <class T> __device__ T integer_fmod(T a, T b, Alarm alarm) {
-    return alarm.if_zero(b) || (is_signed<T> && b == T(-1)) ? T(0) : T(a % b);
+template <class T> __device__ T integer_fmod(T a, T b, ErrorFlag error) {
+    return error.if_zero(b) || (is_signed<T> && b == T(-1)) ? T(0) : T(a % b);
 }
 
-template <class T> __device__ T integer_mod(T a, T b, Alarm alarm) {
-    const T rest = integer_fmod(a, b, alarm);
+template <class T> __device__ T integer_mod(T a, T b, ErrorFlag error) {
+    const T rest = integer_fmod(a, b, error);
     return rest != 0 && less(rest, T(0)) != less(b, T(0)) ? add(rest, b) : rest;
 }
 

@@ -4,7 +4,7 @@
 // [batch, gate, hidden]. `active` may be null; a row that is not active keeps its state.
 #include "common.cuh"
 
-// The order of `ACTIVATIONS` in gpurt/backends/cells.py.
+// The order of `ACTIVATIONS` in gpurt/devices/recurrent.py.
 enum Kind : i32 {
     SIGMOID, TANH, RELU, AFFINE, LEAKY_RELU, THRESHOLDED_RELU, SCALED_TANH, HARD_SIGMOID, ELU,
     SOFTSIGN, SOFTPLUS

@@ -1,4 +1,4 @@
-// From raw scores to a model's outputs, one thread per row; see `gpurt/tabular/scoring.py`.
+// From raw scores to a model's outputs, one thread per row; see `gpurt/ml/scoring.py`.
 #include "aggregate.cuh"
 #include "exact.cuh"
 

@@ -1,4 +1,4 @@
-// Binary search over integer keys in heap order, which `gpurt/backends/cuda/heap.py` makes.
+// Binary search over integer keys in heap order, which `gpurt/devices/cuda/support/heap.py` makes.
 //
 // The first steps of a warp's searches then share a cache line or two. In a sorted array, every
 // key that they try has a line of its own.

@@ -1,4 +1,4 @@
-// From a row's bins to its leaves, in each layout of `gpurt/backends/cuda/forest_layouts.py`.
+// From a row's bins to its leaves, in each layout of `gpurt/devices/cuda/support/forest_layouts.py`.
 //
 // A thread takes N trees at once, so that it has other work while a node is on its way. Bins are in
 // the top bits of a word, where `bin - low` wraps around as a range test needs. A node keeps its
@@ -42,7 +42,7 @@ template <int DEPTH, bool OBLIVIOUS> struct Complete {
     }
 };
 
-// A node of `gpurt/tabular/forest.py`, as `low, slot, child, ~span`, read by whole words.
+// A node of `gpurt/ml/forest.py`, as `low, slot, child, ~span`, read by whole words.
 template <class Field> struct alignas(4 * sizeof(Field)) Node {
     static constexpr int BITS = 8 * sizeof(Field), TOP = 32 - BITS;
     u32 words[sizeof(Field)];

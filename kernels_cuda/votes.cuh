@@ -1,4 +1,4 @@
-// How a forest's votes are stored and combined; `gpurt/backends/cuda/forest_votes.py` chooses.
+// How a forest's votes are stored and combined; `gpurt/devices/cuda/support/forest_votes.py` chooses.
 #ifndef GPURT_VOTES_CUH
 #define GPURT_VOTES_CUH
 #include "aggregate.cuh"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.backends.cpu import elementwise
+from gpurt.devices.cpu import elementwise
 
 from models import assert_types_hold, session
 from random_graphs import DIVISIONS, ROWS, mixed_graph

@@ -16,7 +16,7 @@ import onnx
 import pytest
 
 import gpurt
-from gpurt.backends import sources
+from gpurt.devices.cuda.support import sources
 
 from forests import fraud_feeds, fraud_like
 from models import assert_same, f32, graph, i64, run_op, session
@@ -87,7 +87,7 @@ def test_a_session_pickles_with_its_device_and_options(device):
     loaded, feeds = session(fraud_like(), device, optimize=False, threads=3), fraud_feeds(5)
     data = pickle.dumps(loaded)
     copy = pickle.loads(data)
-    assert (copy.device, copy._options) == (loaded.device, loaded._options)
+    assert (copy.device, copy._engine.request.options) == (loaded.device, loaded._engine.request.options)
     assert_same(copy.run(None, feeds), loaded.run(None, feeds))
     words = {argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)}
     assert {word for word in words if "gpurt" in word} == {"gpurt"}  # no internal class
@@ -97,8 +97,8 @@ def test_a_pickle_of_format_1_opens():
     loaded = pickle.loads(
         (Path(__file__).parent / "stored" / "session-format-1.pickle").read_bytes()
     )
-    assert (loaded.device, loaded._options.intra_op_num_threads) == ("cpu", 2)
-    assert loaded._options.cuda_graphs is True
+    assert (loaded.device, loaded._engine.request.options.intra_op_num_threads) == ("cpu", 2)
+    assert loaded._engine.request.options.cuda_graphs is True
     assert_same(loaded.run(None, {"x": f32([1, 2])}), [f32([11, 22])])
 
 
@@ -272,7 +272,7 @@ def test_an_upgrade_to_a_callee_alone_is_compiled_afresh(tmp_path):
         Path(gpurt.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
     )
     (package / "caller.py").write_text(
-        "from gpurt.backends.cpu.jit import jit\n"
+        "from gpurt.devices.cpu.support.jit import jit\n"
         "from gpurt.callee import VALUE\n"
         "answer = jit(lambda: VALUE)\n"
     )

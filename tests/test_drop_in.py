@@ -10,7 +10,7 @@ from gpurt.cli import demo_model
 
 from models import assert_same, graph
 
-SCRIPT = Path(__file__).with_name("onnxruntime_script.py").read_text()
+SCRIPT = (Path(__file__).parent / "support" / "onnxruntime_script.py").read_text()
 NETWORK = """
 net (float[batch, 3] x, float[1] scale)
 => (float[?, width] y, float total, seq(float[3]) rows, float[] shapeless)

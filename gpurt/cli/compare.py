@@ -10,10 +10,11 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from gpurt import GraphOptimizationLevel, InferenceSession, SessionOptions, devices
+from gpurt import GraphOptimizationLevel, SessionOptions
 from gpurt.cli import feeding, options, terminal
 from gpurt.cli.feeding import Feeding
-from gpurt.engine import Engine
+from gpurt.devices import selection
+from gpurt.engine import Engine, Request
 from gpurt.insight import comparison, layout
 from gpurt.insight.comparison import Comparison, Tolerance, Verdict
 from gpurt.insight.units import NOTHING
@@ -48,22 +49,22 @@ def compare(
 
     Exits with 1 if any does. If the devices are the same, the reference runs unoptimised.
     """
-    session = InferenceSession(model, device=device)
-    choice = devices.choose(devices.requested(reference))
+    engine = Request.of(model, device).load()
+    choice = selection.choose(selection.requested(reference))
     against, settings = choice.name, SessionOptions()
-    if against == session.device:
+    if against == engine.choice.name:
         against = f"unoptimised {against}"
         settings.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
-    engines = Engine(session._engine.model, choice, settings), session._engine
+    engines = Engine(replace(engine.request, options=settings), engine.model, choice), engine
     job = options.job(columns, encoding, decimal, no_header)
-    with feeding.batches(session, source, job, batch, dim) as batches:
+    with feeding.batches(engine, source, job, batch, dim) as batches:
         found, covered = _compare_batches(engines, batches, Tolerance(rtol, atol))
-    terminal.say(f"{session.device} against {against}, on {covered}:")
+    terminal.say(f"{engine.choice.name} against {against}, on {covered}:")
     terminal.show("", _outputs(found), "")
     if (first := found.first_difference) is None:
         terminal.say(f"All values agree, of {len(found.values):,} compared.", "green")
         return
-    _show_difference(first, against, session.device)
+    _show_difference(first, against, engine.choice.name)
     raise typer.Exit(1)
 
 

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from gpurt import devices
-from gpurt.cli import terminal
+from gpurt.cli import checkup, terminal
+from gpurt.devices import selection
+from gpurt.devices.cuda.support import driver
 from gpurt.errors import InputError
-from gpurt.insight import checkup
 from gpurt.insight.layout import new_table
 from gpurt.printing import printable
 
@@ -26,7 +26,7 @@ def doctor(
 
     Exits with 1 if there is a GPU that gpurt cannot use, or if the CPU fails its test.
     """
-    if not devices.requested(device).startswith("cuda"):
+    if not selection.requested(device).startswith("cuda"):
         raise InputError(f"--device is {device!r}, expected 'cuda' or 'cuda:N'")
     software, stack = list(checkup.software()), list(checkup.gpu_stack(device))
     table = new_table("part", "state", "", rigid=["part", "state"])
@@ -42,7 +42,7 @@ def doctor(
         terminal.say("There is no GPU to use, so gpurt runs on the CPU.")
         terminal.say("On a machine with an NVIDIA GPU, install its driver and run this again.")
     elif any(finding.is_curable for finding in stack):
-        terminal.say(f"The GPU cannot be used in full. To fix that, {devices.remedy()}")
+        terminal.say(f"The GPU cannot be used in full. To fix that, {driver.remedy()}")
     else:
         terminal.say("The GPU cannot be used.")
     if (faults and "driver" not in faults) or any(f.state != "ok" for f in software):

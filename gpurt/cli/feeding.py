@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpurt import InferenceSession
+from gpurt.engine import Engine
 from gpurt.errors import InputError
 from gpurt.insight import samples
 
@@ -54,8 +54,8 @@ class Feeding:
         return f"rows {self.rows[0]:,} to {self.rows[-1]:,} of {self.source}"
 
 
-def batch_for(session: InferenceSession, batch: int | None) -> int:
-    return batch or samples.usual_batch(session._engine.model)
+def batch_for(engine: Engine, batch: int | None) -> int:
+    return batch or samples.usual_batch(engine.model)
 
 
 def parse_dims(pairs: list[str] | None) -> dict[str, int]:
@@ -70,18 +70,18 @@ def parse_dims(pairs: list[str] | None) -> dict[str, int]:
 
 @contextmanager
 def batches(
-    session: InferenceSession,
+    engine: Engine,
     path: Path | None,
     job: Job,
     batch: int | None,
     dims: list[str] | None,
 ) -> Iterator[Iterator[Feeding]]:
     """At least one batch. A failure on made-up inputs says what to do instead."""
-    model, rows = session._engine.model, batch_for(session, batch)
+    model, rows = engine.model, batch_for(engine, batch)
     if path is not None:
         if dims:
             raise InputError("--dim is for made-up inputs; INPUT has dimensions of its own")
-        yield _read(session, path, job, rows)
+        yield _read(engine, path, job, rows)
         return
     lengths = samples.Lengths(model, rows, parse_dims(dims))
     made_up = Feeding(samples.make_feeds(model, lengths), f"made-up inputs{lengths.clause()}")
@@ -93,12 +93,13 @@ def batches(
         ) from error
 
 
-def _read(session: InferenceSession, path: Path, job: Job, rows: int) -> Iterator[Feeding]:
+def _read(engine: Engine, path: Path, job: Job, rows: int) -> Iterator[Feeding]:
     from gpurt.insight import reading
+    from gpurt.tables.scorer import Scorer
 
-    model = session._engine.model
+    model = engine.model
     if path.suffix.lower() == ".npz" and not reading.has_rows(model):
         yield Feeding(reading.read_arrays(path, model), str(path))
         return
-    for span, feeds in reading.read_batches(path, session._scorer, job, rows):
+    for span, feeds in reading.read_batches(path, Scorer(engine), job, rows):
         yield Feeding(feeds, str(path), span)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from gpurt import InferenceSession
 from gpurt.cli import feeding, options, terminal
+from gpurt.engine import Request
+from gpurt.insight.explanation import Explanation
 
 
 def inspect(
@@ -20,8 +21,8 @@ def inspect(
     ] = False,
 ) -> None:
     """Show a model's plan, and the memory that it needs."""
-    session = InferenceSession(model, device=device)
-    explanation = session.explain(feeding.batch_for(session, batch), dims=feeding.parse_dims(dim))
+    engine = Request.of(model, device).load()
+    explanation = Explanation(engine, feeding.batch_for(engine, batch), feeding.parse_dims(dim))
     if dot:
         typer.echo(explanation.to_dot().encode(), nl=False)  # Graphviz reads UTF-8 everywhere
     else:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from gpurt import InferenceSession
 from gpurt.cli import feeding, options, terminal
+from gpurt.engine import Request
+from gpurt.insight.profiling import Profile
 
 
 def profile(
@@ -26,11 +27,11 @@ def profile(
     no_header: options.NoHeader = False,
 ) -> None:
     """Time each step and transfer of one batch."""
-    session = InferenceSession(model, device=device)
+    engine = Request.of(model, device).load()
     job = options.job(columns, encoding, decimal, no_header)
-    with feeding.batches(session, source, job, batch, dim) as batches:
+    with feeding.batches(engine, source, job, batch, dim) as batches:
         first = next(batches)
-        report = session.profile(first.feeds)
+        report = Profile(engine, first.feeds)
     terminal.say(f"On {first}:")
     terminal.show("", report)
     if trace:

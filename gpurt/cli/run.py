@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from gpurt import InferenceSession
 from gpurt.cli import options
+from gpurt.engine import Request
 
 
 def run(
@@ -48,11 +48,12 @@ def run(
     ] = None,
 ) -> None:
     """Score the rows of a file."""
-    from gpurt.cli import scoring  # with pyarrow, which the other commands start faster without
+    from gpurt.cli import jobs
 
     job = options.job(columns, encoding, decimal, no_header, keep)
-    scoring.check_paths(source, output)
+    jobs.check_paths(source, output)
+    request = Request.of(model, device)
     if scheduler is None:
-        scoring.score_here(InferenceSession(model, device=device), source, output, job, raw_text)
+        jobs.score_here(request.load(), source, output, job, raw_text)
     else:
-        scoring.score_on_cluster(scheduler, model, device, source, output, job, raw_text)
+        jobs.score_on_cluster(scheduler, request, source, output, job, raw_text)

@@ -1,7 +1,7 @@
 """Run a large batch of a row-wise plan in chunks.
 
 On the CPU a chunk stays in the cache from the first step to the last, and threads take a chunk
-each. On the GPU each thread has a lane of its own, so one chunk is staged while another is copied
+each. On the GPU each thread has a stream of its own, so one chunk is staged while another is copied
 and a third is computed. Either way, memory no longer grows with the batch.
 """
 
@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import threads
+from gpurt.devices import threads
 from gpurt.errors import DeviceError, OutOfMemoryError
 from gpurt.graph import Graph
-from gpurt.passes.rows import Rows
+from gpurt.passes.analyses.rows import Rows
 from gpurt.types import TensorType
 
 _UNKNOWN_GROWTH = 16  # how much larger than the feeds a value of unknown size is taken to be

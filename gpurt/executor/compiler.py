@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Namespace
+from gpurt.devices import Namespace
 from gpurt.executor.program import DISCARDED, OMITTED, Program, Step
 from gpurt.graph import Graph, Node
 from gpurt.ops.binding import bind
 from gpurt.ops.registry import operator_of
-from gpurt.passes.placement import host_nodes
+from gpurt.passes.analyses.placement import host_nodes
 
 HOST, DEVICE, EITHER = "host", "device", "either"  # EITHER: known only at run time, or no matter
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.cpu import CpuNamespace
+from gpurt.devices.cpu import CpuNamespace
 from gpurt.executor.chunks import Chunking, Footprint, run_in_chunks
 from gpurt.executor.compiler import compile_program
 from gpurt.graph import Graph
-from gpurt.passes.rows import trace_rows
+from gpurt.passes.analyses.rows import trace_rows
 
 _CACHE_BYTES = 2 << 20  # for one chunk's values
 _MEMORY_BYTES = 128 << 20  # for all the chunks in progress

@@ -11,10 +11,11 @@ import cupy
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends.cpu import CpuNamespace
-from gpurt.backends.cuda import CudaNamespace, lanes
-from gpurt.backends.cuda.gpu import Gpu
-from gpurt.backends.cuda.lanes import Lane
+from gpurt.devices.cpu import CpuNamespace
+from gpurt.devices.cuda.support import streams
+from gpurt.devices.cuda.support.gpu import Gpu
+from gpurt.devices.cuda.support.namespace import CudaNamespace
+from gpurt.devices.cuda.support.streams import StreamContext
 from gpurt.errors import OutOfMemoryError
 from gpurt.executor import replay
 from gpurt.executor.chunks import Chunking, Footprint, feed_row_bytes, run_in_chunks
@@ -24,8 +25,8 @@ from gpurt.executor.program import Program
 from gpurt.executor.replay import Job
 from gpurt.graph import Graph
 from gpurt.ops.registry import operator_of
-from gpurt.passes import placement
-from gpurt.passes.rows import BATCH, trace_rows
+from gpurt.passes.analyses import placement
+from gpurt.passes.analyses.rows import BATCH, trace_rows
 from gpurt.types import element, is_host_only
 
 _CHUNK_FEED_BYTES = 8 << 20  # enough for a copy at full speed, and few enough to stage in the cache
@@ -56,17 +57,17 @@ class Route(NamedTuple):
     stay: list[str]  # the outputs that are handed over on the device
 
 
-def _route(graph: Graph, programs: list[Program], steering: set[str], stay: list[str]) -> Route:
+def _route(graph: Graph, programs: list[Program], host_inputs: set[str], stay: list[str]) -> Route:
     before, core, after = (program.graph for program in programs)
     on_host = {*after.inputs, *(name for name in graph.outputs if name not in stay)}
     job = Job(
         programs[1],
-        staged=[name for name in core.inputs if name not in steering],
-        steering=_among(core.inputs, steering),
+        staged=[name for name in core.inputs if name not in host_inputs],
+        host_inputs=_among(core.inputs, host_inputs),
         fetch=_among(core.outputs, on_host),
         keep=_among(core.outputs, stay),
     )
-    return Route(job, _among(graph.inputs, {*before.inputs, *steering, *on_host}), stay)
+    return Route(job, _among(graph.inputs, {*before.inputs, *host_inputs, *on_host}), stay)
 
 
 class CudaPlan:
@@ -84,22 +85,22 @@ class CudaPlan:
         self._workers = min(max(host.threads, 2), _MAX_WORKERS)
         on_host = placement.host_nodes(graph)
         before, core, after = placement.split(graph, on_host)
-        steering = placement.read_on_host(core, on_host)
-        sides = {name: HOST if name in steering else DEVICE for name in core.inputs}
+        host_inputs = placement.read_on_host(core, on_host)
+        sides = {name: HOST if name in host_inputs else DEVICE for name in core.inputs}
 
-        xp = CudaNamespace(f"cuda:{gpu.index}", host.threads, host.allow_tf32)
-        with gpu.lane() as lane:
+        xp = CudaNamespace(host.threads, host.allow_tf32)
+        with gpu.stream_context() as context:
             middle = compile_program(
                 core, host, Device(xp, constants, _upload, _download), on_host, sides
             )
-            lane.wait()
+            context.wait()
             gpu.pinned.free_all_blocks()
         self.programs = [compile_program(before, host), middle, compile_program(after, host)]
 
         staying = [name for name in dict.fromkeys(graph.outputs) if _may_stay(name, graph)]
         self._routes = {
-            False: _route(graph, self.programs, steering, []),
-            True: _route(graph, self.programs, steering, staying),
+            False: _route(graph, self.programs, host_inputs, []),
+            True: _route(graph, self.programs, host_inputs, staying),
         }
         self._constant_outputs = {
             n: graph.constants[n] for n in graph.outputs if n in graph.constants
@@ -109,7 +110,7 @@ class CudaPlan:
         rows = trace_rows(graph) if optimize else None
         self._footprint = Footprint(graph, rows) if rows else None
         edges = [(rows or {}).get(name) for name in (*core.inputs, *core.outputs)]
-        self._pads = set(edges) == {BATCH} and not steering
+        self._pads = set(edges) == {BATCH} and not host_inputs
 
     @np.errstate(all="ignore")
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
@@ -144,38 +145,45 @@ class CudaPlan:
         job, host_feeds, stay = self._routes[device_outputs]
         given = dict(zip(self.graph.inputs, feeds, strict=True))
         host = given | self._constant_outputs
-        with self._gpu.lane(callers_stream=device_feeds or device_outputs) as lane:
+        with self._gpu.stream_context(callers_stream=device_feeds or device_outputs) as context:
             if device_feeds:
-                copies = lane.download([given[name] for name in host_feeds])
+                copies = context.download([given[name] for name in host_feeds])
                 host.update(zip(host_feeds, copies, strict=True))
             host |= _call(before, host)
             staged = [given[name] if name in given else host[name] for name in job.staged]
             fetched, kept = self._run_middle(
-                lane, job, staged, [host[n] for n in job.steering], feeds
+                context, job, staged, [host[n] for n in job.host_inputs], feeds
             )
             host.update(zip(job.fetch, fetched, strict=True))
             host |= _call(after, host)
 
             results = host | dict(zip(job.keep, kept, strict=True))
             if others := [name for name in stay if name not in job.keep]:
-                placed = owned(lane.upload([given.get(n, host[n]) for n in others]), feeds)
+                placed = owned(context.upload([given.get(n, host[n]) for n in others]), feeds)
                 results.update(zip(others, placed, strict=True))
-                lane.finish()
+                context.finish()
             outputs = [results[name] for name in self.graph.outputs]
             if device_outputs:
                 outputs = owned(outputs, feeds)
                 if self._repeats:  # the copy of a value that was asked for twice is still to come
-                    lane.finish()
+                    context.finish()
             return outputs
 
     def _run_middle(
-        self, lane: Lane, job: Job, staged: list[Any], steering: list[Any], feeds: list[Any]
+        self,
+        context: StreamContext,
+        job: Job,
+        staged: list[Any],
+        host_inputs: list[Any],
+        feeds: list[Any],
     ) -> tuple[list[Any], list[Any]]:
         if not self._replays or not job.program.steps:
-            return job.run(lane, staged, steering)
+            return job.run(context, staged, host_inputs)
         padded = self._padded_rows(feeds)
         rows = len(feeds[0]) if padded else 0
-        return replay.run(job, lane, staged, steering, rows, padded, self._gpu.total_bytes // 16)
+        return replay.run(
+            job, context, staged, host_inputs, rows, padded, self._gpu.total_bytes // 16
+        )
 
     def _padded_rows(self, feeds: list[Any]) -> int:
         """The rows of the graph that serves this batch among others, or 0 if it needs its own."""
@@ -212,11 +220,11 @@ def _among(names: list[str], chosen: Iterable[str]) -> list[str]:
 
 
 def _upload(*values: Any) -> tuple[Any, ...]:
-    return tuple(lanes.current().upload(values))
+    return tuple(streams.current().upload(values))
 
 
 def _download(*values: Any) -> tuple[Any, ...]:
-    return tuple(lanes.current().download(values))
+    return tuple(streams.current().download(values))
 
 
 def _may_stay(name: str, graph: Graph) -> bool:

@@ -16,16 +16,16 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpurt.backends.cuda.gpu import CUDA_ERRORS
-from gpurt.backends.cuda.lanes import ALIGNMENT, Lane, NotCapturableError
-from gpurt.backends.cuda.packing import Layout, copy_async, copy_padded
+from gpurt.devices.cuda.support.gpu import CUDA_ERRORS
+from gpurt.devices.cuda.support.packing import Layout, copy_async, copy_padded
+from gpurt.devices.cuda.support.streams import ALIGNMENT, NotCapturableError, StreamContext
 from gpurt.errors import Error
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
 from gpurt.forks import cached_property
-from gpurt.passes.placement import SMALL
+from gpurt.passes.analyses.placement import SMALL
 
-MAX_GRAPHS = 16  # for each lane
+MAX_GRAPHS = 16  # for each stream context
 _RUNS_TO_DISPLACE = 32
 _NEVER = -math.inf
 _MAX_REMEMBERED = 256  # keys without a graph
@@ -41,7 +41,7 @@ class Job:
 
     program: Program
     staged: list[str]  # inputs for the device
-    steering: list[str]  # inputs that the host reads, such as shapes and trip counts
+    host_inputs: list[str]  # inputs that the host reads, such as shapes and trip counts
     fetch: list[str]  # outputs for the host
     keep: list[str]  # outputs that are handed over on the device
 
@@ -52,31 +52,31 @@ class Job:
         return all(shape and all(isinstance(dim, int) for dim in shape[1:]) for shape in shapes)
 
     def compute(
-        self, staged: Sequence[Any], steering: Sequence[Any]
+        self, staged: Sequence[Any], host_inputs: Sequence[Any]
     ) -> tuple[list[Any], list[Any]]:
         graph = self.program.graph
-        values = dict(zip((*self.staged, *self.steering), (*staged, *steering), strict=True))
+        values = dict(zip((*self.staged, *self.host_inputs), (*staged, *host_inputs), strict=True))
         results = dict(
             zip(graph.outputs, self.program(*map(values.get, graph.inputs)), strict=True)
         )
         return [results[name] for name in self.fetch], [results[name] for name in self.keep]
 
     def run(
-        self, lane: Lane, staged: list[Any], steering: list[Any]
+        self, context: StreamContext, staged: list[Any], host_inputs: list[Any]
     ) -> tuple[list[Any], list[Any]]:
         """Step by step, with no graph. It returns after the one wait."""
         if not self.program.steps:
             return [], []
-        fetch, keep = self.compute(lane.upload(staged), steering)
-        kept = owned(lane.upload(keep), [*staged, *self.program.slots]) if keep else []
-        return lane.download(fetch, always_wait=True), kept
+        fetch, keep = self.compute(context.upload(staged), host_inputs)
+        kept = owned(context.upload(keep), [*staged, *self.program.slots]) if keep else []
+        return context.download(fetch, always_wait=True), kept
 
 
 class Replay:
     """One captured run. With `rows`, its arrays have that many and it serves smaller batches."""
 
     def __init__(
-        self, job: Job, lane: Lane, staged: list[Any], steering: list[Any], rows: int
+        self, job: Job, context: StreamContext, staged: list[Any], host_inputs: list[Any], rows: int
     ) -> None:
         self._job, self._rows = job, rows  # the graph reads the job's constants
         self._on_host = [i for i, x in enumerate(staged) if type(x) is np.ndarray]
@@ -86,27 +86,29 @@ class Replay:
             for x in staged
         ]
         layout = Layout.of([shapes[i] for i in self._on_host], ALIGNMENT)
-        pinned = lane.pinned.malloc(layout.nbytes)
+        pinned = context.pinned.malloc(layout.nbytes)
         self._staging = layout.host_views(pinned)
 
-        with lane.capturing() as self._capture:
-            memory = lane.pool.malloc(layout.nbytes)
+        with context.capturing() as self._capture:
+            memory = context.pool.malloc(layout.nbytes)
             copy_async(memory.ptr, pinned.ptr, layout.nbytes)
             self._buffers = [cupy.empty(shapes[i].shape, shapes[i].dtype) for i in self._on_device]
             arrays = [*layout.device_views(memory), *self._buffers]
             inputs = dict(zip((*self._on_host, *self._on_device), arrays, strict=True))
             fetch, keep = job.compute(
-                [inputs[i] for i in range(len(staged))], [x.copy() for x in steering]
+                [inputs[i] for i in range(len(staged))], [x.copy() for x in host_inputs]
             )
-            self._kept = lane.upload(keep)
-            *views, self._status = lane.queue_download(
+            self._kept = context.upload(keep)
+            *views, self._status = context.queue_download(
                 [y for y in fetch if type(y) is cupy.ndarray]
             )
         self._fetched = [views.pop(0) if type(y) is cupy.ndarray else y for y in fetch]
-        self._alarms = dict(lane.alarms)
+        self._errors = dict(context.errors)
         self.nbytes = self._capture.pool.total_bytes()
 
-    def __call__(self, lane: Lane, staged: list[Any], rows: int) -> tuple[list[Any], list[Any]]:
+    def __call__(
+        self, context: StreamContext, staged: list[Any], rows: int
+    ) -> tuple[list[Any], list[Any]]:
         # Spare rows repeat a real one, so that they can raise no error of their own.
         on_host = [staged[i] for i in self._on_host] if self._buffers else staged
         if rows < self._rows:
@@ -117,66 +119,66 @@ class Replay:
                 view[...] = x
         if self._buffers:
             copy_padded([staged[i] for i in self._on_device], self._buffers, bool(rows))
-        lane.alarms = dict(self._alarms)  # so that an interrupted run still clears its status
+        context.errors = dict(self._errors)  # so that an interrupted run still clears its status
         self._capture.graph.launch()
         span = slice(rows) if rows else ...
         kept = [y[span].copy() for y in self._kept]
-        lane.wait()
-        lane.check(self._status)
+        context.wait()
+        context.check(self._status)
         return [y[span].copy() for y in self._fetched], kept
 
 
 def run(
     job: Job,
-    lane: Lane,
+    context: StreamContext,
     staged: list[Any],
-    steering: list[Any],
+    host_inputs: list[Any],
     rows: int,
     padded: int,
     budget: int,
 ) -> tuple[list[Any], list[Any]]:
     """Run the job, by replay if possible. Its `rows` are `padded`, unless both are 0."""
-    if (key := _key(job, staged, steering, padded)) is None:
-        return job.run(lane, staged, steering)
-    graphs: OrderedDict[Hashable, Replay] = lane.graphs
+    if (key := _key(job, staged, host_inputs, padded)) is None:
+        return job.run(context, staged, host_inputs)
+    graphs: OrderedDict[Hashable, Replay] = context.graphs
     if key in graphs:
         graphs.move_to_end(key)
-        return graphs[key](lane, staged, rows)
+        return graphs[key](context, staged, rows)
 
     # A capture costs several runs, so a key has to earn the place of another. One that fails is
     # tried again after twice as many runs.
-    runs = lane.met.get(key, 0)
+    runs = context.met.get(key, 0)
     if (
         runs >= (1 if len(graphs) < MAX_GRAPHS else _RUNS_TO_DISPLACE)
         and int(runs).bit_count() == 1
     ):
         try:
-            if (captured := Replay(job, lane, staged, steering, padded)).nbytes > budget:
+            if (captured := Replay(job, context, staged, host_inputs, padded)).nbytes > budget:
                 raise NotCapturableError
             graphs[key] = captured
-            del lane.met[key]
+            del context.met[key]
         except NotCapturableError:
-            lane.met[key] = _NEVER
+            context.met[key] = _NEVER
         except (Error, MemoryError, *CUDA_ERRORS):
             pass  # the job has run before, so the device was full or another thread was in the way
         while len(graphs) > MAX_GRAPHS or sum(graph.nbytes for graph in graphs.values()) > budget:
             graphs.popitem(last=False)
         if key in graphs:
-            return graphs[key](lane, staged, rows)
+            return graphs[key](context, staged, rows)
 
-    before = lane.pool.requests
-    fetched, kept = job.run(lane, staged, steering)
-    short = lane.pool.requests - before <= _MAX_ARRAYS
+    before = context.pool.requests
+    fetched, kept = job.run(context, staged, host_inputs)
+    short = context.pool.requests - before <= _MAX_ARRAYS
     worthwhile = short and _is_worth_capturing([*staged, *fetched, *kept])
-    lane.met[key] = lane.met.get(key, 0) + 1 if worthwhile else _NEVER
-    if len(lane.met) > _MAX_REMEMBERED:
-        del lane.met[next(iter(lane.met))]
+    context.met[key] = context.met.get(key, 0) + 1 if worthwhile else _NEVER
+    if len(context.met) > _MAX_REMEMBERED:
+        del context.met[next(iter(context.met))]
     return fetched, kept
 
 
-def _key(job: Job, staged: list[Any], steering: list[Any], padded: int) -> Hashable | None:
+def _key(job: Job, staged: list[Any], host_inputs: list[Any], padded: int) -> Hashable | None:
     """All that the host's side of the run can depend on."""
-    if any(type(x) is not np.ndarray or x.size > SMALL or x.dtype == object for x in steering):
+    if any(type(x) is not np.ndarray or x.size > SMALL or x.dtype == object for x in host_inputs):
         return None
     if padded and job.rows_are_fixed:
         return job, padded, *map(type, staged)
@@ -184,7 +186,7 @@ def _key(job: Job, staged: list[Any], steering: list[Any], padded: int) -> Hasha
         shapes = [(type(x), x.shape[1:] if padded else x.shape) for x in staged]
     except AttributeError:  # a sequence, or an empty optional
         return None
-    return job, padded, *shapes, *[(x.shape, x.tobytes()) for x in steering]
+    return job, padded, *shapes, *[(x.shape, x.tobytes()) for x in host_inputs]
 
 
 def _is_worth_capturing(values: list[Any]) -> bool:

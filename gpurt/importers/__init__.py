@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpurt.errors import DATA_ERRORS, Error, ModelError
 from gpurt.importers.circle import is_circle, parse_circle
 from gpurt.importers.model import Model
-from gpurt.importers.onnx_model import import_onnx, parse_onnx
+from gpurt.importers.onnx import import_onnx, parse_onnx
 from gpurt.importers.source import Source
 
 __all__ = ["Model", "Source", "load"]

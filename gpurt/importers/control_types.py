@@ -10,7 +10,7 @@ from onnx import GraphProto
 from gpurt import dtypes
 from gpurt.errors import ModelError
 from gpurt.graph import Graph
-from gpurt.importers import onnx_types
+from gpurt.importers.onnx import type_protos
 from gpurt.types import Dim, OptionalType, Shape, TensorType, Type, describe, without_shapes
 
 
@@ -67,7 +67,7 @@ def _scan_length(last: Type | None, attributes: Mapping[str, Any]) -> Dim:
 
 def declared_shapes(body: GraphProto) -> tuple[Shape | None, ...]:
     """What a body says of its outputs. It counts only if no step runs and no rank is inferred."""
-    return tuple(getattr(onnx_types.from_proto(y.type), "shape", None) for y in body.output)
+    return tuple(getattr(type_protos.from_proto(y.type), "shape", None) for y in body.output)
 
 
 def _axes(attributes: Mapping[str, Any], name: str, count: int) -> Sequence[int]:

@@ -1,1 +1,1 @@
-"""Look inside a model and a machine: plans, timings, differences between devices, the install."""
+"""Look inside a model: plans, timings, and differences between devices."""

@@ -33,7 +33,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedStep:
     operator: str
     place: str  # "cpu", a GPU such as "cuda:0", "upload" or "download"
     nodes: tuple[str, ...]  # the model's nodes that it computes: several, if they were fused
@@ -44,12 +44,10 @@ class Explanation(layout.Report):
     """A session's plan. Print it, draw it with `to_dot()`, or read its fields."""
 
     device: str
-    steps: tuple[Step, ...]
+    steps: tuple[PlannedStep, ...]
     peak_bytes: int | None  # on `device`, weights included; None if some sizes are not known
 
-    def __init__(
-        self, engine: Engine, device: str, batch: int, dims: Mapping[str, int] | None
-    ) -> None:
+    def __init__(self, engine: Engine, batch: int, dims: Mapping[str, int] | None) -> None:
         plan = engine.plan(engine.outputs)
         program = schedule.flatten(plan)
         sizer = Sizer(engine, program, batch, dims)
@@ -59,9 +57,9 @@ class Explanation(layout.Report):
             name, size = program.names[slot], sizes[slot]
             return Value(shown[name], str(program.graph.types[name]), size.shape, size.nbytes)
 
-        self.device = device
+        self.device = device = engine.choice.name
         self.steps = tuple(
-            Step(
+            PlannedStep(
                 schedule.operator_of_step(step),
                 schedule.place_of(step, device),
                 schedule.nodes_of(step),

@@ -38,7 +38,7 @@ class Profile(layout.Report):
     steps: tuple[TimedStep, ...]  # the steps of `explain()`, run one at a time
     seconds: float | None  # of an ordinary warm run, with replay and overlapping chunks
 
-    def __init__(self, engine: Engine, device: str, feeds: Mapping[str, Any]) -> None:
+    def __init__(self, engine: Engine, feeds: Mapping[str, Any]) -> None:
         inputs, values, device_feeds = engine.admit(feeds)
         plan = engine.plan(engine.outputs, inputs)
         program = schedule.flatten(plan)
@@ -57,7 +57,7 @@ class Profile(layout.Report):
         self._by_step = defaultdict(list)
         for span in self._spans:
             self._by_step[span.step].append(span)
-        self.device = device
+        self.device = device = engine.choice.name
         self.steps = tuple(
             TimedStep(
                 schedule.operator_of_step(step),

@@ -12,7 +12,7 @@ from gpurt import dtypes
 from gpurt.errors import InputError
 from gpurt.graph import Graph, Node
 from gpurt.importers import Model
-from gpurt.tabular.keys import LookupTable
+from gpurt.ml.keys import LookupTable
 from gpurt.types import MapType, OptionalType, SequenceType, TensorType, Type, element
 
 FREE_LENGTH = 32  # of a free dimension that is not the batch: a sentence, or a very small image

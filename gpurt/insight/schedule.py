@@ -15,7 +15,7 @@ import numpy as np
 from gpurt.engine import Engine, Plan
 from gpurt.executor.program import DISCARDED, OMITTED, Program, Step
 from gpurt.graph import Node
-from gpurt.passes import placement
+from gpurt.passes.analyses import placement
 
 FIRST_INPUT = 2  # the slot of a program's first input
 TRANSFERS = "upload", "download"
@@ -34,8 +34,8 @@ def flatten(plan: Plan) -> Program:
     host |= {name: _add_slot(whole, name, graph.constants[name]) for name in constants}
 
     host |= _splice(whole, before, host)
-    steering = placement.read_on_host(middle.graph, placement.host_nodes(graph))
-    staged = {name: host[name] for name in middle.graph.inputs if name not in steering}
+    host_inputs = placement.read_on_host(middle.graph, placement.host_nodes(graph))
+    staged = {name: host[name] for name in middle.graph.inputs if name not in host_inputs}
     results = _splice(whole, middle, host | _transfer(whole, "upload", staged))
     host |= _transfer(whole, "download", results)
     host |= _splice(whole, after, host)
@@ -64,10 +64,10 @@ def _splice(whole: Program, part: Program, given: dict[str, int]) -> dict[str, i
 
 
 def _transfer(whole: Program, place: str, sources: dict[str, int]) -> dict[str, int]:
-    from gpurt.backends.cuda import lanes
+    from gpurt.devices.cuda.support import streams
 
     def call(*values: Any) -> tuple[Any, ...]:
-        return tuple(getattr(lanes.current(), place)(values))
+        return tuple(getattr(streams.current(), place)(values))
 
     targets = {name: _add_slot(whole, name) for name in sources}
     if sources:
@@ -84,14 +84,14 @@ def watched(program: Program, watch: Callable[[int, Step], Call]) -> Program:
 
 @contextmanager
 def running(engine: Engine, callers_stream: bool = False) -> Iterator[Any]:
-    """What a flattened program needs around it. This gives the GPU's lane, or None."""
+    """What a flattened program needs around it. This gives the GPU's stream context, or None."""
     with np.errstate(all="ignore"):
         if engine.gpu is None:
             yield None
             return
-        with engine.gpu.lane(callers_stream) as lane:
-            yield lane
-            lane.finish()
+        with engine.gpu.stream_context(callers_stream) as context:
+            yield context
+            context.finish()
 
 
 def place_of(step: Step, device: str) -> str:

@@ -59,14 +59,14 @@ def time_steps(
         return call
 
     timed = schedule.watched(program, watch)
-    with schedule.running(engine, device_feeds) as lane:
+    with schedule.running(engine, device_feeds) as context:
         if device_feeds:
-            feeds = _with_host_copies(program, lane, feeds)
-        origin, first_event = time.perf_counter(), lane and _event()
+            feeds = _with_host_copies(program, context, feeds)
+        origin, first_event = time.perf_counter(), context and _event()
         for chunk in [feeds] if device_feeds else _chunks(plan, feeds):
             timed(*chunk)
-        if lane:
-            lane.finish()
+        if context:
+            context.finish()
             for span in spans:
                 span.gpu, span.events = span.events and _read(first_event, *span.events), None
     return spans
@@ -80,11 +80,11 @@ def _chunks(plan: Plan, feeds: list[Any]) -> list[list[Any]]:
     return [[x[at : at + chunks.rows] for x in feeds] for at in range(0, rows, chunks.rows)]
 
 
-def _with_host_copies(program: Program, lane: Any, feeds: list[Any]) -> list[Any]:
+def _with_host_copies(program: Program, context: Any, feeds: list[Any]) -> list[Any]:
     """The feeds, with those that the host reads brought down."""
     read = {slot for step in program.steps if step.place != "upload" for slot in step.inputs}
     slots = enumerate(feeds, schedule.FIRST_INPUT)
-    return [lane.download([x])[0] if slot in read else x for slot, x in slots]
+    return [context.download([x])[0] if slot in read else x for slot, x in slots]
 
 
 def _event() -> Any:

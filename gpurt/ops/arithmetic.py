@@ -10,9 +10,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
 from gpurt.ops.narrow import converted
 from gpurt.ops.rules import MAX_INPUTS, RuleOperator, elementwise, widened
@@ -50,7 +50,10 @@ def _function(primitive: str, x: Term, **_: Any) -> Term:
 for _name, _primitive in _FUNCTIONS.items():
     elementwise(_name)(partial(_function, _primitive))
 
-elementwise("Erf")(f.erf_of_any)
+
+@elementwise("Erf")
+def erf(x: Term) -> Term:
+    return f.erf(x.astype(np.result_type(x.dtype, np.float32)))
 
 
 @elementwise("Reciprocal")

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends.scoring import Blank, Scoring, products
+from gpurt.devices import Array, Namespace
+from gpurt.devices.attention import Blank, ScoreMod, dot_products
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.registry import op
@@ -67,7 +67,7 @@ def attention(
             )
         lengths, offset = xp.clip(lengths, 0, keys), -queries
 
-    scoring = Scoring(
+    score_mod = ScoreMod(
         scale=1 / math.sqrt(max(width, 1)) if scale is None else scale,
         softcap=softcap,
         offset=offset,
@@ -85,16 +85,17 @@ def attention(
                 f"the mask has shape {list(mask.shape)}, which does not fit {expected}"
             )
         mask = mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
-        scoring = replace(scoring, **{"choice" if mask.dtype == bool else "bias": mask})
+        choice, bias = (mask, None) if mask.dtype == bool else (None, mask)
+        score_mod = replace(score_mod, choice=choice, bias=bias)
 
     dtype = np.result_type(q.dtype, v.dtype, *[np.float64] * _is_double(softmax_precision))
     wide_q, wide_k, wide_v = (x.astype(dtype, copy=False) for x in (q, k, v))
-    y = _attend(xp, wide_q, wide_k, wide_v, scoring).astype(q.dtype, copy=False)
+    y = _attend(xp, wide_q, wide_k, wide_v, score_mod).astype(q.dtype, copy=False)
     if joined:
         y = y.transpose(0, 2, 1, 3).reshape(batch, queries, heads * v.shape[3])
     if not any(out_types[3:]):
         return y, k, v
-    return y, k, v, _stage(xp, wide_q, wide_k, scoring, qk_matmul_output_mode).astype(q.dtype)
+    return y, k, v, _stage(xp, wide_q, wide_k, score_mod, qk_matmul_output_mode).astype(q.dtype)
 
 
 op("Attention", since=23)(partial(attention, pads_one_column=False))
@@ -131,21 +132,21 @@ def _fits(mask: Array, shape: tuple[int, ...]) -> bool:
     return mask.ndim <= len(shape) and all(own in (1, length) for own, length in pairs)
 
 
-def _attend(xp: Namespace, q: Array, k: Array, v: Array, scoring: Scoring) -> Array:
+def _attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
     if not v.size or 0 in q.shape[:3]:
         return xp.zeros((*q.shape[:3], v.shape[3]), q.dtype)
-    return xp.kernels.attention.attend(xp, q, k, v, scoring)
+    return xp.kernels.attention.attend(xp, q, k, v, score_mod)
 
 
-def _stage(xp: Namespace, q: Array, k: Array, scoring: Scoring, mode: int) -> Array:
+def _stage(xp: Namespace, q: Array, k: Array, score_mod: ScoreMod, mode: int) -> Array:
     """All the scores, as they stand after scaling, capping, masking or the softmax."""
     if mode not in range(4):
         raise ModelError(f"qk_matmul_output_mode is {mode}, expected 0 to 3")
-    scores = products(xp, q, k)
+    scores = dot_products(xp, q, k)
     if mode == 3 and scores.size:
-        return xp.kernels.attention.weigh(xp, scores, scoring, q.dtype)
-    scores = scoring.capped(xp, scores) if mode else scores * scoring.scale
-    return scoring.masked(xp, scores) if mode == 2 else scores
+        return xp.kernels.attention.weigh(xp, scores, score_mod, q.dtype)
+    scores = score_mod.capped(xp, scores) if mode else scores * score_mod.scale
+    return score_mod.masked(xp, scores) if mode == 2 else scores
 
 
 @op("FusedAttention", domain=INTERNAL)
@@ -166,10 +167,10 @@ def fused_attention(
 ) -> Array:
     """`softmax(where(choice == keep_if, q @ kt * scale, fill) + bias, axis) @ v`."""
     blank = Blank.ANY if zero_nans else Blank.NONE
-    scoring = Scoring(scale, choice=choice, keep_if=keep_if, fill=fill, bias=bias, blank=blank)
+    score_mod = ScoreMod(scale, choice=choice, keep_if=keep_if, fill=fill, bias=bias, blank=blank)
     if (batch := _batch_of(q, kt, v, [choice, bias])) is None or axis not in (-1, q.ndim - 1):
         # Shapes are not known when the fusion is made, and these are not those of attention.
-        scores = scoring.masked(xp, scoring.capped(xp, xp.kernels.gemm.matmul(xp, q, kt)))
+        scores = score_mod.masked(xp, score_mod.capped(xp, xp.kernels.gemm.matmul(xp, q, kt)))
         weights = softmax(xp, scores, axis=axis, flatten=flatten)
         if zero_nans:
             weights = xp.where(xp.isnan(weights), weights.dtype.type(0), weights)
@@ -177,7 +178,7 @@ def fused_attention(
 
     q, kt, v = (_by_heads(xp, _spread(xp, x, batch + x.shape[-2:]), batch) for x in (q, kt, v))
     choice, bias = (x if x is None else _by_heads(xp, x, batch) for x in (choice, bias))
-    y = _attend(xp, q, kt.swapaxes(2, 3), v, replace(scoring, choice=choice, bias=bias))
+    y = _attend(xp, q, kt.swapaxes(2, 3), v, replace(score_mod, choice=choice, bias=bias))
     return y.reshape(batch + y.shape[2:])
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpurt import limits
+from gpurt.devices import Array
 from gpurt.errors import InputError, OutOfMemoryError
 
 Integers = np.ndarray | Sequence[int]  # a host input in newer opsets, an attribute in older ones
@@ -66,6 +67,11 @@ def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
 def resized(shape: Sequence[int], axis: int, *lengths: int) -> tuple[int, ...]:
     """The shape with `lengths`, which may be none, in the place of one axis."""
     return (*shape[:axis], *lengths, *shape[axis + 1 :])
+
+
+def cut(x: Any, slices: Iterable[slice]) -> Array:
+    """A view with one slice for each axis, even at rank 0."""
+    return x[(*slices, ...)]
 
 
 def along(axis: int, key: slice | int) -> tuple[Any, ...]:

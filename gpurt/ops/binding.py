@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Namespace
+from gpurt.devices import Namespace
 from gpurt.errors import DATA_ERRORS, Error, InputError, ModelError, OutOfMemoryError
 from gpurt.graph import Graph, Node
 from gpurt.ops.narrow import round_to

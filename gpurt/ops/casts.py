@@ -12,9 +12,9 @@ import numpy as np
 from onnx import TensorProto
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import Node
 from gpurt.ops.builder import Builder

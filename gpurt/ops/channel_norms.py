@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpurt.backends import Array, Namespace
+import numpy as np
+
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
 from gpurt.ops.reductions import fold
@@ -42,9 +44,9 @@ def batch_normalization(
     if training_mode or any(out_types[1:]):
         axes = [0, *range(1 + len(features), batch.ndim)]
         running = mean, variance
-        mean = fold(xp, batch.astype(xp.float64), axes, "mean").reshape(features)
+        mean = fold(xp, batch.astype(np.float64), axes, "mean").reshape(features)
         centred = batch - mean.astype(x.dtype).reshape(shape)
-        variance = fold(xp, xp.square(centred).astype(xp.float64), axes, "mean").reshape(features)
+        variance = fold(xp, xp.square(centred).astype(np.float64), axes, "mean").reshape(features)
         updated = (
             (old * momentum + new * (1 - momentum)).astype(old.dtype)
             for old, new in zip(running, (mean, variance), strict=True)

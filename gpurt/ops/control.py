@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends.cpu import CpuNamespace
+from gpurt.devices import Array, Namespace
+from gpurt.devices.cpu import CpuNamespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, axis_of, single
 from gpurt.ops.fills import blank
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Declared = Sequence[Shape | None]  # the shapes that the model gives for a body's outputs
 
-_HOST = CpuNamespace("cpu")
+_HOST = CpuNamespace()
 
 
 @op("Identity", exact=True)
@@ -191,7 +191,8 @@ def _stacked(xp: Namespace, steps: list[list[Array]]) -> list[Array]:
         if len(shapes := {item.shape for item in items}) > 1:
             raise InputError(f"a scanned output changes its shape: it has {sorted(shapes)[:2]}")
         home, slices = _home(xp, items[0].dtype), [item[None] for item in items]
-        results.append(home.kernels.copy.concatenate(home, home.upload(cast(Array, slices)), 0))
+        placed: Any = home.upload(cast(Array, slices))  # a sequence goes up in one copy
+        results.append(home.kernels.copy.concatenate(home, placed, 0))
     return results
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends.epilogue import LINEAR, Activation, Epilogue
+from gpurt.devices import Array, Namespace
+from gpurt.devices.epilogue import LINEAR, Activation, Epilogue, finish
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.graph import INTERNAL
 from gpurt.ops.registry import op
@@ -42,7 +42,7 @@ def conv(
     if residual is None or residual.shape == shape:
         y = _convolve(xp, x, w, group, window, Epilogue(bias, residual, activation))
     else:
-        y = _activate(xp, _convolve(xp, x, w, group, window, Epilogue(bias)) + residual, activation)
+        y = finish(xp, _convolve(xp, x, w, group, window, Epilogue(bias)), residual, activation)
     return y.astype(dtype, copy=False)
 
 
@@ -52,15 +52,10 @@ def _convolve(
     if not (x.size and w.size):
         bias, residual, activation = epilogue
         y = _filled_with(xp, bias, (len(x), len(w), *window.output), x.dtype)
-        return _activate(xp, y if residual is None else y + residual, activation)
+        return finish(xp, y, residual, activation)
     kernels = xp.kernels.convolution
     convolve = kernels.depthwise if group > 1 and w.shape[1] == 1 else kernels.dense
     return convolve(xp, x, w.reshape(group, len(w) // group, -1), window, epilogue)
-
-
-def _activate(xp: Namespace, y: Array, activation: Activation) -> Array:
-    slope, low, high = activation
-    return xp.minimum(xp.maximum(xp.where(y < 0, y * slope, y), low), high)
 
 
 @op("ConvTranspose")

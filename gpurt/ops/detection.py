@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
 from gpurt.ops.registry import op
@@ -42,7 +44,7 @@ def roi_align(
     starts, sizes = corners[:, :2], corners[:, 2:] - corners[:, :2]
     sizes = sizes if transform == "half_pixel" else xp.maximum(sizes, 1)
     bins = sizes / xp.upload(np.array([output_width, output_height], x.dtype))
-    samples = xp.full_like(bins, sampling_ratio) if sampling_ratio else xp.ceil(bins)
+    samples = xp.full(bins.shape, sampling_ratio, bins.dtype) if sampling_ratio else xp.ceil(bins)
     limit = max(_MIN_SAMPLE_LIMIT, *x.shape[2:])
     xp.require(samples <= limit, f"a region is NaN, or its bins have over {limit} samples a side")
     samples = xp.where((samples > 0) & (samples <= limit), samples, 0).astype(np.int64)
@@ -67,7 +69,7 @@ def max_roi_pool(
         ends = [xp.floor(edges[:, :-1, None]), xp.ceil(edges[:, 1:, None])]
         span = xp.clip(xp.kernels.copy.concatenate(xp, ends, 2) + first[..., None], 0, length)
         spans.append(xp.where(xp.isnan(span), 0, span).astype(np.int64))
-    xp.kernels.regions.maximum(xp, x, _images(xp, rois[:, 0], len(x)), *spans, y)
+    xp.kernels.regions.maximum(xp, x, _images(xp, rois[:, 0], len(x)), spans[0], spans[1], y)
     return y
 
 
@@ -121,7 +123,7 @@ def non_max_suppression(
     return xp.upload(np.stack([images, classes, kept[kept >= 0]], axis=1).astype(np.int64))
 
 
-def _scalar(name: str, array: np.ndarray | None) -> float | None:
+def _scalar(name: str, array: np.ndarray | None) -> Any:
     if array is not None and array.size > 1:
         raise InputError(f"{name} has shape {list(array.shape)}, expected a scalar")
     return None if array is None or not array.size else array.item()

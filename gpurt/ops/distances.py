@@ -1,4 +1,4 @@
-"""Pairwise distances: onnxruntime's CDist, and what `passes/distances.py` makes of a Scan."""
+"""Pairwise distances: onnxruntime's CDist, and what a Scan over points is fused to."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.graph import INTERNAL
 from gpurt.ops.registry import op

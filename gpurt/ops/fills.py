@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, integers, single
 from gpurt.ops.registry import op

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends.formula import Formula
+from gpurt.devices import Array, Namespace
+from gpurt.devices.formula import Formula
 from gpurt.graph import INTERNAL
 from gpurt.ops.registry import op
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.ops.narrow import round_to
 from gpurt.ops.registry import F, op
@@ -106,7 +106,7 @@ def _look_up(xp: Namespace, table: np.ndarray, codes: Array) -> Array:
 @_format("q5_0", 32, scale=2, high=4, low=16)
 @_format("q5_1", 32, scale=2, offset=2, high=4, low=16)
 def _nibbles(
-    xp: Namespace, scale: Array, low: Array, offset: Array = None, high: Array = None
+    xp: Namespace, scale: Array, low: Array, offset: Array | None = None, high: Array | None = None
 ) -> Array:
     codes = _planes(xp, low, 4, 16)
     if high is not None:
@@ -163,7 +163,7 @@ def _q3_k(
 @_format("q4_k", 256, scale=2, offset=2, groups=12, low=128)
 @_format("q5_k", 256, scale=2, offset=2, groups=12, high=32, low=128)
 def _q4_k(
-    xp: Namespace, scale: Array, offset: Array, groups: Array, low: Array, high: Array = None
+    xp: Namespace, scale: Array, offset: Array, groups: Array, low: Array, high: Array | None = None
 ) -> Array:
     # Eight scales and eight offsets of six bits. The first four of each have a byte apiece, whose
     # top two bits belong to the last four; the rest of those are the nibbles that follow.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Namespace
+from gpurt.devices import Namespace
 from gpurt.errors import ModelError
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type

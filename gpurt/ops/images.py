@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpurt.backends import Namespace
+from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.ops.registry import op
 

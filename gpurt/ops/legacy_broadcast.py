@@ -6,9 +6,9 @@ import operator
 from functools import partial
 from typing import Any
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import InputError
 from gpurt.ops import activations, arithmetic
 from gpurt.ops.registry import op

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.attention import split_heads
 from gpurt.ops.registry import op
@@ -33,7 +33,7 @@ def linear_attention(
     scale: float,
     chunk_size: int,
     out_types: Sequence[Any],
-) -> tuple[Array, ...]:
+) -> tuple[Array, Array, Array | None]:
     if update_rule not in _RULES:
         raise ModelError(f"update_rule is '{update_rule}', expected one of {list(_RULES)}")
     for name, given, word in (("decay", decay, "gated"), ("beta", beta, "delta")):

@@ -6,8 +6,8 @@ import operator
 
 import numpy as np
 
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
 from gpurt.ops.rules import elementwise
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import axis_of
+from gpurt.ops.axes import axis_of, cut
 from gpurt.ops.registry import op
 
 
 def will_wait(xp: Namespace, x: Array) -> None:
     """Call this before CuPy waits on its own: it rules out a capture, which that would break."""
-    xp.to_host(x[(*[slice(0)] * x.ndim, ...)])
+    xp.to_host(cut(x, [slice(0)] * x.ndim))
 
 
 def true_positions(xp: Namespace, mask: Array) -> Array:
     will_wait(xp, mask)
-    return xp.flatnonzero(mask)
+    return xp.nonzero(mask)[0]
 
 
 def order_keys(xp: Namespace, x: Array) -> Array:
@@ -27,7 +27,7 @@ def order_keys(xp: Namespace, x: Array) -> Array:
     The GPU would compare subnormals as zero. Zero's key is 0, and all NaNs share the highest.
     """
     if x.dtype == dtypes.STRING:
-        return xp.unique(x, return_inverse=True)[1].reshape(x.shape)
+        return np.unique(x, return_inverse=True)[1].reshape(x.shape)
     if x.dtype.kind == "c":
         x = xp.ascontiguousarray(x).view(x.real.dtype)
     if x.dtype.kind != "f":

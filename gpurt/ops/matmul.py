@@ -11,9 +11,9 @@ import ml_dtypes
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends.formula import Term, clamp, evaluate, rint
-from gpurt.backends.products import Curve
+from gpurt.devices import Array, Namespace
+from gpurt.devices.epilogue import Activation
+from gpurt.devices.formula import Term, clamp, evaluate, rint
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
 from gpurt.ops.reductions import fold
@@ -26,8 +26,8 @@ def matmul(xp: Namespace, a: Array, b: Array) -> Array:
 
 
 @op("Layer", domain=INTERNAL)
-def layer(xp: Namespace, x: Array, weights: Array, bias: Array, *, curve: Curve) -> Array:
-    return xp.kernels.gemm.layer(xp, x, weights, bias, curve)
+def layer(xp: Namespace, x: Array, weights: Array, bias: Array, *, activation: Activation) -> Array:
+    return xp.kernels.gemm.layer(xp, x, weights, bias, activation)
 
 
 def gemm(

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)

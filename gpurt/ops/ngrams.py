@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes, limits
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.builder import Builder
@@ -173,7 +173,7 @@ def count_ngrams(
     def count(codes: Array) -> Array:
         if codes.ndim > 2:
             raise InputError(f"the input has shape {list(codes.shape)}, expected [C] or [N, C]")
-        rows = xp.atleast_2d(codes)
+        rows = codes if codes.ndim == 2 else codes.reshape(1, codes.size)
         counts = xp.zeros(len(rows) * width, np.float32)
         row_starts = xp.arange(len(rows))[:, None] * width
         steps = min(max_skip + 1, rows.shape[1]) if len(trie) > 1 else 1

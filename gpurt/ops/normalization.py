@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends.normalization import Normalization
+from gpurt.devices import Array, Namespace
+from gpurt.devices.normalization import Normalization
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
 from gpurt.ops.reductions import fold
@@ -95,7 +95,7 @@ def _is_last(x: Array, axes: Sequence[int] | None, axis: int | None) -> bool:
     return ([axis] if axes is None else list(axes)) in ([-1], [x.ndim - 1])
 
 
-def _over_last_axes(xp: Namespace, x: Array, axis: int, how: Normalization) -> list[Array]:
+def _over_last_axes(xp: Namespace, x: Array, axis: int, how: Normalization) -> list[Any]:
     """The result, the sums, and the statistics if `how` keeps them. Scales broadcast freely."""
     axis = normalize_axis_index(axis, x.ndim)
     outer, inner = x.shape[:axis], x.shape[axis:]
@@ -109,7 +109,11 @@ def _over_last_axes(xp: Namespace, x: Array, axis: int, how: Normalization) -> l
         xp, x.reshape(math.prod(outer), length), plain
     )
     y = y.reshape(x.shape) if by_column else _rescaled(y.reshape(x.shape), *affine)
-    kept = [s.reshape(outer + (1,) * len(inner)) for s in statistics if how.keep_statistics]
+    kept = [
+        s.reshape(outer + (1,) * len(inner))
+        for s in statistics
+        if how.keep_statistics and s is not None
+    ]
     return [y, None if sums is None else sums.reshape(x.shape), *kept]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable
 from gpurt.ops.registry import op
@@ -44,4 +44,4 @@ def _as_integers(xp: Namespace, indices: Array) -> Array:
     if indices.dtype.kind == "f" or indices.dtype == np.uint64:
         wide = indices.astype(np.float64)
         indices = xp.where(xp.abs(wide) < 2.0**62, wide, 2.0**62)
-    return xp.asarray(indices).astype(np.int64)
+    return indices.astype(np.int64)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.registry import op
 

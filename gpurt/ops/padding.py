@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import Integers, allocatable, axes_of, integers, lengths_of
+from gpurt.ops.axes import Integers, allocatable, axes_of, cut, integers, lengths_of
 from gpurt.ops.fills import blank, filled
 from gpurt.ops.registry import op
 
@@ -34,7 +34,7 @@ def pad(
     margins = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
     shape = allocatable([n + sum(margin) for n, margin in zip(x.shape, margins, strict=True)])
 
-    kept = x[(*map(_remainder, x.shape, margins), ...)]
+    kept = cut(x, map(_remainder, x.shape, margins))
     if kept.shape == shape:
         return kept
     if 0 in shape:

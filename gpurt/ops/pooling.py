@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
 from gpurt.ops.registry import op
@@ -33,7 +33,7 @@ def max_pool(
     lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     with_indices = len(out_types) > 1 and out_types[1] is not None
     y, indices = xp.kernels.pooling.maximum(xp, x, window, lowest, with_indices)
-    if with_indices and storage_order and x.size:
+    if indices is not None and storage_order and x.size:
         indices = xp.where(indices < 0, indices, _column_major(indices, window.image))
     return y if len(out_types) == 1 else (y, indices)
 
@@ -132,7 +132,7 @@ def max_unpool(
     else:
         shape = tuple(output_shape.tolist())
     # Each output takes the last input that names it, counted from 1, or the zero before them all.
-    winners = xp.zeros(shape, xp.uint64)
+    winners = xp.zeros(shape, np.uint64)
     if not x.size:
         return winners.astype(x.dtype)
     if not winners.size:
@@ -141,6 +141,6 @@ def max_unpool(
         (indices >= 0) & (indices < winners.size), f"an index is outside [0, {winners.size})"
     )
     places = xp.clip(indices.reshape(-1), 0, winners.size - 1)
-    xp.maximum.at(winners.reshape(-1), places, xp.arange(1, x.size + 1, dtype=xp.uint64))
+    xp.maximum.at(winners.reshape(-1), places, xp.arange(1, x.size + 1, dtype=np.uint64))
     values = xp.kernels.copy.concatenate(xp, [xp.zeros(1, x.dtype), x.reshape(-1)], 0)
-    return values.take(winners.view(xp.int64))
+    return values.take(winners.view(np.int64))

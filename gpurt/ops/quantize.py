@@ -9,33 +9,41 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends import formula as f
-from gpurt.backends.formula import Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices import formula as f
+from gpurt.devices.formula import Term
 from gpurt.errors import InputError
 from gpurt.ops.narrow import converted
 from gpurt.ops.registry import op
 from gpurt.ops.rules import RuleOperator, widened
 
+A = TypeVar("A", Array, Array | None)
 
-def quantize(xp: Namespace, x: Array, scale: Array, zero_point: Array, dtype: np.dtype) -> Array:
+
+def quantize(
+    xp: Namespace, x: Array, scale: Array, zero_point: Array | None, dtype: np.dtype
+) -> Array:
     """`x / scale`, rounded, shifted and saturated. The parameters broadcast; see `along`."""
     return f.evaluate(xp, _quantized, x, scale, *_present(zero_point), dtype=dtype)
 
 
 def dequantize(
-    xp: Namespace, x: Array, scale: Array, zero_point: Array, dtype: np.dtype = dtypes.FLOAT32
+    xp: Namespace,
+    x: Array,
+    scale: Array,
+    zero_point: Array | None,
+    dtype: np.dtype = dtypes.FLOAT32,
 ) -> Array:
     return f.evaluate(xp, _dequantized, x, scale, *_present(zero_point), dtype=dtype)
 
 
-def along(parameter: Array, shape: tuple[int, ...], axis: int) -> Array:
+def along(parameter: A, shape: tuple[int, ...], axis: int) -> A:
     """A scale or zero point (or None), per tensor or per axis, made to broadcast to `shape`."""
     if parameter is None or parameter.size == 1:
         return parameter if parameter is None else parameter.reshape(())
@@ -47,7 +55,7 @@ def along(parameter: Array, shape: tuple[int, ...], axis: int) -> Array:
     return parameter.reshape(parameter.shape + (1,) * (len(shape) - axis - 1))
 
 
-def _present(array: Array) -> tuple[Array, ...]:
+def _present(array: Array | None) -> tuple[Array, ...]:
     return () if array is None else (array,)
 
 

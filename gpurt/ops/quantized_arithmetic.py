@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace, formula
+from gpurt.devices import Array, Namespace, formula
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.quantize import along, dequantize, quantize
@@ -39,7 +39,9 @@ def _real(xp: Namespace, x: Array, scale: Array, zero_point: Array | None) -> Ar
     return dequantize(xp, x, scale.reshape(()), along(zero_point, (1,), 0))
 
 
-def _coded(xp: Namespace, y: Array, like: Array, scale: Array, zero_point: Array = None) -> Array:
+def _coded(
+    xp: Namespace, y: Array, like: Array, scale: Array, zero_point: Array | None = None
+) -> Array:
     return quantize(xp, y, scale.reshape(()), along(zero_point, (1,), 0), like.dtype)
 
 
@@ -110,4 +112,6 @@ def qgemm(
     y = sums.astype(FLOAT32) * (
         a_scale.reshape(()) * along(b_scale, b.shape, 1) * np.float32(alpha)
     )
-    return y if scale is None else _coded(xp, y, zero_point, scale, zero_point)
+    return (
+        y if scale is None or zero_point is None else _coded(xp, y, zero_point, scale, zero_point)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.convolution import check_shape, conv, per_channel
 from gpurt.ops.registry import op

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.pooling import average_pool, global_average_pool
@@ -54,15 +54,13 @@ def _lstm_types(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Typ
 
 @op("QLinearAveragePool", domain=DOMAIN, infer=_pool_type)
 def qlinear_average_pool(
-    xp: Namespace, *inputs: Array | None, channels_last: int = 0, **attributes: Any
+    xp: Namespace, *inputs: Any, channels_last: int = 0, **attributes: Any
 ) -> Array:
     return _pooled(xp, partial(average_pool, **attributes), channels_last, *inputs)
 
 
 @op("QLinearGlobalAveragePool", domain=DOMAIN, infer=_pool_type)
-def qlinear_global_average_pool(
-    xp: Namespace, *inputs: Array | None, channels_last: int = 0
-) -> Array:
+def qlinear_global_average_pool(xp: Namespace, *inputs: Any, channels_last: int = 0) -> Array:
     return _pooled(xp, global_average_pool, channels_last, *inputs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, lengths_of, single
 from gpurt.ops.fills import blank

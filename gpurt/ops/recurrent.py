@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends.cells import ACTIVATIONS, Function, Step
+from gpurt.devices import Array, Namespace
+from gpurt.devices.recurrent import ACTIVATIONS, Function, TimeStep
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
 from gpurt.ops.registry import op
@@ -17,7 +17,7 @@ _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 
 
 @op("RNN", widen_half=True)
-def rnn(xp: Namespace, *inputs: Array | None, **attributes: Any) -> tuple[Array, ...]:
+def rnn(xp: Namespace, *inputs: Any, **attributes: Any) -> tuple[Array, ...]:
     layer = _Layer(xp, 1, ["tanh"], *inputs, **attributes)
     for direction, (f,) in enumerate(layer.functions):
         weights = layer.r[direction].T
@@ -29,7 +29,7 @@ def rnn(xp: Namespace, *inputs: Array | None, **attributes: Any) -> tuple[Array,
 
 @op("GRU", since=3, widen_half=True)
 def gru(
-    xp: Namespace, *inputs: Array | None, linear_before_reset: int = 0, **attributes: Any
+    xp: Namespace, *inputs: Any, linear_before_reset: int = 0, **attributes: Any
 ) -> tuple[Array, ...]:
     layer = _Layer(xp, 3, ["sigmoid", "tanh"], *inputs, **attributes)
     matmul, kernels, last = xp.kernels.gemm.matmul, xp.kernels.recurrent, 2 * layer.hidden
@@ -50,7 +50,7 @@ def gru(
 @op("LSTM", widen_half=True)
 def lstm(
     xp: Namespace,
-    *inputs: Array | None,
+    *inputs: Any,
     input_forget: int = 0,
     rounded: Callable[[Array], Array] = lambda state: state,
     **attributes: Any,
@@ -122,14 +122,14 @@ class _Layer:
         check_shape(name, state, (*leading, self.hidden))
         return (state.swapaxes(0, 1) if self.batch_first else state).copy(order="C")
 
-    def steps(self, direction: int, bias: Array) -> Iterator[Step]:
+    def steps(self, direction: int, bias: Array) -> Iterator[TimeStep]:
         """Backwards, a short sequence idles until its last step comes, so none is ever reversed."""
         inputs = self.xp.kernels.gemm.matmul(self.xp, self.x, self.w[direction].T)
         inputs += bias
         state, times = self.states[direction], range(len(inputs))
         for t in reversed(times) if self.backwards[direction] else times:
             active = None if self.active is None else self.active[t]
-            yield Step(inputs[t], state, self.y[t, direction], active)
+            yield TimeStep(inputs[t], state, self.y[t, direction], active)
 
     def results(self, *more_states: Array) -> tuple[Array, ...]:
         states = [self.states, *more_states]

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, around, axis_of, integers, resized
 from gpurt.ops.registry import op

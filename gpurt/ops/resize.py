@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.ops import resize_filters
 from gpurt.ops.axes import allocatable

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
-from gpurt.backends.formula import Term, evaluate
+from gpurt.devices import Array, Namespace
+from gpurt.devices.formula import Term, evaluate
 from gpurt.errors import InputError
 from gpurt.ops.attention import split_heads
 from gpurt.ops.registry import op

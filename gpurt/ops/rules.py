@@ -1,4 +1,4 @@
-"""Register a rule (see `gpurt/backends/formula.py`) as an operator that can be fused.
+"""Register a rule (see `gpurt/devices/formula.py`) as an operator that can be fused.
 
     @elementwise("LeakyRelu")
     def leaky_relu(x: Term, *, alpha: float) -> Term: ...
@@ -16,8 +16,8 @@ from functools import partial
 from typing import Any, ClassVar
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
-from gpurt.backends.formula import Formula, Rule, Term
+from gpurt.devices import Array, Namespace
+from gpurt.devices.formula import Formula, Rule, Term
 from gpurt.ops.narrow import converted
 from gpurt.ops.registry import F, op
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import around, axis_of, resized
 from gpurt.ops.gathering import check_fit, flat_indices

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import along, axis_of, single
 from gpurt.ops.registry import op

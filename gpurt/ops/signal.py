@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type, describe
@@ -107,7 +107,7 @@ def stft(
 
     shape = len(signal), (samples - length) // step + 1, length
     strides = signal.strides[0], step * signal.itemsize, signal.itemsize
-    frames = xp.lib.stride_tricks.as_strided(signal, shape, strides)
+    frames = xp.as_strided(signal, shape, strides)
     if window is not None:
         frames = frames * window
     fft = xp.kernels.fft
@@ -121,7 +121,7 @@ def _cosine_window(
     length = _integer("size", size, 0)
     period = length if periodic else length - 1
     angles = xp.arange(length, dtype=np.float64) * (math.tau / period if period else math.nan)
-    window: Array = sum(c * xp.cos(k * angles) for k, c in enumerate(coefficients))
+    window: Any = sum(c * xp.cos(k * angles) for k, c in enumerate(coefficients))
     dtype = dtypes.storage(dtypes.from_onnx(code))
     # An integer window is 1 at its peak alone, which float64 may miss by a rounding error.
     return (window if dtype.kind == "f" else window.astype(np.float32)).astype(dtype)

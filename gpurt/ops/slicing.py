@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import Integers, along, axes_of, axis_of, integers, lengths_of, resized
+from gpurt.ops.axes import Integers, along, axes_of, axis_of, cut, integers, lengths_of, resized
 from gpurt.ops.registry import op
 from gpurt.types import Type
 
@@ -47,7 +47,7 @@ def slice_(
     key = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         key[axis] = _clamped(start, end, step, x.shape[axis])
-    return x[(*key, ...)]
+    return cut(x, key)
 
 
 def _clamped(start: int, end: int, step: int, length: int) -> slice:

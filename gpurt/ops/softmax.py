@@ -7,7 +7,7 @@ from functools import partial
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.ops.registry import op
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import axis_of, resized, single
 from gpurt.ops.masks import order_keys, true_positions, will_wait

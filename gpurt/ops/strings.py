@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Namespace
+from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops import regexes
 from gpurt.ops.registry import op

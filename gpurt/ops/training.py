@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.ops.convolution import blocks, check_filters, check_shape, per_channel
 from gpurt.ops.registry import op
@@ -148,7 +148,7 @@ def _taps(
 
 def _reflect(xp: Namespace, at: Array, low: float, high: float) -> Array:
     if not (span := high - low):
-        return xp.zeros_like(at)
+        return xp.zeros(at.shape, at.dtype)
     return high - xp.abs(xp.fmod(xp.abs(at - low), 2 * span) - span)
 
 

@@ -7,23 +7,23 @@ from dataclasses import replace
 
 from gpurt.graph import Graph
 from gpurt.options import GraphOptimizationLevel
-from gpurt.passes.attention import fuse_attention
-from gpurt.passes.distances import fuse_distances
-from gpurt.passes.elementwise import fuse_elementwise
-from gpurt.passes.fold import fold_constants
-from gpurt.passes.fuse_convolution import fuse_convolution
-from gpurt.passes.fuse_features import fuse_features
-from gpurt.passes.gelu import fuse_gelu
-from gpurt.passes.identities import drop_identities
-from gpurt.passes.layers import fuse_layers
-from gpurt.passes.lone_trees import join_lone_trees
-from gpurt.passes.lower_batch_norm import lower_batch_norm
-from gpurt.passes.norms import fuse_norms
-from gpurt.passes.products import merge_products, plain_products
-from gpurt.passes.prune import prune
-from gpurt.passes.reshapes import constant_reshapes
-from gpurt.passes.softmax import fuse_softmax
-from gpurt.passes.strings import defer_strings
+from gpurt.passes.fusions.attention import fuse_attention
+from gpurt.passes.fusions.convolution import fuse_convolution
+from gpurt.passes.fusions.distances import fuse_distances
+from gpurt.passes.fusions.elementwise import fuse_elementwise
+from gpurt.passes.fusions.features import fuse_features
+from gpurt.passes.fusions.gelu import fuse_gelu
+from gpurt.passes.fusions.layers import fuse_layers
+from gpurt.passes.fusions.lone_trees import join_lone_trees
+from gpurt.passes.fusions.matmuls import merge_products, plain_products
+from gpurt.passes.fusions.norms import fuse_norms
+from gpurt.passes.fusions.softmax import fuse_softmax
+from gpurt.passes.rewrites.batch_norm import lower_batch_norm
+from gpurt.passes.rewrites.fold import fold_constants
+from gpurt.passes.rewrites.identities import drop_identities
+from gpurt.passes.rewrites.prune import prune
+from gpurt.passes.rewrites.reshapes import constant_reshapes
+from gpurt.passes.rewrites.strings import defer_strings
 
 Pass = Callable[[Graph], Graph]
 

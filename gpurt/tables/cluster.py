@@ -10,68 +10,68 @@ import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from gpurt import forks
+from gpurt.engine import Request
 from gpurt.errors import DeviceError, InputError, UnsupportedError
 from gpurt.tables import files, frames
 from gpurt.tables.files.job import Job
-from gpurt.tables.matching import Columns, match
+from gpurt.tables.matching import Columns, as_lists, match
+from gpurt.tables.model import TableModel
 
-if TYPE_CHECKING:
-    from gpurt.session import InferenceSession
-
-MAX_SESSIONS = 4  # that a worker keeps loaded
+MAX_MODELS = 4  # that a worker keeps loaded
 CONNECT_SECONDS = 10
 
-_sessions: dict[str, InferenceSession] = {}  # this process's, the one used last at the end
+_models: dict[str, TableModel] = {}  # this process's, the one used last at the end
 _loading = forks.Lock()
 
 
 class Parcel(NamedTuple):
-    """A session on its way to the workers. As bytes, Dask moves it without loading it."""
+    """A model on its way to the workers. As bytes, Dask moves it without loading it."""
 
     key: str
     content: bytes
 
     @classmethod
-    def of(cls, session: InferenceSession) -> Parcel:
-        content = pickle.dumps(session)
+    def of(cls, request: Request) -> Parcel:
+        content = pickle.dumps(request)
         return cls(f"gpurt-model-{hashlib.sha256(content).hexdigest()[:32]}", content)
 
-    def open(self) -> InferenceSession:
-        """The session on this worker's device, loaded once for all its threads and tasks."""
+    def open(self) -> TableModel:
+        """The model on this worker's device, loaded once for all its threads and tasks."""
         with _loading:
-            session = _sessions.pop(self.key, None) or pickle.loads(self.content)
-            session._scorer  # noqa: B018 - planned here, under the lock
-            _sessions[self.key] = session
-            if len(_sessions) > MAX_SESSIONS:
-                del _sessions[next(iter(_sessions))]
-        return session
+            model = _models.pop(self.key, None) or TableModel(pickle.loads(self.content).load())
+            _models[self.key] = model
+            if len(_models) > MAX_MODELS:
+                del _models[next(iter(_models))]
+        return model
 
 
-def _in_graph(session: InferenceSession) -> Any:
+def _in_graph(request: Request) -> Any:
     """One task that all the others share. Unlike scattered data, it outlives any worker."""
     import dask
 
-    parcel = Parcel.of(session)
+    parcel = Parcel.of(request)
     return dask.delayed(Parcel)(*parcel, dask_key_name=parcel.key)
 
 
-def predict_lazily(session: InferenceSession, frame: Any, columns: Columns) -> Any:
+def predict_lazily(model: TableModel, frame: Any, columns: Columns) -> Any:
     # Columns are chosen once, so that partitions cannot disagree and no others are read.
     header = frames.open_frame(frame._meta)
-    picks = match(session._scorer.inputs, header, columns)
+    picks = match(model.scorer.inputs, header, None if columns is None else as_lists(columns))
     chosen = {name: [header.names[i] for i in places] for name, places in picks.items()}
     used = frame[list(dict.fromkeys(itertools.chain(*chosen.values())))]
-    meta = session.predict(used._meta, columns=chosen)
-    return used.map_partitions(_score_partition, _in_graph(session), columns=chosen, meta=meta)
+    meta = model.predict(used._meta, chosen)
+    return used.map_partitions(
+        _score_partition, _in_graph(model.request), columns=chosen, meta=meta
+    )
 
 
 def _score_partition(partition: Any, parcel: Parcel, columns: Columns) -> Any:
-    return parcel.open().predict(partition, columns=columns)
+    return parcel.open().predict(partition, columns)
 
 
 @contextmanager
@@ -91,17 +91,14 @@ def connect(address: str) -> Iterator[Any]:
 
 
 def score_files(
-    client: Any, session: InferenceSession, paths: Sequence[Path], job: Job
+    client: Any, request: Request, paths: Sequence[Path], job: Job
 ) -> Iterator[pa.Table]:
     """Each file's results, in order. Only a few files are ahead of the caller at any time."""
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
 
-    parcel, waiting, ahead = (
-        client.compute(_in_graph(session)),
-        iter(paths),
-        collections.deque[Any](),
-    )
+    parcel = client.compute(_in_graph(request))
+    waiting, ahead = iter(paths), collections.deque[Any]()
     for path in paths:
         room = 2 * max(sum(client.nthreads().values()), 1) - len(ahead)
         for later in itertools.islice(waiting, max(room, 0)):
@@ -117,5 +114,5 @@ def score_files(
 
 
 def _score_file(parcel: Parcel, path: Path, job: Job) -> pa.Table:
-    batches = files.score_file(parcel.open()._scorer, path, job)
+    batches = files.score_file(parcel.open().scorer, path, job)
     return pa.concat_tables(table for table, _ in batches)

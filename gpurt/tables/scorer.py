@@ -11,7 +11,7 @@ import pyarrow as pa
 from gpurt.engine import Engine
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.graph import Graph
-from gpurt.passes.identities import drop_identities
+from gpurt.passes.rewrites.identities import drop_identities
 from gpurt.tables import blame, categories
 from gpurt.tables.errors import CellError
 from gpurt.tables.inputs import Column, Input, decoded, host_array, require_text, unnest
@@ -34,7 +34,7 @@ class Scorer:
         unknown = categories.unknown_integers(graph, names)
         self._graph, codings = categories.code_strings(graph, names)
         self.codings = codings
-        self._engine = engine.with_graph(self._graph) if codings else engine
+        self.engine = engine.with_graph(self._graph) if codings else engine
         self.inputs = [
             Input(name, type_, codings[name].codes)
             if name in codings
@@ -49,7 +49,7 @@ class Scorer:
 
     def compute(self, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Each output's `value`, from feeds in which categories are their codes."""
-        return dict(zip(self._values, self._engine.run(self._values, feeds, "cpu"), strict=True))
+        return dict(zip(self._values, self.engine.run(self._values, feeds, "cpu"), strict=True))
 
     def score(self, given: Given) -> pa.RecordBatch:
         """The results, row for row."""
@@ -97,13 +97,13 @@ class Scorer:
                 require_text(target, *column)
             strings.append((target.name, [values for _, values in columns], (rows, *row)))
         if strings:
-            with self._engine.device():
+            with self.engine.device():
                 feeds |= {n: self._encoders[n](cells).reshape(shape) for n, cells, shape in strings}
         return feeds
 
     def _score(self, given: Given, feeds: dict[str, Any], rows: int) -> pa.RecordBatch:
         def compute(value: str) -> np.ndarray:
-            return self._engine.run((value,), feeds, "cpu")[0]
+            return self.engine.run((value,), feeds, "cpu")[0]
 
         try:
             arrays = self.compute(feeds)

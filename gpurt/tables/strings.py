@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.graph import frozen
+from gpurt.ml.vocabulary import Strings, Vocabulary
 from gpurt.tables.categories import Coding
 from gpurt.tables.inputs import decoded, is_text
-from gpurt.tabular.vocabulary import Strings, Vocabulary
 
 
 class Encoder:

@@ -12,10 +12,10 @@ from onnx import helper, numpy_helper
 
 from gpurt import dtypes
 from gpurt.errors import ModelError
-from gpurt.importers import onnx_types
 from gpurt.importers.circle import folding
 from gpurt.importers.circle.network import MAX_RANK
 from gpurt.importers.circle.values import Value, common_layout
+from gpurt.importers.onnx import type_protos
 from gpurt.types import TensorType
 
 OPSET = 23
@@ -185,7 +185,7 @@ def _values(operands: Sequence[Operand]) -> list[Value | None]:
 
 
 def _type_proto(value: Value) -> onnx.TypeProto:
-    return onnx_types.to_proto(TensorType(value.dtype, value.shape))
+    return type_protos.to_proto(TensorType(value.dtype, value.shape))
 
 
 def _infer(node: onnx.NodeProto, inputs: dict[str, Value]) -> list[TensorType]:
@@ -200,5 +200,5 @@ def _infer(node: onnx.NodeProto, inputs: dict[str, Value]) -> list[TensorType]:
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, _IMPORTS)
     except _REFUSALS as error:
         raise ModelError(f"its inputs do not fit: {error}") from error
-    results = [onnx_types.from_proto(found[name]) for name in node.output]
+    results = [type_protos.from_proto(found[name]) for name in node.output]
     return [type_ for type_ in results if isinstance(type_, TensorType)]

@@ -12,14 +12,7 @@ from flatbuffers.number_types import Uint32Flags
 
 from gpurt.errors import DATA_ERRORS, ModelError, UnsupportedError
 from gpurt.importers.circle import weights
-from gpurt.importers.circle.network import (
-    CIRCLE,
-    MAX_RANK,
-    Network,
-    Operator,
-    Quantisation,
-    Tensor,
-)
+from gpurt.importers.circle.network import CIRCLE, MAX_RANK, Network, Operator, Quantisation, Tensor
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
+from gpurt.ml.columns import SOURCE_DTYPES
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.encoders import emit_take
-from gpurt.tabular.columns import SOURCE_DTYPES
 from gpurt.types import TensorType, Type
 
 

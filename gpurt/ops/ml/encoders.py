@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
+from gpurt.ml.keys import LookupTable
+from gpurt.ml.vocabulary import MANY_STRINGS, Vocabulary
 from gpurt.ops.builder import Builder
 from gpurt.ops.registry import op
-from gpurt.tabular.keys import LookupTable
-from gpurt.tabular.vocabulary import MANY_STRINGS, Vocabulary
 from gpurt.types import TensorType
 
 _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64)))
@@ -36,7 +36,7 @@ def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[A
 
     @functools.cache
     def by_bytes() -> Callable[[Array], Array]:
-        from gpurt.backends.cpu import objects
+        from gpurt.devices.cpu.support import objects
 
         return objects.encoder(xp, Vocabulary.build(codes, unknown), by_dict)
 

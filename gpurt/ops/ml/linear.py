@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
+from gpurt.ml.scoring import Mirror, Scoring, Transform, parse
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import (
     as_matrix,
@@ -20,7 +21,6 @@ from gpurt.ops.ml.common import (
     working_dtype,
 )
 from gpurt.ops.registry import op
-from gpurt.tabular.scoring import Mirror, Scoring, Transform, parse
 
 
 @op("Linear", domain=INTERNAL, prepared=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Namespace
+from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import ML
 from gpurt.ops.ml.common import class_labels, numeric

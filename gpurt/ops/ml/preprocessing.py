@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL, ML
+from gpurt.ml import columns as recipes
+from gpurt.ml.columns import ROUND, Action, Column, ColumnOp, in_dtype
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import numeric, working_dtype
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
-from gpurt.tabular import columns as recipes
-from gpurt.tabular.columns import ROUND, Action, Column, Step, in_dtype
 from gpurt.types import TensorType, Type
 
 
@@ -42,7 +42,7 @@ def make_columns(
 
 @op("Featurewise", domain=INTERNAL, prepared=True)
 def featurewise(
-    xp: Namespace, *, steps: Sequence[Sequence[Step]], in_types: Any, out_types: Any
+    xp: Namespace, *, steps: Sequence[Sequence[ColumnOp]], in_types: Any, out_types: Any
 ) -> Callable[[Array], Array]:
     """Steps for each feature along the last axis, or one list of steps for them all."""
     packed = recipes.pack([Column(0, i, tuple(own)) for i, own in enumerate(steps)])

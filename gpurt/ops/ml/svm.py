@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpurt import limits
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
+from gpurt.ml.scoring import Mirror, Scoring, Transform, parse
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import (
     as_matrix,
@@ -24,7 +25,6 @@ from gpurt.ops.ml.common import (
 )
 from gpurt.ops.ml.linear import emit_linear
 from gpurt.ops.registry import op
-from gpurt.tabular.scoring import Mirror, Scoring, Transform, parse
 
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 

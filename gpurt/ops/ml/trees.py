@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.backends import Array, Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
+from gpurt.ml.forest import pack
+from gpurt.ml.scoring import Aggregate, Mirror, Scoring, Transform, parse
+from gpurt.ml.trees import Trees, from_node_lists, from_split_lists, list_or_tensor
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import (
     as_matrix,
@@ -22,9 +25,6 @@ from gpurt.ops.ml.common import (
     working_dtype,
 )
 from gpurt.ops.registry import op
-from gpurt.tabular.forest import pack
-from gpurt.tabular.scoring import Aggregate, Mirror, Scoring, Transform, parse
-from gpurt.tabular.trees import Trees, from_node_lists, from_split_lists, list_or_tensor
 
 
 @op("Forest", domain=INTERNAL, prepared=True, widen_half=True)

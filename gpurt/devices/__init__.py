@@ -1,0 +1,71 @@
+"""The array namespace that operators are written against."""
+
+from __future__ import annotations
+
+import abc
+import copy
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Self, TypeAlias
+
+import numpy as np
+
+from gpurt.devices import threads
+from gpurt.devices.protocols import Kernels
+
+Array: TypeAlias = np.ndarray  # on the GPU it is CuPy's, which has the same interface
+
+
+class Namespace(abc.ABC):
+    """One device: its kernels, the functions that numpy and CuPy share, and a few more."""
+
+    kernels: Kernels
+
+    def __init__(self, library: ModuleType, threads: int, allow_tf32: bool) -> None:
+        if TYPE_CHECKING:
+            import numpy as lib
+        else:
+            lib = library
+        self.threads, self.allow_tf32, self.label = threads, allow_tf32, ""
+        self.empty, self.zeros, self.ones, self.full = lib.empty, lib.zeros, lib.ones, lib.full
+        self.arange, self.broadcast_to, self.copyto = lib.arange, lib.broadcast_to, lib.copyto
+        self.ascontiguousarray, self.expand_dims = lib.ascontiguousarray, lib.expand_dims
+        self.moveaxis, self.flip, self.diagonal = lib.moveaxis, lib.flip, lib.diagonal
+        self.as_strided, self.take_along_axis = (
+            lib.lib.stride_tricks.as_strided,
+            lib.take_along_axis,
+        )
+        self.add, self.multiply, self.power, self.fmod = lib.add, lib.multiply, lib.power, lib.fmod
+        self.abs, self.square, self.sqrt, self.exp = lib.abs, lib.square, lib.sqrt, lib.exp
+        self.log, self.log1p, self.logaddexp = lib.log, lib.log1p, lib.logaddexp
+        self.cos, self.tanh, self.copysign = lib.cos, lib.tanh, lib.copysign
+        self.floor, self.ceil, self.rint, self.trunc = lib.floor, lib.ceil, lib.rint, lib.trunc
+        self.minimum, self.maximum, self.clip = lib.minimum, lib.maximum, lib.clip
+        self.where, self.isnan, self.isfinite = lib.where, lib.isnan, lib.isfinite
+        self.cumsum, self.cumprod, self.nonzero = lib.cumsum, lib.cumprod, lib.nonzero
+        self.argsort, self.lexsort, self.searchsorted = lib.argsort, lib.lexsort, lib.searchsorted
+
+    def at(self, label: str) -> Self:
+        """This namespace for one node, so that an error found later can still name it."""
+        view = copy.copy(self)
+        view.label = label
+        return view
+
+    def parallel(self, task: Callable[[int], object], count: int) -> None:
+        """Call `task(0)` to `task(count - 1)` on the session's host threads."""
+        threads.spread(task, count, self.threads)
+
+    @abc.abstractmethod
+    def upload(self, array: np.ndarray) -> Array:
+        """A host array on this device, without waiting."""
+
+    @abc.abstractmethod
+    def to_host(self, array: Array) -> np.ndarray:
+        """An array's values on the host. This waits for the device, and rules out replay."""
+
+    @abc.abstractmethod
+    def require(self, condition: Array, message: str) -> None:
+        """Fail the run with an InputError unless every element is true, without waiting.
+
+        On the GPU the run carries on until the next wait, so what follows must be safe on bad data.
+        """

@@ -1,0 +1,61 @@
+"""Reduce the middle axis of `[outer, length, inner]`, which is not empty, to `[outer, inner]`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpurt.devices import Namespace
+
+REDUCERS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+# numpy pays for each run of the innermost axis, so a short one is better taken slice by slice.
+_SHORT = 12
+_MANY_ROWS = 256
+_EINSUM_ROWS = range(8, 513)  # einsum starts a row faster than `sum`; below 8, sums go in order
+_LONG_SUM = 1 << 12  # numpy sums pairwise only along the last axis; elsewhere the error grows
+
+
+def fold(xp: Namespace, x: np.ndarray, how: str) -> np.ndarray:
+    length = x.shape[1]
+    if how == "mean":
+        total = fold(xp, x, "add")
+        return np.divide(total, length, out=total)
+    reducer = REDUCERS[how]
+    if how == "add" and x.dtype.kind == "f" and length in _EINSUM_ROWS and x.shape[2] == 1:
+        return np.einsum("ij->i", x[:, :, 0])[:, None]
+    if _has_short_rows(x):
+        result = reducer(x[:, 0], x[:, 1])
+        for j in range(2, length):
+            reducer(result, x[:, j], out=result)
+        return result
+    if how == "add" and x.dtype == np.float32 and length > _LONG_SUM and x.strides[1] != 4:
+        return x.sum(1, np.float64).astype(np.float32)
+    return reducer.reduce(x, 1, x.dtype)
+
+
+def position(xp: Namespace, x: np.ndarray, how: str, last: bool) -> np.ndarray:
+    length = x.shape[1]
+    if length == 1:
+        return np.zeros(x.shape[::2], np.int64)
+    if last:
+        return length - 1 - position(xp, x[:, ::-1], how, False)
+    if _has_short_rows(x) or (length < 256 and x.shape[2] >= _MANY_ROWS):
+        best = fold(xp, x, how)
+        if not np.isnan(best).any():
+            searching = x[:, 0] != best
+            passed = searching.astype(np.uint8)
+            for j in range(1, length - 1):
+                searching &= x[:, j] != best
+                passed += searching.view(np.uint8)
+            return passed.astype(np.int64)
+    return (x.argmax(1) if how == "max" else x.argmin(1)).astype(np.int64, copy=False)
+
+
+def _has_short_rows(x: np.ndarray) -> bool:
+    outer, length, inner = x.shape
+    return inner == 1 and 2 <= length <= _SHORT and outer >= _MANY_ROWS

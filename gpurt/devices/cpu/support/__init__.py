@@ -1,0 +1,1 @@
+"""What only the CPU has: Numba, its loops' shared parts, and BLAS."""

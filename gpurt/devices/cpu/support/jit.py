@@ -1,0 +1,51 @@
+"""The one way that loops are compiled for the CPU."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numba.extending
+from numba.core.codegen import get_host_cpu_features
+
+from gpurt.devices.cpu.support.disk_cache import Cache
+
+HAS_AVX512 = "+avx512f" in get_host_cpu_features().split(",")
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile on first call, release the GIL, and keep the machine code on disk if possible.
+
+    Parallelism comes from `xp.parallel`: Numba's own thread layers are unsafe under either
+    threads or fork.
+    """
+    if function is None:
+        return partial(jit, **options)
+    compiled = numba.njit(**{"nogil": True, **_OPTIONS, **options})(function)
+    with contextlib.suppress(RuntimeError, OSError):  # no folder is writable
+        compiled._cache = Cache(function)
+    return compiled
+
+
+def jit_as(*signature: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Like `jit`, but at once and for these types alone, so that arrays of any layout share it."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        compiled = jit(function, **options)
+        compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled
+
+    return decorate
+
+
+# For a function that only compiled code calls. It compiles sooner, and is cached in its callers.
+inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
+
+# For one that writes LLVM code instead. Its callers leave out the first parameter.
+intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic

@@ -1,0 +1,1 @@
+"""The GPU: CuPy, and the kernels in `kernels_cuda/`. Importing this package needs neither."""

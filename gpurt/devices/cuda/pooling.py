@@ -1,0 +1,42 @@
+"""Pooling on the GPU, each kind in one kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt.devices import Array, Namespace
+from gpurt.devices.cuda.support.launch import c_type, launch_flat
+from gpurt.devices.cuda.support.window import as_struct
+from gpurt.windows import Window
+
+
+def maximum(
+    xp: Namespace, x: Array, window: Window, lowest: float, with_indices: bool
+) -> tuple[Array, Array | None]:
+    """Each window's first greatest value, a NaN above all, and its index in flat `x`.
+
+    A window that holds only padding gives `lowest` and -1.
+    """
+    indices = xp.empty((*x.shape[:2], *window.output), np.int64) if with_indices else None
+    pointer = np.uint64(0) if indices is None else indices
+    return _pool(xp, "max_pool", x, window, np.float32(lowest), pointer), indices
+
+
+def average(xp: Namespace, x: Array, window: Window, count_padding: bool) -> Array:
+    return _pool(xp, "average_pool", x, window, np.bool_(count_padding))
+
+
+def norm(xp: Namespace, x: Array, window: Window, p: float) -> Array:
+    return _pool(xp, "lp_pool", x, window, np.float32(p))
+
+
+def _pool(xp: Namespace, kernel: str, x: Array, window: Window, *options: Any) -> Array:
+    y = xp.empty((*x.shape[:2], *window.output), x.dtype)
+    name = f"{kernel}<{c_type(x.dtype)}, {len(window.image)}>"
+    launch_flat(
+        "pooling.cu", name, y.size, cupy.ascontiguousarray(x), as_struct(window), y, *options
+    )
+    return y

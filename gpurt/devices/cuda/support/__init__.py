@@ -1,0 +1,1 @@
+"""What only the GPU has: the driver, streams, memory, launches and cuBLAS."""

@@ -1,0 +1,48 @@
+"""Take in other libraries' GPU arrays without copying them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.devices.cuda.support import current
+from gpurt.devices.cuda.support.gpu import Gpu
+from gpurt.devices.cuda.support.namespace import CudaNamespace
+from gpurt.errors import InputError
+from gpurt.feeds import check_device_dtype
+
+
+def _view(value: Any, dtype: np.dtype) -> Any:
+    """A CuPy view, ordered on the current stream after the producer's work on it."""
+    if not isinstance(value, cupy.ndarray):
+        value = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+    check_device_dtype(value.dtype, dtype)
+    return value
+
+
+def adopt(gpu: Gpu, value: Any, dtype: np.dtype) -> Any:
+    """For a GPU session."""
+    with gpu.selected():
+        if (
+            hasattr(value, "__dlpack_device__")
+            and (at := value.__dlpack_device__()[1]) != gpu.index
+        ):
+            raise InputError(f"it is on cuda:{at}, and the session is on cuda:{gpu.index}")
+        array, dtype = _view(value, dtype), dtypes.storage(dtype)
+        if array.dtype == dtype:
+            return array
+        if dtypes.is_narrow(array.dtype):
+            array = array.astype(dtypes.storage(array.dtype))
+        xp = CudaNamespace()
+        return xp.kernels.elementwise.astype(xp, array, dtype)
+
+
+def bring_to_host(value: Any, dtype: np.dtype) -> np.ndarray:
+    """For a CPU session."""
+    says_where = hasattr(value, "__dlpack_device__")
+    at = value.__dlpack_device__()[1] if says_where else cupy.cuda.runtime.getDevice()
+    with current.device(at), np.errstate(all="ignore"):
+        return _view(value, dtype).get().astype(dtypes.storage(dtype), copy=False)

@@ -1,0 +1,51 @@
+"""The array namespace of the GPU. Only CUDA sessions import this module."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt.devices import Array, Namespace
+from gpurt.devices.cuda.support import streams
+from gpurt.devices.cuda.support.launch import launch_flat
+from gpurt.devices.cuda.support.streams import error_flag
+from gpurt.devices.protocols import Kernels
+
+_MAX_ELEMENTS = 1 << 56
+
+
+def _bounded(allocate: Callable[..., Array]) -> Any:
+    """CuPy lets the size of an absurd shape wrap around, and allocates what little is left."""
+
+    def checked(shape: Any, *arguments: Any, **options: Any) -> Array:
+        lengths = shape if isinstance(shape, tuple | list) else np.ravel(shape)
+        if math.prod(int(length) or 1 for length in lengths) > _MAX_ELEMENTS:
+            raise ValueError(f"an array of shape {[*map(int, lengths)]} is too big")
+        return allocate(shape, *arguments, **options)
+
+    return checked
+
+
+class CudaNamespace(Namespace):
+    kernels = Kernels("gpurt.devices.cuda")
+
+    def __init__(self, threads: int = 1, allow_tf32: bool = False) -> None:
+        super().__init__(cupy, threads, allow_tf32)
+        self.empty, self.zeros = _bounded(cupy.empty), _bounded(cupy.zeros)
+        self.ones, self.full = _bounded(cupy.ones), _bounded(cupy.full)
+
+    def upload(self, array: np.ndarray) -> Array:
+        return streams.current().upload([array])[0]
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return streams.current().download([array])[0]
+
+    def require(self, condition: Array, message: str) -> None:
+        condition = cupy.ascontiguousarray(condition, dtype=bool)
+        launch_flat(
+            "status.cu", "require_all", condition.size, condition, *error_flag(self, message)
+        )

@@ -1,0 +1,190 @@
+"""What one run holds on the GPU: a stream, a status word, and its transfers in flight.
+
+Concurrent runs each borrow a stream context of their own, so they share nothing but the constants.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt.devices import Namespace
+from gpurt.devices.cuda.support.packing import Layout, copy_async
+from gpurt.devices.cuda.support.pool import GraphPool, Pool
+
+ALIGNMENT = 256  # what cudaMalloc gives, and what cuBLAS's fastest kernels want
+_PACKED_BYTES = 1 << 20  # larger results are copied down from where they lie
+_POOLED_BYTES = 1 << 28
+_MAX_IN_FLIGHT = 1024  # or a long loop would pin a new buffer for its counter in every step
+
+_local = threading.local()
+
+
+class NotCapturableError(Exception):
+    """The run needs to read device data on the host, which a CUDA graph cannot do."""
+
+
+@dataclass
+class Capture:
+    """A CUDA graph, and all the memory whose addresses it holds."""
+
+    graph: Any = None
+    pool: GraphPool = field(default_factory=GraphPool)
+    constants: Pool = field(default_factory=Pool)  # each stays in use, among `uploads`
+    uploads: list[tuple[Any, Any, int]] = field(default_factory=list)  # device, pinned, bytes
+
+
+class StreamContext:
+    def __init__(self, pool: Pool, pinned: cupy.cuda.PinnedMemoryPool) -> None:
+        self.pool, self.pinned = pool, pinned
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.errors: dict[str, int] = {}  # this run's possible failures, by message
+        self.capture: Capture | None = None
+        self.resources: dict[str, Any] = {}  # what kernels keep here, such as cuBLAS handles
+        self.graphs: OrderedDict[Hashable, Any] = OrderedDict()  # least recently used first
+        self.met: dict[Hashable, float] = {}  # how often each key without a graph has run
+        self._in_flight: list[Any] = []
+        with self.active(self.stream):
+            self.status = cupy.zeros((), np.int32)  # 0, or the first error raised
+            self.stream.synchronize()
+
+    @contextmanager
+    def active(self, stream: Any) -> Iterator[None]:
+        """Make this the thread's stream context, with its work going to `stream`."""
+        outer, _local.context = getattr(_local, "context", None), self
+        try:
+            with stream, cupy.cuda.using_allocator(self.pool.malloc):
+                yield
+        finally:
+            _local.context = outer
+
+    @contextmanager
+    def capturing(self) -> Iterator[Capture]:
+        """Record the block's work as a CUDA graph in place of running it."""
+        self.capture = capture = Capture()
+        shared, self.pool = self.pool, capture.pool
+        try:
+            with self.active(self.stream):
+                # Relaxed, because the pools allocate as they go, and so may other threads.
+                self.stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+                try:
+                    yield capture
+                finally:
+                    capture.graph = self.stream.end_capture()
+        finally:
+            self.pool, self.capture = shared, None
+            for memory, staged, nbytes in capture.uploads:
+                copy_async(memory.ptr, staged.ptr, nbytes)
+            self.wait()
+
+    def upload(self, values: Sequence[Any]) -> list[Any]:
+        """The values with every host array among them on the device, after one queued copy."""
+        arrays = [x for x in flatten(values) if isinstance(x, np.ndarray)]
+        if not arrays:
+            return list(values)
+        layout = Layout.of(arrays, ALIGNMENT if len(arrays) > 1 else 1)
+        staged = self._pin(layout.nbytes)
+        for view, array in zip(layout.host_views(staged), arrays, strict=True):
+            view[...] = array
+        if self.capture:  # the same in every replay, so it is copied once, outside the graph
+            memory = self.capture.constants.malloc(layout.nbytes)
+            self.capture.uploads.append((memory, staged, layout.nbytes))
+        else:
+            memory = self.pool.malloc(layout.nbytes)
+            copy_async(memory.ptr, staged.ptr, layout.nbytes)
+            self._in_flight.append(staged)
+            if len(self._in_flight) > _MAX_IN_FLIGHT:
+                self.wait()
+        return substitute(values, np.ndarray, iter(layout.device_views(memory)))
+
+    def download(self, values: Sequence[Any], always_wait: bool = False) -> list[Any]:
+        """The values with every device array among them on the host, after one wait."""
+        arrays = [x for x in flatten(values) if isinstance(x, cupy.ndarray)]
+        if not arrays and not always_wait:
+            return list(values)
+        if self.capture:
+            raise NotCapturableError
+        return substitute(values, cupy.ndarray, (view.copy() for view in self.fetch(arrays)))
+
+    def fetch(self, arrays: Sequence[cupy.ndarray]) -> list[np.ndarray]:
+        """Wait for the run so far, raise its error if any, and return the arrays, pinned."""
+        *views, status = self.queue_download(arrays)
+        self.wait()
+        self.check(status)
+        return views
+
+    def queue_download(self, arrays: Sequence[cupy.ndarray]) -> list[Any]:
+        """Pinned arrays that the values will arrive in, then one for the status word or None."""
+        arrays = [x if x.flags.c_contiguous else x.copy() for x in arrays]
+        arrays += [self.status] if self.errors else []
+        layout = Layout.of(arrays)
+        staged = self._pin(layout.nbytes)
+        packed = len(arrays) > 1 and (self.capture or layout.nbytes <= _PACKED_BYTES)
+        target = self.pool.malloc(layout.nbytes) if packed else staged
+        for array, (_, _, offset) in zip(arrays, layout.entries, strict=True):
+            copy_async(target.ptr + offset, array.data.ptr, array.nbytes)
+        if packed:
+            copy_async(staged.ptr, target.ptr, layout.nbytes)
+        self._in_flight.append(staged)
+        views = layout.host_views(staged)
+        return views if self.errors else [*views, None]
+
+    def _pin(self, nbytes: int) -> Any:
+        """The pool rounds sizes up to powers of two and keeps them, so huge buffers bypass it."""
+        if nbytes <= _POOLED_BYTES:
+            return self.pinned.malloc(nbytes)
+        return cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+        self._in_flight.clear()
+
+    def finish(self) -> None:
+        """Wait for the run so far, and raise its error if any."""
+        self.fetch([])
+
+    def check(self, status: np.ndarray | None) -> None:
+        """Raise the error that a downloaded status word names, leaving the stream context clean."""
+        if status is not None and (code := int(status)):
+            self.status.data.memset_async(0, self.status.nbytes, cupy.cuda.get_current_stream())
+            self.wait()
+            raise KernelError(list(self.errors)[code - 1])
+
+
+class KernelError(Exception):
+    """A kernel met bad data. The message already names its node, so no step adds its own name."""
+
+
+def current() -> StreamContext:
+    return _local.context
+
+
+def error_flag(xp: Namespace, message: str) -> tuple[cupy.ndarray, np.int32]:
+    """The two arguments with which a kernel can fail the run; see `set_error` in `common.cuh`."""
+    context = current()
+    code = context.errors.setdefault(f"{xp.label}: {message}", len(context.errors) + 1)
+    return context.status, np.int32(code)
+
+
+def flatten(values: Sequence[Any]) -> Iterator[Any]:
+    """The values, with sequences opened up."""
+    for value in values:
+        yield from flatten(value) if type(value) is list else (value,)
+
+
+def substitute(values: Sequence[Any], kind: type, replacements: Iterator[Any]) -> list[Any]:
+    """The values, with each of type `kind` replaced in the order of `flatten`."""
+
+    def replaced(value: Any) -> Any:
+        if type(value) is list:
+            return substitute(value, kind, replacements)
+        return next(replacements) if isinstance(value, kind) else value
+
+    return list(map(replaced, values))

@@ -1,0 +1,43 @@
+"""What the recurrent operators tell a backend about one direction of a layer."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpurt.devices import Array
+
+# Each activation's default alpha and beta, as far as it has them. `recurrent.cu` has this order.
+ACTIVATIONS: dict[str, tuple[float, ...]] = {
+    "sigmoid": (),
+    "tanh": (),
+    "relu": (),
+    "affine": (1.0, 0.0),
+    "leakyrelu": (0.01,),
+    "thresholdedrelu": (1.0,),
+    "scaledtanh": (1.0, 1.0),
+    "hardsigmoid": (0.2, 0.5),
+    "elu": (1.0,),
+    "softsign": (),
+    "softplus": (),
+}
+
+
+class Function(NamedTuple):
+    """An activation, applied to its argument clamped to [-clip, clip]."""
+
+    name: str
+    alpha: float
+    beta: float
+    clip: float
+
+
+class TimeStep(NamedTuple):
+    """One time step of a batch. A step function writes `output`, and updates `state`, in place.
+
+    A row that is not `active` is past the end of its sequence: it keeps its state, and outputs 0.
+    """
+
+    inputs: Array  # [batch, gates * hidden]: the input's share of the gates, with the biases
+    state: Array  # [batch, hidden]
+    output: Array  # [batch, hidden]
+    active: Array | None  # [batch, 1]

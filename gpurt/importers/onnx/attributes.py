@@ -1,0 +1,78 @@
+"""Decode a node's attributes to typed values, with its schema's defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, NodeProto
+from onnx.defs import OpSchema
+
+from gpurt.errors import ModelError
+from gpurt.graph import ML, frozen
+from gpurt.importers.onnx import type_protos
+from gpurt.importers.onnx.tensors import TensorReader, strings
+
+
+def with_defaults(node: NodeProto, schema: OpSchema | None) -> dict[str, AttributeProto]:
+    """The node's attributes, checked against its schema and completed from it."""
+    given = {attribute.name: attribute for attribute in node.attribute}
+    if schema is None:
+        return given
+    formals: dict[str, Any] = schema.attributes
+    for name, attribute in given.items():
+        if name not in formals:
+            raise ModelError(f"version {schema.since_version} has no attribute '{name}'")
+        if attribute.type != int(formals[name].type):
+            found = AttributeProto.AttributeType.Name(attribute.type)
+            raise ModelError(f"attribute '{name}' is {found}, expected {formals[name].type.name}")
+    for name, formal in formals.items():
+        if name not in given and formal.required:
+            raise ModelError(f"attribute '{name}' is required")
+        if name not in given and formal.default_value.type:
+            given[name] = formal.default_value
+    return given
+
+
+def decode(attribute: AttributeProto, domain: str, reader: TensorReader) -> Any:
+    """An int, float, str, array, type or tuple. A graph stays a proto for the importer.
+
+    Lists become tuples, except in `ai.onnx.ml`, where they run to millions and become arrays.
+    Tensors keep their own dtype, narrow or not.
+    """
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.STRING:
+            return attribute.s.decode()
+        case AttributeProto.INTS:
+            return _list(np.array(attribute.ints, np.int64), domain)
+        case AttributeProto.FLOATS:
+            return _list(np.array(attribute.floats, np.float32), domain)
+        case AttributeProto.STRINGS:
+            return _list(strings(attribute.strings), domain)
+        case AttributeProto.TENSOR:
+            return frozen(reader.dense(attribute.t))
+        case AttributeProto.SPARSE_TENSOR:
+            return frozen(reader.sparse(attribute.sparse_tensor))
+        case AttributeProto.TYPE_PROTO:
+            return type_protos.from_proto(attribute.tp)
+        case AttributeProto.GRAPH:
+            return attribute.g
+    raise ModelError(f"attribute '{attribute.name}' is of a kind that no operator takes")
+
+
+def _list(array: np.ndarray, domain: str) -> Sequence[Any] | np.ndarray:
+    return frozen(array) if domain == ML else tuple(array.tolist())
+
+
+def constant_value(attributes: dict[str, Any]) -> np.ndarray:
+    """The tensor that a `Constant` node with these decoded attributes yields."""
+    if len(attributes) != 1:
+        raise ModelError(f"expected exactly one value attribute, found {sorted(attributes)}")
+    ((name, value),) = attributes.items()
+    forms = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+    return np.asarray(value, dtype=forms.get(name.removesuffix("s")))

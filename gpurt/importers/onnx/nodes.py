@@ -1,0 +1,255 @@
+"""Turn ONNX nodes into typed gpurt nodes, expanding functions and closing subgraphs."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+
+from gpurt import dtypes, limits
+from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
+from gpurt.graph import ML, Graph, Node, fresh_name, frozen
+from gpurt.importers import control_types
+from gpurt.importers.doubtful_shapes import without_doubtful_lengths
+from gpurt.importers.onnx import attributes, functions, schemas, support, type_protos
+from gpurt.importers.onnx.ordering import in_running_order
+from gpurt.importers.onnx.tensors import TensorReader
+from gpurt.ops import registry
+from gpurt.ops.binding import blame
+from gpurt.ops.builder import Builder
+from gpurt.types import TensorType, Type
+
+
+@dataclass
+class Scope:
+    """Where nodes are being imported: the main graph, a subgraph or a function body."""
+
+    graph: Graph  # the nodes go here
+    opsets: Mapping[str, int]
+    names: ChainMap[str, str] = field(default_factory=ChainMap)  # the model's names -> ours
+    declared: Mapping[str, Type | None] = field(default_factory=dict)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    caller: str = ""  # inside a function, the node to blame
+    depth: int = 0
+
+    def inner(self, **changes: Any) -> Scope:
+        if self.depth >= limits.MAX_NESTING:
+            raise ModelError(f"subgraphs and functions are nested over {limits.MAX_NESTING} deep")
+        return replace(self, depth=self.depth + 1, **changes)
+
+    def find(self, name: str) -> str:
+        if name and name not in self.names:
+            raise ModelError(f"'{name}' is not an input, an initializer or any node's output")
+        return name and self.names[name]
+
+    def define(self, name: str, type_: Type | None) -> str:
+        """Our name for a new value. Only the main graph's values keep the model's names."""
+        if not name:
+            return ""
+        if name in self.names.maps[0]:
+            raise ModelError(f"'{name}' is defined twice")
+        if type_ is None:
+            raise ModelError(f"the type of '{name}' is missing, or is not a dense ONNX type")
+        self.names[name] = ours = fresh_name(name) if self.depth else name
+        self.graph.types[ours] = type_
+        return ours
+
+    def define_constant(self, name: str, array: np.ndarray) -> None:
+        self.graph.constants[self.define(name, TensorType.of(array))] = frozen(dtypes.widen(array))
+
+    def alias(self, name: str, value: str, origin: str) -> None:
+        """Make the model's `name` stand for our `value`."""
+        if name:
+            ours = self.define(name, self.graph.types[value])
+            self.graph.nodes.append(Node("Identity", (value,), (ours,), {}, "", 1, (origin,)))
+
+
+class GraphImporter:
+    """Imports one model. All its graphs share one table of types and one of constants."""
+
+    def __init__(self, model: ModelProto, reader: TensorReader, double_scores: bool) -> None:
+        self._model, self._reader, self._double_scores = model, reader, double_scores
+        self._functions = functions.local_functions(model)
+        self._budget = limits.MAX_NODES
+        self.narrowed_scores = False  # whether an ML operator turned doubles into floats
+
+    def import_main(self) -> tuple[Graph, dict[str, np.ndarray]]:
+        """The graph, and the defaults of the inputs that are also initializers."""
+        proto, graph = self._model.graph, Graph([], [], [], {}, {})
+        scope = Scope(graph, functions.opsets_of(self._model.opset_import))
+        initializers, defaults = self._initializers(proto), {}
+        for value in proto.input:
+            type_ = type_protos.from_proto(value.type)
+            if value.name in initializers:
+                default = initializers.pop(value.name)
+                defaults[value.name] = frozen(dtypes.widen(default))
+                type_ = _fitting(type_, default)
+            graph.inputs.append(scope.define(value.name, type_))
+        self._import_body(proto, initializers, scope)
+        if "" in graph.inputs:
+            raise ModelError("an input has no name")
+        return graph, defaults
+
+    def _initializers(self, proto: GraphProto) -> dict[str, np.ndarray]:
+        dense = {tensor.name: self._reader.dense(tensor) for tensor in proto.initializer}
+        return dense | {t.values.name: self._reader.sparse(t) for t in proto.sparse_initializer}
+
+    def _import_body(
+        self, proto: GraphProto, initializers: Mapping[str, np.ndarray], scope: Scope
+    ) -> None:
+        for name, array in initializers.items():
+            scope.define_constant(name, array)
+        values = (*proto.value_info, *proto.output)
+        scope.declared = {value.name: type_protos.from_proto(value.type) for value in values}
+        self._import_nodes(proto.node, scope)
+        scope.graph.outputs = [scope.find(value.name) for value in proto.output]
+        if "" in scope.graph.outputs:
+            raise ModelError("an output has no name")
+
+    def _import_nodes(self, nodes: Iterable[NodeProto], scope: Scope) -> None:
+        for proto in in_running_order(list(nodes)):
+            self._budget -= 1
+            if self._budget < 0:
+                raise ModelError(f"the model expands to over {limits.MAX_NODES:,} nodes")
+            label = f"{proto.op_type} node '{proto.name or next(iter(proto.output), '')}'"
+            try:
+                filled = functions.with_arguments(proto, scope.arguments)
+                self._import_node(filled, scope.caller or label, scope)
+            except (Error, *DATA_ERRORS) as error:
+                if scope.depth > 2:  # a long chain of callers would bury the cause
+                    raise
+                raise blame(error, label, default=ModelError) from error
+
+    def _import_node(self, proto: NodeProto, origin: str, scope: Scope) -> None:
+        domain, inputs = functions.domain_of(proto.domain), list(map(scope.find, proto.input))
+        if function := self._functions.get((domain, proto.op_type, proto.overload)):
+            arguments = {a.name: a for a in (*function.attribute_proto, *proto.attribute)}
+            return self._call(function, proto, arguments, origin, scope)
+
+        proto = functions.without_omitted(proto, inputs)
+        opset = support.opset_for(domain, scope.opsets)
+        if not support.is_supported(domain, proto.op_type, opset):
+            raise UnsupportedError(f"{proto.op_type} (opset {opset}) is not supported")
+        schema, version = support.resolve(domain, proto.op_type, opset)
+        if schema:
+            schemas.check_node(proto, schema)
+        given = attributes.with_defaults(proto, schema)
+        operator, types = (
+            registry.find(domain, proto.op_type, version),
+            scope.graph.types_of(inputs),
+        )
+        if operator is None and schema and functions.has_body(schema):
+            if (body := functions.schema_body(schema, proto, opset, types)) is None:
+                raise UnsupportedError("ONNX cannot expand it for these inputs and attributes")
+            return self._call(body, proto, given, origin, scope)
+
+        decoded = {name: attributes.decode(a, domain, self._reader) for name, a in given.items()}
+        if operator is None:
+            return scope.define_constant(proto.output[0], attributes.constant_value(decoded))
+        if unknown := operator.unknown_attributes(decoded):
+            raise UnsupportedError(f"its attributes {unknown} are not supported")
+        if domain == ML:
+            decoded["score_dtype"] = self._score_dtype(proto, types, scope)
+        if operator.lowering:
+            keywords = operator.keywords(decoded, types, [])
+            results = operator.function(Builder(scope.graph, origin), *inputs, **keywords)
+            results = (results,) if isinstance(results, str) else results
+            for name, value in zip(proto.output, results[: len(proto.output)], strict=True):
+                scope.alias(name, value, origin)
+            return None
+
+        found: Sequence[Type | None]
+        if any(isinstance(value, GraphProto) for value in decoded.values()):
+            formals = control_types.body_inputs(proto.op_type, version, types, decoded)
+            if "body" in decoded:
+                decoded["declared"] = control_types.declared_shapes(decoded["body"])
+            inputs += self._import_subgraphs(decoded, formals, scope)
+            found = control_types.node_outputs(proto.op_type, version, types, decoded)
+        elif operator.infer or schema is None:
+            found = operator.infer(types, decoded) if operator.infer else []
+        else:
+            values = [scope.graph.constants.get(name) for name in inputs]
+            found = schemas.infer_outputs(proto, schema, scope.opsets, types, values)
+            found = [
+                without_doubtful_lengths(proto.op_type, version, decoded, types, values, type_)
+                for type_ in found
+            ]
+        if len(found) < len(proto.output):
+            raise ModelError(f"it has {len(proto.output)} outputs, but computes {len(found)}")
+        outputs = tuple(map(scope.define, proto.output, found))
+        node = Node(proto.op_type, tuple(inputs), outputs, decoded, domain, version, (origin,))
+        return scope.graph.nodes.append(node)
+
+    def _score_dtype(self, proto: NodeProto, types: list[Type | None], scope: Scope) -> np.dtype:
+        """Float or double, for the output that the spec of an ML operator fixes as float."""
+        declared = scope.declared.get(proto.output[-1])
+        if isinstance(declared, TensorType) and declared.dtype in (np.float32, np.float64):
+            return declared.dtype
+        if not (isinstance(types[0], TensorType) and types[0].dtype == np.float64):
+            return dtypes.FLOAT32
+        self.narrowed_scores = True
+        return dtypes.FLOAT64 if self._double_scores else dtypes.FLOAT32
+
+    def _call(
+        self,
+        function: FunctionProto,
+        proto: NodeProto,
+        arguments: Mapping[str, AttributeProto],
+        origin: str,
+        scope: Scope,
+    ) -> None:
+        """Import a function's body in the place of the node that calls it."""
+        if len(proto.input) > len(function.input) or len(proto.output) > len(function.output):
+            raise ModelError("it has more inputs or outputs than its function")
+        names = dict.fromkeys(function.input, "")
+        names.update(zip(function.input, map(scope.find, proto.input), strict=False))
+        opsets = {**scope.opsets, **functions.opsets_of(function.opset_import)}
+        body = scope.inner(
+            opsets=opsets, names=ChainMap(names), declared={}, arguments=arguments, caller=origin
+        )
+        self._import_nodes(function.node, body)
+        for name, formal in zip(proto.output, function.output, strict=False):
+            if name:
+                scope.alias(name, body.find(formal), origin)
+
+    def _import_subgraphs(
+        self, decoded: dict[str, Any], formals: list[Type], scope: Scope
+    ) -> list[str]:
+        """Replace the graph attributes by closed graphs, and return the values they capture."""
+        graphs = []
+        for key, proto in decoded.items():
+            if isinstance(proto, GraphProto):
+                graph = decoded[key] = Graph([], [], [], scope.graph.constants, scope.graph.types)
+                body = scope.inner(graph=graph, names=scope.names.new_child())
+                initializers = self._initializers(proto)
+                names = [value.name for value in proto.input if value.name not in initializers]
+                if len(names) != len(formals):
+                    raise ModelError(f"its {key} has {len(names)} inputs, expected {len(formals)}")
+                graph.inputs = list(map(body.define, names, formals))
+                self._import_body(proto, initializers, body)
+                graphs.append(graph)
+        captures = list(dict.fromkeys(name for graph in graphs for name in _free_names(graph)))
+        for graph in graphs:
+            graph.inputs += captures
+        decoded["captures"] = len(captures)
+        return captures
+
+
+def _free_names(graph: Graph) -> list[str]:
+    local = {"", *graph.inputs, *graph.producers()}
+    used = [*(name for node in graph.nodes for name in node.inputs), *graph.outputs]
+    return [name for name in used if name not in local and name not in graph.constants]
+
+
+def _fitting(declared: Type | None, default: np.ndarray) -> Type:
+    """The type of an input with a default: as declared, unless the default contradicts that."""
+    if isinstance(declared, TensorType) and declared.dtype == default.dtype:
+        pairs = zip(declared.shape or (), default.shape, strict=False)
+        fits = all(dim == length or not isinstance(dim, int) for dim, length in pairs)
+        if fits and declared.rank in (None, default.ndim):
+            return declared
+    return TensorType.of(default)

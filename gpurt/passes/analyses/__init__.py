@@ -1,0 +1,1 @@
+"""Questions about a graph, answered from its operators' facts. They change nothing."""

@@ -1,0 +1,178 @@
+"""Describe each column of a preprocessed value in terms of the values that it comes from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.devices.cpu import CpuNamespace
+from gpurt.graph import INTERNAL, Graph, Node
+from gpurt.ml.columns import ROUND, SOURCE_DTYPES, Action, Column, ColumnOp, apply_steps, in_dtype
+from gpurt.ml.keys import LookupTable
+from gpurt.ops.binding import FAILURES, as_results, bind
+from gpurt.passes.analyses.rows import BATCH, follow
+from gpurt.types import TensorType
+
+_MAX_WIDTH = 1 << 17
+_MAX_NODES = 2048  # keeps a long chain of arithmetic from taking quadratic time
+_MOVERS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Slice", "Split", "Gather"}
+_MOVERS |= {"ArrayFeatureExtractor"}
+_ARITHMETIC = {"Add": Action.ADD, "Sub": Action.ADD, "Mul": Action.MULTIPLY, "Div": Action.DIVIDE}
+
+
+@dataclass(frozen=True, eq=False)
+class Hot:
+    """A one-hot column: `values[1]` where `code` is `position`, else `values[0]`."""
+
+    code: Column
+    depth: int
+    position: int
+    values: np.ndarray
+
+    def then(self, steps: Sequence[ColumnOp]) -> Hot:
+        return replace(self, values=apply_steps(steps, self.values))
+
+
+Feature = Column | Hot
+
+
+@dataclass(frozen=True)
+class Description:
+    features: list[Feature]  # of one row, flattened; a column's `source` is a position in `sources`
+    nodes: tuple[Node, ...] = ()  # those that it sees through
+
+
+class Describer:
+    """Follows a graph's nodes in order. A value that it cannot see through becomes a source."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.sources: list[str] = []
+        self.described: dict[str, Description] = {}
+        for node in graph.nodes:
+            self._visit(node)
+
+    def _width(self, name: str) -> int | None:
+        type_ = self._graph.types[name]
+        if not isinstance(type_, TensorType) or not type_.shape or type_.dtype not in SOURCE_DTYPES:
+            return None
+        width = TensorType(type_.dtype, type_.shape[1:]).size
+        return width if width and width <= _MAX_WIDTH else None
+
+    def _describe(self, name: str) -> Description:
+        if name not in self.described:
+            columns = range(self._width(name) or 0)
+            self.described[name] = Description([Column(len(self.sources), i) for i in columns])
+            self.sources.append(name)
+        return self.described[name]
+
+    def _visit(self, node: Node) -> None:
+        graph, rule = self._graph, _moved if node.op_type in _MOVERS else _RULES.get(node.op_type)
+        variables = [name for name in node.inputs if name and name not in graph.constants]
+        if (
+            rule is None
+            or not variables
+            or not all(n and self._width(n) for n in (*variables, *node.outputs))
+        ):
+            return
+        if node.op_type != "Concat" and variables != [node.inputs[0]]:
+            return
+        rows = follow(node, graph, [BATCH if name in variables else None for name in node.inputs])
+        if rows is None or set(rows) != {BATCH}:
+            return
+        inputs = list(map(self._describe, variables))
+        results = rule(node, graph, [feature for given in inputs for feature in given.features])
+        nodes = (*dict.fromkeys(seen for given in inputs for seen in given.nodes), node)
+        for name, features in zip(node.outputs, results or (), strict=False):
+            if len(features) == self._width(name) and len(nodes) <= _MAX_NODES:
+                self.described[name] = Description(features, nodes)
+
+
+Rule = Callable[[Node, Graph, list[Feature]], list[list[Feature]] | None]
+
+
+def _one_row(graph: Graph, name: str) -> tuple[int, ...]:
+    return 1, *(dim for dim in (graph.tensor(name).shape or ())[1:] if isinstance(dim, int))
+
+
+def _moved(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
+    """Run the operator itself on one row that holds the features' positions."""
+    inputs, start = [], 0
+    for name in node.inputs:
+        if not name or name in graph.constants:
+            inputs.append(graph.constants.get(name))
+        else:
+            shape = _one_row(graph, name)
+            inputs.append(np.arange(start, start := start + math.prod(shape)).reshape(shape))
+    try:
+        results = as_results(bind(node, graph, CpuNamespace())(*inputs))
+    except FAILURES:
+        return None
+    return [[features[i] for i in result.ravel().tolist()] for result in results]
+
+
+def _cast(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
+    source, target = (graph.tensor(name).dtype for name in (node.inputs[0], node.outputs[0]))
+    if target == dtypes.FLOAT32:
+        return [[feature.then([ROUND]) for feature in features]]
+    if target == dtypes.FLOAT64:  # a step of any kind marks an integer as converted
+        return [[feature.then(in_dtype(target, Action.MULTIPLY, 1)) for feature in features]]
+    return [features] if (source, target) == (dtypes.INT32, dtypes.INT64) else None
+
+
+def _featurewise(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
+    steps = node.attributes["steps"]
+    if len(steps) not in (1, (graph.tensor(node.inputs[0]).shape or ())[-1]):
+        return None
+    return [[feature.then(steps[i % len(steps)]) for i, feature in enumerate(features)]]
+
+
+def _arithmetic(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
+    source, operand = graph.tensor(node.inputs[0]), graph.constants[node.inputs[1]]
+    if source.dtype.kind != "f" or source.shape != graph.tensor(node.outputs[0]).shape:
+        return None
+    row = _one_row(graph, node.inputs[0])
+    operands = np.broadcast_to(-operand if node.op_type == "Sub" else operand, row)
+    pairs = zip(features, operands.flat, strict=True)
+    return [[f.then(in_dtype(source.dtype, _ARITHMETIC[node.op_type], a)) for f, a in pairs]]
+
+
+def _looked_up(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
+    table = node.attributes["table"]
+    if node.op_type == "Take":
+        table = LookupTable(np.arange(len(table)), np.append(table, table[-1:]))
+    results: list[Feature] = []
+    for feature in features:
+        if not isinstance(feature, Column) or feature.steps:
+            return None
+        results.append(
+            replace(feature, table=table.after(feature.table) if feature.table else table)
+        )
+    return [results]
+
+
+def _indicated(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
+    depth, values = node.attributes["depth"], np.array([0.0, 1.0])
+    codes = [feature for feature in features if isinstance(feature, Column)]
+    if len(codes) < len(features):
+        return None
+    if node.attributes["strict"]:
+        message = f"an input of {node.label} is in none of the categories, and zeros is 0"
+        codes = [replace(code, limit=(depth, message)) for code in codes]
+    else:
+        codes = list(map(replace, codes))  # encodings are told apart by their code's identity
+    return [[Hot(code, depth, position, values) for code in codes for position in range(depth)]]
+
+
+_RULES: dict[str, Rule] = {"Cast": _cast, "Featurewise": _featurewise, "Indicator": _indicated}
+_RULES |= {"Lookup": _looked_up, "Take": _looked_up} | dict.fromkeys(_ARITHMETIC, _arithmetic)
+
+
+def is_tabular(description: Description) -> bool:
+    """Whether it is a pipeline's preprocessing. A network's arithmetic is fused elsewhere."""
+    nodes = description.nodes
+    return len(nodes) > 1 and any(node.domain == INTERNAL for node in nodes)

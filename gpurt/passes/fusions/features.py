@@ -1,0 +1,139 @@
+"""Fuse preprocessing into one `Columns` node, and one-hot encodings into the model.
+
+A forest or a linear model reads a category's code in place of its one-hot columns, so the wide
+matrix is never written. What reaches a tree's comparisons is the same to the last bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpurt.graph import Graph, Node
+from gpurt.ml.columns import Column
+from gpurt.ml.trees import Mode, Trees
+from gpurt.passes.analyses.features import Describer, Description, Feature, Hot, is_tabular
+from gpurt.types import TensorType
+
+
+def fuse_features(graph: Graph) -> Graph:
+    if not any(
+        node.op_type in ("Featurewise", "Lookup", "Take", "Indicator") for node in graph.nodes
+    ):
+        return graph
+    describer, result = Describer(graph), graph.with_nodes([])
+    needed = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            for new in reversed(_fused(node, result, describer) or [node]):
+                result.nodes.append(new)
+                needed.update(new.inputs)
+    result.nodes.reverse()
+    return result
+
+
+def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
+    is_model = node.op_type in ("Forest", "Linear")
+    name = node.inputs[0] if is_model else node.outputs[0]
+    description = describer.described.get(name)
+    if description is None or not is_tabular(description):
+        return None
+    type_, features = graph.tensor(name), description.features
+    columns = [feature for feature in features if isinstance(feature, Column)]
+    if type_.rank != 2 or type_.dtype.kind != "f" or _drops_a_check(description):
+        return None
+    if not is_model:
+        whole = len(columns) == len(features) and len(node.outputs) == 1
+        return [_columns_node(columns, description, describer, name)] if whole else None
+    if len(columns) == len(features):
+        return None  # its input is fused on its own
+
+    depths = {feature.code: feature.depth for feature in features if isinstance(feature, Hot)}
+    slots = {column: len(columns) + i for i, column in enumerate(depths)}
+    changes: dict[str, object]
+    if node.op_type == "Forest":
+        if node.attributes["trees"].width > len(features):
+            return None
+        changes = {"trees": _on_codes(node.attributes["trees"], features, slots)}
+    else:
+        weights = node.attributes["weights"]
+        if len(weights) != len(features) or not _can_gather(weights, features):
+            return None
+        changes = {
+            "weights": _gathered(weights, features, depths),
+            "depths": tuple(depths.values()),
+        }
+    rows = (type_.shape or (None,))[0]
+    compact = graph.add_value(name, TensorType(type_.dtype, (rows, len(columns) + len(depths))))
+    model = replace(node, inputs=(compact,), attributes=node.attributes | changes)
+    return [_columns_node([*columns, *depths], description, describer, compact), model]
+
+
+def _drops_a_check(description: Description) -> bool:
+    """Whether some strict encoder's columns are all left out, though it must still refuse."""
+    strict = [n for n in description.nodes if n.op_type == "Indicator" and n.attributes["strict"]]
+    picks = ("Slice", "Split", "Gather", "ArrayFeatureExtractor")
+    later = description.nodes[description.nodes.index(strict[0]) :] if strict else ()
+    hot = {f.code.limit[1] for f in description.features if isinstance(f, Hot) and f.code.limit}
+    return len(hot) < len(strict) and any(node.op_type in picks for node in later)
+
+
+def _columns_node(
+    columns: Sequence[Column], description: Description, describer: Describer, output: str
+) -> Node:
+    positions = {source: i for i, source in enumerate(dict.fromkeys(c.source for c in columns))}
+    inputs = tuple(describer.sources[source] for source in positions)
+    recipes = [replace(column, source=positions[column.source]) for column in columns]
+    origins = dict.fromkeys(origin for node in description.nodes[::-1] for origin in node.origins)
+    return Node("Columns", inputs, (output,), {"columns": recipes}, origins=tuple(origins))
+
+
+def _on_codes(trees: Trees, features: Sequence[Feature], slots: dict[Column, int]) -> Trees:
+    """The trees over the compact matrix, where a one-hot column is a test on the code."""
+    is_hot = np.array([isinstance(feature, Hot) for feature in features])
+    hots = [feature for feature in features if isinstance(feature, Hot)]
+    slot, rank = np.cumsum(~is_hot) - 1, np.cumsum(is_hot) - 1
+    slot[is_hot] = [slots[hot.code] for hot in hots]
+
+    splits = np.flatnonzero(is_hot[trees.feature])
+    own = rank[trees.feature[splits]]
+    off, on = np.array([hot.values for hot in hots], np.float64)[own].T
+    children, mode, threshold = trees.children.copy(), trees.mode.copy(), trees.threshold.copy()
+    for side, values in enumerate((on, off)):
+        children[splits, side] = trees.children[splits, 1 - trees.decide(splits, values)]
+    mode[splits], threshold[splits] = Mode.EQ, np.array([hot.position for hot in hots])[own]
+    members = ~is_hot[trees.feature[trees.member_split]]
+    return replace(
+        trees,
+        feature=slot[trees.feature],
+        mode=mode,
+        threshold=threshold,
+        missing_is_true=trees.missing_is_true & ~is_hot[trees.feature],
+        children=children,
+        member_split=trees.member_split[members],
+        member_value=trees.member_value[members],
+    )
+
+
+def _can_gather(weights: np.ndarray, features: Sequence[Feature]) -> bool:
+    """`_gathered` adds a column's "off" term and takes it away again, so it must not be huge."""
+    values = [feature.values for feature in features if isinstance(feature, Hot)]
+    return bool(np.isfinite(weights).all() and np.abs(values).max() < 2**24)
+
+
+def _gathered(
+    weights: np.ndarray, features: Sequence[Feature], depths: dict[Column, int]
+) -> np.ndarray:
+    """The numbers' weights, and then what each code of each encoding adds to the scores."""
+    tables = {code: np.zeros((depth + 1, weights.shape[1])) for code, depth in depths.items()}
+    shared = {code: np.zeros(weights.shape[1]) for code in depths}
+    with np.errstate(all="ignore"):
+        for feature, row in zip(features, weights.astype(np.float64), strict=True):
+            if isinstance(feature, Hot):
+                off, on = feature.values.astype(np.float64)
+                shared[feature.code] += off * row
+                tables[feature.code][feature.position] += (on - off) * row
+        numbers = weights[[isinstance(feature, Column) for feature in features]]
+        return np.concatenate([numbers, *(tables[code] + shared[code] for code in depths)])

@@ -1,0 +1,162 @@
+"""Spell matrix products as plain MatMuls for the other fusions, and merge those on one input."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpurt.errors import Error
+from gpurt.graph import Graph, Node
+from gpurt.ops.einsum import parse
+from gpurt.passes.matching.patterns import Patterns, new_node, rewritten
+from gpurt.types import TensorType
+
+# A merged matrix is a copy, and larger ones keep any device busy by themselves.
+_MAX_MERGED_BYTES = 32 << 20
+
+
+def plain_products(graph: Graph) -> Graph:
+    graph = graph.with_nodes(_without_null_zero_point(node, graph) for node in graph.nodes)
+    return rewritten(rewritten(graph, _split_gemm, "Gemm"), _spell_out_einsum, "Einsum")
+
+
+def _without_null_zero_point(node: Node, graph: Graph) -> Node:
+    """Weights are usually quantised symmetrically, and then the product needs no correction."""
+    if node.op_type != "MatMulInteger" or len(node.inputs) < 4:
+        return node
+    weights, zero = map(graph.constants.get, node.inputs[1::2])
+    if weights is None or zero is None or zero.any() or zero.shape not in ((), weights.shape[-1:]):
+        return node
+    return replace(node, inputs=node.inputs[:3])
+
+
+def _split_gemm(patterns: Patterns, gemm: Node) -> None:
+    """A bias that has a node of its own can join the activation or the norm that follows."""
+    graph, settings, (x, matrix, bias) = patterns.graph, gemm.attributes, (*gemm.inputs, "")[:3]
+    if (settings["alpha"], settings["beta"], settings["transA"]) != (1, 1, 0):
+        return
+    if graph.tensor(x).rank != 2 or (weights := graph.constants.get(matrix)) is None:
+        return
+    weights = weights.T if settings["transB"] else weights
+    if weights.ndim != 2 or bias not in graph.constants:
+        return
+    if graph.constants[bias].shape != weights.shape[1:]:
+        return
+    if settings["transB"]:
+        matrix = graph.add_constant(matrix, weights)
+    product = patterns.new_value(gemm.outputs[0])
+    nodes, last = [new_node("MatMul", [x, matrix], [product], gemm)], gemm
+
+    # Exporters flatten a batch for Gemm, and restore it afterwards. The bias can wait until then.
+    reshape = patterns.only_reader(gemm.outputs[0], "Reshape")
+    if reshape and _last_length(patterns, reshape) == weights.shape[1]:
+        inputs, last = (product, *reshape.inputs[1:]), reshape
+        product = patterns.new_value(reshape.outputs[0])
+        nodes.append(replace(reshape, inputs=inputs, outputs=(product,)))
+    patterns.replace(last, *nodes, new_node("Add", [product, bias], last.outputs, gemm))
+
+
+def _last_length(patterns: Patterns, reshape: Node) -> object:
+    """The length of the result's last axis, which is often constant though the others are not."""
+    graph = patterns.graph
+    if join := patterns.producer(reshape.inputs[-1], "Concat"):
+        lengths = graph.constants.get(join.inputs[-1], np.empty(0))
+        return lengths[-1] if lengths.ndim == 1 and len(lengths) and lengths[-1] else None
+    return (graph.tensor(reshape.outputs[0]).shape or (None,))[-1]
+
+
+def _spell_out_einsum(patterns: Patterns, einsum: Node) -> None:
+    """Keras writes attention's two products as Einsums."""
+    equation = einsum.attributes["equation"]
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    if len(einsum.inputs) != 2 or "." in equation:
+        return
+    try:
+        terms, output = parse(equation, tuple(map(len, terms)))
+    except Error:
+        return
+    types = [patterns.graph.tensor(name) for name in einsum.inputs]
+    if [type_.rank for type_ in types] != [len(set(term)) for term in terms]:
+        return
+    batch = [label for label in output if label in terms[0] and label in terms[1]]
+    sides = [label for label in output if label not in batch]
+    inner = sorted(set(terms[0] + terms[1]).difference(output))
+    if len(sides) != 2 or len(inner) != 1 or any(len(term) != len(batch) + 2 for term in terms):
+        return
+    first = 0 if sides[0] in terms[0] else 1
+    orders = {first: [*batch, sides[0], *inner], 1 - first: [*batch, *inner, sides[1]]}
+    if any(sorted(order) != sorted(terms[i]) for i, order in orders.items()):
+        return
+    # Einsum would broadcast an inner length of 1, which MatMul refuses.
+    depths = {(t.shape or ())[term.index(inner[0])] for t, term in zip(types, terms, strict=True)}
+    agree = len(depths) == 1 and None not in depths
+    if not agree and not any(patterns.producer(name, "Softmax") for name in einsum.inputs):
+        return
+
+    nodes: list[Node] = []
+
+    def emit(op_type: str, inputs: list[str], **attributes: object) -> str:
+        type_ = TensorType(types[0].dtype, (None,) * len(output))
+        name = patterns.new_value(einsum.outputs[0], type_)
+        nodes.append(new_node(op_type, inputs, [name], einsum, **attributes))
+        return name
+
+    def arranged(name: str, labels: list[str], order: list[str]) -> str:
+        perm = tuple(map(labels.index, order))
+        return name if labels == order else emit("Transpose", [name], perm=perm)
+
+    operands = [arranged(einsum.inputs[i], list(terms[i]), order) for i, order in orders.items()]
+    arranged(emit("MatMul", operands), batch + sides, list(output))
+    patterns.replace(einsum, *nodes[:-1], replace(nodes[-1], outputs=einsum.outputs))
+
+
+def merge_products(graph: Graph) -> Graph:
+    """One wide product, such as Q, K and V together, takes fewer launches and reads `x` once."""
+    return rewritten(graph, _merge_siblings, "MatMul")
+
+
+def _merge_siblings(patterns: Patterns, first: Node) -> None:
+    graph, x = patterns.graph, first.inputs[0]
+    if patterns.is_replaced(first) or not _is_projection(patterns, first, x):
+        return
+    siblings = [node for node in patterns.readers[x] if _is_projection(patterns, node, x)]
+    matrices = [graph.constants[node.inputs[1]] for node in siblings]
+    if len(siblings) < 2 or len({len(matrix) for matrix in matrices}) > 1:
+        return
+    if sum(matrix.nbytes for matrix in matrices) > _MAX_MERGED_BYTES:
+        return
+
+    widths = tuple(matrix.shape[1] for matrix in matrices)
+    lasts, biases = zip(*(_with_bias(patterns, node) for node in siblings), strict=True)
+    own = graph.tensor(first.outputs[0])
+    type_ = TensorType(own.dtype, own.shape and (*own.shape[:-1], sum(widths)))
+    wide = patterns.new_value(first.outputs[0], type_)
+    weights = graph.add_constant(first.inputs[1], np.concatenate(matrices, 1))
+    nodes = [new_node("MatMul", [x, weights], [wide], *siblings)]
+    if lasts != tuple(siblings):
+        inputs = [wide, graph.add_constant("bias", np.concatenate(biases))]
+        nodes.append(new_node("Add", inputs, [wide := patterns.new_value(wide)], *lasts))
+    outputs = [node.outputs[0] for node in lasts]
+    nodes.append(new_node("Split", [wide], outputs, *siblings, axis=-1, split=widths))
+    for node in (*siblings, *lasts):
+        patterns.replace(node)
+    patterns.replace(first, *nodes)
+
+
+def _is_projection(patterns: Patterns, node: Node, x: str) -> bool:
+    if node.op_type != "MatMul" or node.inputs[0] != x:
+        return False
+    return (
+        node.inputs[1] in patterns.graph.constants
+        and patterns.graph.tensor(node.inputs[1]).rank == 2
+    )
+
+
+def _with_bias(patterns: Patterns, product: Node) -> tuple[Node, np.ndarray]:
+    """The node that adds the product's bias, or the product with a bias that changes nothing."""
+    constants = patterns.graph.constants
+    add, matrix = patterns.only_reader(product.outputs[0], "Add"), constants[product.inputs[1]]
+    if add and (biased := patterns.bias(add)) and constants[biased[1]].shape == matrix.shape[1:]:
+        return add, constants[biased[1]]
+    return product, np.full(matrix.shape[1], -0.0, matrix.dtype)

@@ -1,0 +1,1 @@
+"""What the fusions find their patterns with."""

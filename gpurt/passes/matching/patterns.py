@@ -1,0 +1,125 @@
+"""Look around a graph for a pattern, and put other nodes in its place.
+
+A fusion replaces only the last node of its pattern. The others are pruned afterwards if nothing
+else reads them, so a value that has other readers, or is an output, always survives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt import dtypes
+from gpurt.graph import INTERNAL, Graph, Node
+from gpurt.types import TensorType, Type
+
+_FLOATS = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
+_VERSIONS = {"Add": 7, "Div": 7, "Gelu": 20, "Mul": 7, "Split": 2, "Transpose": 1, "MatMul": 1}
+_VERSIONS |= {"LogSoftmax": 13, "Softmax": 13, "Reshape": 5}
+
+
+class Patterns:
+    """Questions are about the graph as it was given; changes show only in `result`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._outputs = graph.with_nodes(graph.nodes), set(graph.outputs)
+        self._producers, self.readers = graph.producers(), graph.consumers()
+        self._replacements: dict[Node, Sequence[Node]] = {}
+
+    def nodes(self, *op_types: str) -> Iterator[Node]:
+        """The nodes of these kinds that give plain floats: narrow ones round at every step."""
+        for node in self.graph.nodes:
+            if node.op_type in op_types and self.is_float(node.outputs[0]):
+                yield node
+
+    def producer(self, name: str, *op_types: str) -> Node | None:
+        node = self._producers.get(name)
+        return node if node and node.op_type in op_types and node.outputs[0] == name else None
+
+    def is_private(self, name: str) -> bool:
+        """Whether one node reads the value, once, and nobody else sees it."""
+        return len(self.readers[name]) == 1 and not self.is_output(name)
+
+    def is_output(self, name: str) -> bool:
+        return name in self._outputs
+
+    def private_producer(self, name: str, *op_types: str) -> Node | None:
+        return self.producer(name, *op_types) if self.is_private(name) else None
+
+    def only_reader(self, name: str, *op_types: str) -> Node | None:
+        node = self.readers[name][0] if self.is_private(name) else None
+        return node if node and node.op_type in op_types else None
+
+    def is_float(self, name: str) -> bool:
+        type_ = self.graph.types.get(name)
+        return isinstance(type_, TensorType) and type_.dtype in _FLOATS
+
+    def dtype(self, name: str) -> np.dtype:
+        return self.graph.tensor(name).dtype
+
+    def scalar(self, name: str, rank: int | None = 0) -> float | None:
+        """A constant of one element, which adds no axes to an array of `rank`."""
+        array = self.graph.constants.get(name)
+        if array is None or array.size != 1 or array.ndim > (rank or 0):
+            return None
+        return float(array.item())
+
+    def bias(self, node: Node | None) -> tuple[str, str] | None:
+        """The other operand and the vector, if the node adds a constant vector."""
+        for x, vector in either_way(node) if node and node.op_type == "Add" else ():
+            if vector in self.graph.constants and self.graph.constants[vector].ndim == 1:
+                return x, vector
+        return None
+
+    def reduced_axes(self, node: Node | None) -> tuple[int, ...] | None:
+        """The axes of a reduction that names them and keeps them."""
+        if node is None:
+            return None
+        if node.op_type == "GlobalAveragePool":
+            return tuple(range(2, self.graph.tensor(node.inputs[0]).rank or 0)) or None
+        axes = self.graph.constants.get(node.inputs[-1]) if node.inputs[1:] else None
+        listed = node.attributes.get("axes", ()) if axes is None else axes.ravel().tolist()
+        return tuple(listed) if listed and node.attributes["keepdims"] else None
+
+    def replace(self, node: Node, *nodes: Node) -> None:
+        self._replacements[node] = nodes
+
+    def is_replaced(self, node: Node) -> bool:
+        return node in self._replacements
+
+    def new_value(self, like: str, type_: Type | None = None) -> str:
+        return self.graph.add_value(like, type_ or self.graph.types[like])
+
+    def result(self) -> Graph:
+        nodes = (new for old in self.graph.nodes for new in self._replacements.get(old, (old,)))
+        return self.graph.with_nodes(nodes)
+
+
+def rewritten(graph: Graph, rewrite: Callable[[Patterns, Node], object], *op_types: str) -> Graph:
+    """Offer each node of these kinds to `rewrite`."""
+    if not any(node.op_type in op_types for node in graph.nodes):
+        return graph
+    patterns = Patterns(graph)
+    for node in patterns.nodes(*op_types):
+        rewrite(patterns, node)
+    return patterns.result()
+
+
+def new_node(
+    op_type: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    *stands_for: Node,
+    **attributes: Any,
+) -> Node:
+    """A standard operator in a version that has the given attributes, or else an internal one."""
+    origins = tuple(dict.fromkeys(origin for node in stands_for for origin in node.origins))
+    domain, version = ("", _VERSIONS[op_type]) if op_type in _VERSIONS else (INTERNAL, 1)
+    return Node(op_type, tuple(inputs), tuple(outputs), attributes, domain, version, origins)
+
+
+def either_way(node: Node) -> tuple[tuple[str, str], tuple[str, str]]:
+    a, b = node.inputs
+    return (a, b), (b, a)

@@ -1,0 +1,52 @@
+"""Score whatever holds rows in this process's memory, and answer in the same kind of container."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpurt.engine import Engine
+from gpurt.tables import containers, frames
+from gpurt.tables.errors import CellError
+from gpurt.tables.matching import Columns, as_lists, goes_by_position, match
+from gpurt.tables.records import Routes
+from gpurt.tables.scorer import Scorer
+
+
+class TableModel:
+    def __init__(self, engine: Engine) -> None:
+        self.request, self.scorer = engine.request, Scorer(engine)
+        self._routes = Routes(self.scorer)
+
+    def predict(self, table: Any, columns: Columns) -> Any:
+        columns = None if columns is None else as_lists(columns)
+        if type(table) is dict or isinstance(table, Mapping):
+            return self._routes.follow(table, columns) or self._score_dict(table, columns)
+        if isinstance(table, list | tuple):
+            if len(table) == 1 and type(table[0]) is dict and containers.has_scalars(table[0]):
+                return [self.predict(table[0], columns)]
+            return self._score(containers.RecordList(table), columns) if table else []
+        if isinstance(table, np.ndarray):
+            table, columns = containers.split_array(table, self.scorer.inputs, columns)
+            return self._score(containers.ColumnDict(table), columns)
+        return self._score(frames.open_frame(table), columns)
+
+    def _score_dict(self, values: Mapping[Any, Any], columns: Columns) -> Any:
+        inputs = self.scorer.inputs
+        if not containers.is_record(values, inputs, columns):
+            return self._score(containers.ColumnDict(values), columns)
+        frame = containers.RecordList([values])
+        (results,) = self._score(frame, columns)
+        by_position = goes_by_position(inputs, frame, columns)
+        self._routes.learn(values, columns, match(inputs, frame, columns), by_position, results)
+        return results
+
+    def _score(self, frame: frames.Frame, columns: Columns) -> Any:
+        picks = match(self.scorer.inputs, frame, columns)
+        given = {n: [(frame.names[i], frame.column(i)) for i in at] for n, at in picks.items()}
+        try:
+            return frame.like(self.scorer.score(given))
+        except CellError as error:
+            raise error.at(frame.place(error.row)) from None
