@@ -1,12 +1,13 @@
 """The one mapping between ONNX element types, their names and numpy dtypes.
 
-The *narrow* types (bfloat16, and everything of eight bits or fewer that numpy lacks) exist only
-in the graph's types and at the session's edge. In between, their values are held exactly in a
-wider `storage` dtype, so no operator or kernel has to know about them.
+The *narrow* types (bfloat16, and everything of eight bits or fewer that numpy lacks) exist in the
+graph's types, in stored weights and at the session's edge. Operators get their values exactly, in a
+wider `storage` dtype, so no kernel has to know about them.
 """
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
@@ -31,8 +32,9 @@ _STORAGE = {
 }
 
 
-def from_onnx(code: int) -> np.dtype:
-    """The dtype for a `TensorProto.DataType`."""
+def from_onnx(code: int | str) -> np.dtype:
+    """The dtype for a `TensorProto.DataType`, or for its name, as opset 1 gives it."""
+    code = TensorProto.DataType.Value(code) if isinstance(code, str) else code
     if code not in _DTYPES:
         raise ModelError(f"{code} is not an ONNX element type")
     return _DTYPES[code]
@@ -52,6 +54,13 @@ def is_narrow(dtype: np.dtype) -> bool:
     return dtype in _STORAGE
 
 
+def bits(dtype: np.dtype) -> int:
+    """How many an element takes in a file."""
+    if not is_narrow(dtype):
+        return 8 * dtype.itemsize
+    return (ml_dtypes.finfo if storage(dtype).kind == "f" else ml_dtypes.iinfo)(dtype).bits
+
+
 def storage(dtype: np.dtype) -> np.dtype:
     """The dtype of the arrays that hold this element type during a run."""
     return _STORAGE.get(dtype, dtype)
@@ -60,3 +69,9 @@ def storage(dtype: np.dtype) -> np.dtype:
 def widen(array: np.ndarray) -> np.ndarray:
     """`array` in its storage dtype."""
     return array.astype(_STORAGE[array.dtype]) if array.dtype in _STORAGE else array
+
+
+def is_convertible(source: np.dtype, target: np.dtype) -> bool:
+    """Whether a feed of one type may stand for the other, if its values fit."""
+    kind = storage(target).kind
+    return source.kind in {"b": "", "c": "iufc"}.get(kind, "iuf")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +15,7 @@ from gpurt import dtypes, feeds, forks, importers
 from gpurt.devices import Namespace, selection
 from gpurt.devices.cpu import CpuNamespace
 from gpurt.devices.selection import Choice
-from gpurt.errors import DeviceError, Error, InputError
+from gpurt.errors import DATA_ERRORS, DeviceError, Error, InputError
 from gpurt.executor.chunks import Chunking
 from gpurt.executor.cpu import CpuPlan
 from gpurt.executor.ownership import owned
@@ -22,11 +23,14 @@ from gpurt.executor.program import Program
 from gpurt.graph import Graph
 from gpurt.importers import Model
 from gpurt.importers.source import ModelLike, Source
+from gpurt.limits import REMEMBERED
 from gpurt.options import GraphOptimizationLevel, SessionOptions, thread_count
 from gpurt.passes import optimize
+from gpurt.symbols import bindings, substitute
 from gpurt.types import OptionalType, TensorType, Type, element
 
 MAX_PLANS = 16  # one for each choice of outputs and of defaults that are overridden
+Names = tuple[str, ...]
 _FORM = operator.attrgetter("__class__", "dtype", "shape")
 
 
@@ -69,7 +73,7 @@ class Engine:
         options = request.options
         self._level = options.graph_optimization_level
         self._host = CpuNamespace(thread_count(options), bool(options.allow_tf32))
-        self._plans: dict[tuple[tuple[str, ...], tuple[str, ...]], Plan] = {}
+        self._plans: dict[tuple[Names, Names, bool], tuple[Plan, Callable[..., bool] | None]] = {}
         self._planning = forks.Lock()
         self._constants: Any = None
         graph = model.graph
@@ -101,17 +105,28 @@ class Engine:
             yield CudaNamespace(self._host.threads, self._host.allow_tf32)
             context.finish()
 
-    def plan(self, outputs: tuple[str, ...], inputs: tuple[str, ...] | None = None) -> Plan:
-        """The plan that computes `outputs` from `inputs`, by default the required ones."""
-        key = outputs, self._required if inputs is None else inputs
-        if (plan := self._plans.get(key)) is None:
-            with self._planning:
-                plan = self._plans[key] = self._plans.get(key) or self._make_plan(*key)
-                if len(self._plans) > MAX_PLANS:
-                    del self._plans[list(self._plans)[1]]  # the oldest but the usual one
+    def plan(self, outputs: Names, inputs: Names | None = None, values: Any = None) -> Plan:
+        """The plan that computes `outputs` from `inputs`, by default the required ones.
+
+        The usual one assumes that some lengths are positive. Feeds that belie it get another.
+        """
+        key = outputs, self._required if inputs is None else inputs, True
+        plan, suits = self._plans.get(key) or self._planned(key)
+        if suits and values is not None and not suits(*[getattr(x, "shape", ()) for x in values]):
+            key = *key[:2], False
+            plan, _ = self._plans.get(key) or self._planned(key)
         return plan
 
-    def _make_plan(self, outputs: tuple[str, ...], inputs: tuple[str, ...]) -> Plan:
+    def _planned(self, key: tuple[Names, Names, bool]) -> tuple[Plan, Callable[..., bool] | None]:
+        with self._planning:
+            if key not in self._plans:
+                plan = self._make_plan(*key)
+                self._plans[key] = plan, _guard(plan.graph) if plan.graph.assumptions else None
+            if len(self._plans) > MAX_PLANS:
+                del self._plans[list(self._plans)[1]]  # the oldest but the usual one
+            return self._plans[key]
+
+    def _make_plan(self, outputs: Names, inputs: Names, assume: bool) -> Plan:
         graph = self.model.graph
         if unknown := set(outputs).difference(graph.inputs, graph.constants, graph.producers()):
             offered = f"its outputs are {graph.outputs}"
@@ -121,7 +136,7 @@ class Engine:
         }
         constants = graph.constants | defaults
         graph = replace(graph, inputs=list(inputs), outputs=list(outputs), constants=constants)
-        graph = optimize(graph, self._level)
+        graph = optimize(graph, self._level, assume)
         tuned = self._level >= GraphOptimizationLevel.ORT_ENABLE_BASIC
         if self.gpu is None:
             return CpuPlan(graph, self._host, tuned)
@@ -144,7 +159,7 @@ class Engine:
         self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None
     ) -> list[Any]:
         inputs, values, device_feeds = self.admit(given)
-        plan = self._plans.get((outputs, inputs)) or self.plan(outputs, inputs)
+        plan = self.plan(outputs, inputs, values)
         stay = device_feeds if output_device is None else output_device == "cuda"
         results = plan.run(values, device_feeds, stay)
         if self._narrow:
@@ -195,6 +210,18 @@ class Engine:
             return interop.adopt(self.gpu, array, dtype)
 
         return feeds.convert(name, self._inputs[name], value, adopt)
+
+
+def _guard(graph: Graph) -> Callable[..., bool]:
+    @lru_cache(REMEMBERED)
+    def suits(*shapes: tuple[int, ...]) -> bool:
+        known = bindings(graph.input_shapes(), shapes)
+        try:
+            return all(substitute(length, known) > 0 for length in graph.assumptions)
+        except (Error, *DATA_ERRORS):  # the other plan will say what is wrong
+            return False
+
+    return suits
 
 
 def _ready_form(type_: Type) -> tuple[np.dtype | None, int | None, tuple[Any, ...]]:

@@ -26,5 +26,5 @@ class OutOfMemoryError(DeviceError):
 
 
 # What numpy, CuPy and protobuf raise over bad data. Whoever knows the file or node at fault
-# catches these and raises one of the above in their place.
-DATA_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError)
+# catches these and raises one of the above in their place. A TypeError or a KeyError is our bug.
+DATA_ERRORS = (ValueError, IndexError, ArithmeticError)

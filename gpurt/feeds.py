@@ -100,7 +100,7 @@ def _numbers(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
                 item, int | float | np.integer | np.floating
             ):
                 raise InputError(f"element {index} is {item!r:.40}, not a number")
-    elif array.size and not _is_convertible(array.dtype, dtype):
+    elif array.size and not dtypes.is_convertible(array.dtype, dtype):
         raise InputError(f"got {'strings' if array.dtype.kind in 'UST' else array.dtype}")
     if kind == "b" and array.size:
         raise InputError("got numbers")
@@ -117,19 +117,3 @@ def _numbers(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         index = int(np.argmin(exact))
         raise InputError(f"element {index} is {array.flat[index]}, which it cannot hold exactly")
     return converted
-
-
-def _is_convertible(source: np.dtype, target: np.dtype) -> bool:
-    kind = dtypes.storage(target).kind
-    return source.kind in {"b": "", "c": "iufc"}.get(kind, "iuf")
-
-
-def check_device_dtype(source: np.dtype, target: np.dtype) -> None:
-    """Values on a GPU cannot be looked at without waiting, so their dtype must always fit."""
-    if source == target:
-        return
-    wide, kind = dtypes.storage(source), dtypes.storage(target).kind
-    if target == dtypes.STRING or dtypes.is_narrow(target) or not _is_convertible(wide, target):
-        raise InputError(f"got {source} on the GPU")
-    if kind in "iu" and not np.can_cast(wide, target):
-        raise InputError(f"got {source} on the GPU, whose values may not fit")

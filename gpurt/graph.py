@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.types import TensorType, Type
+from gpurt.errors import ModelError
+from gpurt.symbols import Atom, Dim, symbols_in
+from gpurt.types import Shape, TensorType, Type
 
 ML = "ai.onnx.ml"
 INTERNAL = "gpurt"  # the domain of the operators that lowerings and fusions emit
@@ -48,8 +50,8 @@ class Graph:
     A subgraph is closed: the outer values that it reads are its last inputs, and also the last
     inputs of the node that holds it, whose `captures` attribute counts them.
 
-    Types are inferred from the inputs and constants, never taken from what the model declares, so
-    a length that a type states holds in every run. Constants are read-only, in storage dtypes.
+    Types are inferred from the inputs and constants, never taken from what the model declares. They
+    hold in every run in which the `assumptions` do. Constants are read-only, in storage dtypes.
     """
 
     nodes: list[Node]
@@ -57,6 +59,7 @@ class Graph:
     outputs: list[str]
     constants: dict[str, np.ndarray]
     types: dict[str, Type]
+    assumptions: frozenset[Dim] = frozenset()  # lengths that are taken to be positive
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """A copy to rewrite: adding values to it leaves this graph as it is."""
@@ -75,15 +78,28 @@ class Graph:
                 readers[name].append(node)
         return readers
 
+    def free_names(self) -> list[str]:
+        """The values of an outer graph that a subgraph reads, before it is closed."""
+        local = {"", *self.inputs, *self.producers(), *self.constants}
+        used = [*(name for node in self.nodes for name in node.inputs), *self.outputs]
+        return [name for name in dict.fromkeys(used) if name not in local]
+
     def tensor(self, name: str) -> TensorType:
         """The type of a value that must be a tensor."""
         type_ = self.types[name]
         if not isinstance(type_, TensorType):
-            raise TypeError(f"'{name}' is a {type_}, expected a tensor")
+            raise ModelError(f"'{name}' is a {type_}, expected a tensor")
         return type_
 
     def types_of(self, names: Sequence[str]) -> list[Type | None]:
         return [self.types[name] if name else None for name in names]
+
+    def input_shapes(self) -> list[Shape | None]:
+        """Each symbol in these is one axis of one input, so a run knows it from the start."""
+        return [getattr(self.types[name], "shape", None) for name in self.inputs]
+
+    def input_symbols(self) -> frozenset[Atom]:
+        return symbols_in(dim for shape in self.input_shapes() for dim in shape or ())
 
     def add_value(self, hint: str, type_: Type) -> str:
         """Declare a new value and return its name."""

@@ -16,7 +16,8 @@ from gpurt.forks import cached_property
 from gpurt.importers.model import ModelMetadata
 from gpurt.importers.source import ModelLike, Source
 from gpurt.options import GraphOptimizationLevel, RunOptions, SessionOptions, optimization_level
-from gpurt.types import Dim, TensorType, Type
+from gpurt.symbols import shown
+from gpurt.types import TensorType, Type
 
 if TYPE_CHECKING:
     from gpurt.insight.explanation import Explanation
@@ -33,7 +34,7 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[Dim]
+    shape: list[int | str | None]
 
 
 class InferenceSession:
@@ -139,7 +140,7 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         model = self._engine.model
         declared, inferred = model.declared_outputs, model.graph.types
-        return [_argument(n, _completed(declared[n], inferred[n])) for n in self._engine.outputs]
+        return [_argument(n, declared[n], inferred[n]) for n in self._engine.outputs]
 
     def get_providers(self) -> list[str]:
         gpu = [] if self.device == "cpu" else [selection.CUDA_PROVIDER]
@@ -202,20 +203,14 @@ def _check_feed(input_feed: object) -> None:
         raise InputError(f"input_feed is a {kind}, expected a dict from input names to arrays")
 
 
-def _completed(declared: Type, inferred: Type) -> Type:
-    """An output's declared type, with what it leaves open filled in, as onnxruntime does."""
-    if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
-        return declared
-    if declared.shape is None:
-        return inferred
-    if inferred.shape is None or inferred.rank != declared.rank:
-        return declared
-    pairs = zip(declared.shape, inferred.shape, strict=True)
-    dims = [b if a is None or (isinstance(a, str) and isinstance(b, int)) else a for a, b in pairs]
-    return TensorType(declared.dtype, tuple(dims))
-
-
-def _argument(name: str, type_: Type) -> NodeArg:
-    return NodeArg(
-        name, str(type_), list(type_.shape or ()) if isinstance(type_, TensorType) else []
-    )
+def _argument(name: str, type_: Type, inferred: Type | None = None) -> NodeArg:
+    """What an output's declared type leaves open is filled in, as onnxruntime does."""
+    dims, found = (list(map(shown, getattr(t, "shape", None) or ())) for t in (type_, inferred))
+    if isinstance(type_, TensorType) and type_.shape is None:
+        dims = found
+    elif len(dims) == len(found):
+        pairs = zip(dims, found, strict=True)
+        dims = [
+            b if a is None or (isinstance(a, str) and isinstance(b, int)) else a for a, b in pairs
+        ]
+    return NodeArg(name, str(type_), dims)

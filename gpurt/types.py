@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from gpurt import dtypes
+from gpurt.symbols import Dim, shown, symbol
 
-Dim = int | str | None  # a length, a symbol, or unknown
 Shape = tuple[Dim, ...]
 
 
@@ -19,6 +20,8 @@ class TensorType:
 
     dtype: np.dtype
     shape: Shape | None = None
+    # The elements of a shape, or of what is computed from shapes: numbers and expressions, flat.
+    values: tuple[Any, ...] | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, array: np.ndarray) -> TensorType:
@@ -40,9 +43,10 @@ class TensorType:
 
 @dataclass(frozen=True)
 class SequenceType:
-    """A Python list."""
+    """A Python list. Only the constant lengths in its items' shape hold for them all."""
 
     item: Type
+    length: Dim = field(default_factory=symbol, compare=False)
 
     def __str__(self) -> str:
         return f"seq({self.item})"
@@ -64,6 +68,7 @@ class MapType:
 
     key: np.dtype
     item: Type
+    length: Dim = field(default_factory=symbol, compare=False)
 
     def __str__(self) -> str:
         return f"map({dtypes.name(self.key)},{self.item})"
@@ -84,12 +89,26 @@ def is_host_only(type_: Type) -> bool:
     return isinstance(type_, MapType) or is_host_only(type_.item)
 
 
-def without_shapes(type_: Type) -> Type:
+def shape_of(type_: Type) -> Shape | None:
+    """A sequence has the shape of its items stacked, and a map that of a vector."""
+    match type_:
+        case TensorType():
+            return type_.shape
+        case MapType():
+            return (type_.length,)
+        case SequenceType() if (item := shape_of(type_.item)) is not None:
+            return type_.length, *(n if isinstance(n, int) else symbol() for n in item)
+    return shape_of(type_.item)
+
+
+def with_shape(type_: Type, shape: Shape | None = None) -> Type:
+    """The same kind of value, of this shape or else of any. Nothing else is known of it."""
     if isinstance(type_, TensorType):
-        return TensorType(type_.dtype)
-    if isinstance(type_, MapType):
-        return MapType(type_.key, without_shapes(type_.item))
-    return type(type_)(without_shapes(type_.item))
+        return TensorType(type_.dtype, shape)
+    if isinstance(type_, OptionalType):
+        return OptionalType(with_shape(type_.item, shape))
+    length, item = (shape[0], shape[1:]) if shape else (symbol(), None)
+    return replace(type_, length=length, item=with_shape(type_.item, item))
 
 
 def describe(type_: Type) -> str:
@@ -98,5 +117,5 @@ def describe(type_: Type) -> str:
         return str(type_)
     if type_.shape is None:
         return f"{dtypes.name(type_.dtype)}[...]"
-    dims = ", ".join("?" if dim is None else str(dim) for dim in type_.shape)
+    dims = ", ".join("?" if dim is None else str(dim) for dim in map(shown, type_.shape))
     return f"{dtypes.name(type_.dtype)}[{dims}]"

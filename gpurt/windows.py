@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gpurt.errors import InputError, ModelError, UnsupportedError
+from gpurt.symbols import Dim, maximum, minimum
 
 Ints = tuple[int, ...]
 
@@ -71,15 +73,10 @@ def slide(
     axes = []
     for axis, (length, stride) in enumerate(zip(image, strides, strict=True)):
         span = (kernel[axis] - 1) * dilations[axis] + 1
-        if auto_pad.startswith("SAME"):
-            count = -(-length // stride)
-            axes.append((count, *_split((count - 1) * stride + span - length, auto_pad)))
-            continue
         before, after = pads[axis :: len(image)]
-        room = before + length + after - span
-        count = (-(-room // stride) if ceil_mode else room // stride) + 1
-        if ceil_mode and (count - 1) * stride >= before + length:
-            count -= 1  # the last window would start past the image
+        count = _count(length, span, stride, before, after, auto_pad, ceil_mode)
+        if auto_pad.startswith("SAME"):
+            before, after = _split((count - 1) * stride + span - length, auto_pad)
         if count < 0 or (count == 0 and length):
             raise InputError(
                 f"the kernel spans {span} along spatial axis {axis}, "
@@ -88,6 +85,49 @@ def slide(
         axes.append((count, before, after))
     output, befores, afters = zip(*axes, strict=True)
     return Window(tuple(image), output, kernel, strides, dilations, befores, afters)
+
+
+def _count(
+    length: Any, span: Any, stride: int, before: int, after: int, auto_pad: str, ceil_mode: int
+) -> Any:
+    if auto_pad.startswith("SAME"):
+        return (length + stride - 1) // stride
+    room = before + length + after - span
+    if not ceil_mode:
+        return room // stride + 1
+    count = (room + stride - 1) // stride + 1  # less one, if the last would start past the image
+    return maximum(count - 1, minimum(count, (before + length + stride - 1) // stride))
+
+
+def slid_lengths(image: Sequence[Dim], kernel: Sequence[Dim], settings: Any) -> tuple[Dim, ...]:
+    """The `output` of `slide`, for lengths that may be expressions. `settings` are its keywords."""
+    mode, ceil_mode, rank = (
+        settings.get("auto_pad", "NOTSET"),
+        settings.get("ceil_mode"),
+        len(image),
+    )
+    given = map(settings.get, ("strides", "dilations", "pads"))
+    _, strides, dilations, pads = _checked(rank, [1] * len(kernel), *given, mode)  # type: ignore[call-arg]
+    return tuple(
+        _count(n, (k - 1) * dilations[i] + 1, strides[i], pads[i], pads[rank + i], mode, ceil_mode)
+        for i, (n, k) in enumerate(zip(image, kernel, strict=True))
+    )
+
+
+def spread_lengths(source: Sequence[Dim], kernel: Sequence[Dim], settings: Any) -> tuple[Dim, ...]:
+    """Likewise the `image` of `slide_transposed`."""
+    mode, rank = settings.get("auto_pad", "NOTSET"), len(source)
+    given = map(settings.get, ("strides", "dilations", "pads"))
+    _, strides, dilations, pads = _checked(rank, [1] * len(kernel), *given, mode)  # type: ignore[call-arg]
+    extra = _per_axis("output_padding", settings.get("output_padding"), rank, least=0)
+    if wanted := settings.get("output_shape"):  # some exporters include the batch and the channels
+        return _per_axis("output_shape", wanted[2:] if len(wanted) == rank + 2 else wanted, rank, 0)
+    if mode.startswith("SAME"):
+        return tuple(n * stride for n, stride in zip(source, strides, strict=True))
+    return tuple(
+        (n - 1) * strides[i] + (k - 1) * dilations[i] + 1 + extra[i] - sum(pads[i::rank])
+        for i, (n, k) in enumerate(zip(source, kernel, strict=True))
+    )
 
 
 def slide_transposed(

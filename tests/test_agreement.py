@@ -123,7 +123,7 @@ def test_optimizing_chunking_and_the_device_change_nothing(device, make, seed, m
         feeds = g.feeds(rows, awkward=g.pick(0, 0.05, 0.3))
         if (values := every_value(g, plain, feeds)) is None:
             continue
-        assert_types_hold(plain, values)
+        assert_types_hold(plain, feeds, values)
         if device != "cpu" and make is not pipeline and has_subnormals(values):
             continue
         doubtful = any(is_ill_conditioned(g, node, values) for node in g.nodes)

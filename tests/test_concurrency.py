@@ -87,7 +87,10 @@ def test_a_session_pickles_with_its_device_and_options(device):
     loaded, feeds = session(fraud_like(), device, optimize=False, threads=3), fraud_feeds(5)
     data = pickle.dumps(loaded)
     copy = pickle.loads(data)
-    assert (copy.device, copy._engine.request.options) == (loaded.device, loaded._engine.request.options)
+    assert (copy.device, copy._engine.request.options) == (
+        loaded.device,
+        loaded._engine.request.options,
+    )
     assert_same(copy.run(None, feeds), loaded.run(None, feeds))
     words = {argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)}
     assert {word for word in words if "gpurt" in word} == {"gpurt"}  # no internal class

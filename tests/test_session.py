@@ -184,3 +184,18 @@ class TestDeviceArrays:
         for declared in ("int32[N]", "string[N]"):
             with pytest.raises(gpurt.InputError, match="input 'age'.*int64 on the GPU"):
                 echo(declared, "cuda")(cupy.asarray(i64([5])))
+
+
+@pytest.mark.parametrize("bug", [TypeError, KeyError])
+@pytest.mark.parametrize(
+    "place", ["gpurt.ops.shapes.axis_of", "gpurt.importers.onnx.nodes.in_running_order"]
+)
+def test_a_bug_of_ours_is_not_blamed_on_the_model_or_the_feeds(monkeypatch, bug, place):
+    def broken(*_):
+        raise bug("ours")
+
+    model = graph("g (float[N, 2] x) => (y) { y = Flatten(x) }")
+    loaded = session(model, "cpu")
+    monkeypatch.setattr(place, broken)
+    with pytest.raises(bug, match="ours"):
+        loaded.run(None, {"x": f32([[1, 2]])}) if "ops" in place else session(model, "cpu")

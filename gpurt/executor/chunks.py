@@ -7,19 +7,24 @@ and a third is computed. Either way, memory no longer grows with the batch.
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpurt import dtypes
 from gpurt.devices import threads
-from gpurt.errors import DeviceError, OutOfMemoryError
+from gpurt.errors import DATA_ERRORS, DeviceError, Error, OutOfMemoryError
 from gpurt.graph import Graph
-from gpurt.passes.analyses.rows import Rows
-from gpurt.types import TensorType
+from gpurt.limits import REMEMBERED
+from gpurt.passes.analyses.rows import BATCH
+from gpurt.symbols import Dim, bindings, is_nonnegative, quotient, substitute, symbols_in
+from gpurt.types import TensorType, Type
 
+_MAX_PEAKS = 16
 _UNKNOWN_GROWTH = 16  # how much larger than the feeds a value of unknown size is taken to be
 
 
@@ -33,34 +38,47 @@ class Chunking(NamedTuple):
 
 
 class Footprint:
-    """The most memory that one row's values take at a time."""
+    """The most memory that one row's values take at a time, in a graph traced for its rows."""
 
-    def __init__(self, graph: Graph, rows: Mapping[str, Rows]) -> None:
-        sizes = {name: _row_bytes(graph, name, own) for name, own in rows.items()}
+    def __init__(self, graph: Graph) -> None:
+        names, known = [*graph.inputs, *graph.producers()], graph.input_symbols()
+        sizes = {name: _row_bytes(graph.types[name]) for name in names}
+        self._complete = known >= symbols_in(sizes.values())
+        sizes = {name: n for name, n in sizes.items() if known >= symbols_in([n])}
         last_use = {name: i for i, node in enumerate(graph.nodes) for name in node.inputs}
-        live = self._known = sum(sizes[name] or 0 for name in graph.inputs)
+        live = sum(sizes.get(name, 0) for name in graph.inputs)
+        peaks = [live]  # which is the highest depends on the inputs' other lengths
         for i, node in enumerate(graph.nodes):
-            live += sum(sizes.get(name) or 0 for name in node.outputs)
-            self._known = max(self._known, live)
-            live -= sum(sizes.get(name) or 0 for name in set(node.inputs) if last_use[name] == i)
-        self._complete = None not in sizes.values()
+            live += sum(sizes.get(name, 0) for name in node.outputs)
+            if not any(is_nonnegative(peak - live) for peak in peaks):
+                peaks = [peak for peak in peaks[:_MAX_PEAKS] if not is_nonnegative(live - peak)]
+                peaks.append(live)
+            live -= sum(sizes.get(name, 0) for name in set(node.inputs) if last_use[name] == i)
+        self._measured = lru_cache(REMEMBERED)(partial(_highest, peaks, graph.input_shapes()))
+        self._fixed = None if symbols_in(peaks) else self._measured(*[()] * len(graph.inputs))
 
     def row_bytes(self, feeds: list[Any]) -> int:
-        unknown = 0 if self._complete else _UNKNOWN_GROWTH * feed_row_bytes(feeds)
-        return max(self._known + unknown, 1)
+        known = self._fixed or self._measured(*[(1, *x.shape[1:]) for x in feeds])
+        return max(known + (0 if self._complete else _UNKNOWN_GROWTH * feed_row_bytes(feeds)), 1)
 
 
 def feed_row_bytes(feeds: list[Any]) -> int:
     return max(sum(x.nbytes for x in feeds) // max(len(feeds[0]), 1), 1)
 
 
-def _row_bytes(graph: Graph, name: str, rows: Rows) -> int | None:
-    type_ = graph.types[name]
-    if not isinstance(type_, TensorType):
+def _row_bytes(type_: Type) -> Dim:
+    if not isinstance(type_, TensorType) or type_.shape is None:
         return 0
-    shape = type_.shape and (*type_.shape[: rows.axis], rows.repeat, *type_.shape[rows.axis + 1 :])
-    size = TensorType(type_.dtype, shape).size
-    return None if size is None else size * dtypes.storage(type_.dtype).itemsize
+    size = quotient(math.prod(type_.shape), BATCH) or 0
+    return size * dtypes.storage(type_.dtype).itemsize
+
+
+def _highest(peaks: list[Dim], shapes: Any, *actual: tuple[int, ...]) -> int:
+    known = bindings(shapes, actual)
+    try:
+        return max(n for peak in peaks if isinstance(n := substitute(peak, known), int))
+    except (Error, *DATA_ERRORS):  # the run will say what is wrong with these shapes
+        return 0
 
 
 def run_in_chunks(

@@ -22,7 +22,7 @@ class CpuPlan:
         self.graph, self._threads = graph, xp.threads
         self.programs = [compile_program(graph, xp)]
         rows = trace_rows(graph) if optimize else None
-        self._footprint = Footprint(graph, rows) if rows else None
+        self._footprint = Footprint(rows) if rows else None
         self._loops = any(node.subgraphs for node in graph.nodes)
 
     @np.errstate(all="ignore")  # overflow and NaN are results like any other

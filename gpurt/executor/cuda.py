@@ -24,9 +24,9 @@ from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
 from gpurt.executor.replay import Job
 from gpurt.graph import Graph
-from gpurt.ops.registry import operator_of
+from gpurt.ops.registry import is_random
 from gpurt.passes.analyses import placement
-from gpurt.passes.analyses.rows import BATCH, trace_rows
+from gpurt.passes.analyses.rows import is_batch, trace_rows
 from gpurt.types import element, is_host_only
 
 _CHUNK_FEED_BYTES = 8 << 20  # enough for a copy at full speed, and few enough to stage in the cache
@@ -81,7 +81,7 @@ class CudaPlan:
         cuda_graphs: bool,
     ) -> None:
         self.graph, self._gpu = graph, gpu
-        self._replays = optimize and cuda_graphs and not _is_random(graph)
+        self._replays = optimize and cuda_graphs and not any(map(is_random, graph.nodes))
         self._workers = min(max(host.threads, 2), _MAX_WORKERS)
         on_host = placement.host_nodes(graph)
         before, core, after = placement.split(graph, on_host)
@@ -108,9 +108,9 @@ class CudaPlan:
         self._repeats = len(set(graph.outputs)) < len(graph.outputs)
 
         rows = trace_rows(graph) if optimize else None
-        self._footprint = Footprint(graph, rows) if rows else None
-        edges = [(rows or {}).get(name) for name in (*core.inputs, *core.outputs)]
-        self._pads = set(edges) == {BATCH} and not host_inputs
+        self._footprint = Footprint(rows) if rows else None
+        edges = rows.types_of([*core.inputs, *core.outputs]) if rows and not host_inputs else []
+        self._pads = bool(edges) and all(type_ and is_batch(type_) for type_ in edges)
 
     @np.errstate(all="ignore")
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
@@ -189,6 +189,8 @@ class CudaPlan:
         """The rows of the graph that serves this batch among others, or 0 if it needs its own."""
         if not self._pads or not self._footprint or set(map(len, feeds)) != {rows := len(feeds[0])}:
             return 0
+        if rows == 1:
+            return 1
         if not 0 < (nbytes := rows * self._footprint.row_bytes(feeds)) <= _PADDED_BYTES:
             return 0
         bits = (rows - 1).bit_length()
@@ -207,11 +209,6 @@ def _call(program: Program, values: dict[str, Any]) -> dict[str, Any]:
         return {}
     results = program(*[values[name] for name in program.graph.inputs])
     return dict(zip(program.graph.outputs, results, strict=True))
-
-
-def _is_random(graph: Graph) -> bool:
-    bodies = (body for node in graph.nodes for body in node.subgraphs.values())
-    return any(operator_of(node).random for node in graph.nodes) or any(map(_is_random, bodies))
 
 
 def _among(names: list[str], chosen: Iterable[str]) -> list[str]:

@@ -23,7 +23,7 @@ from gpurt.errors import Error
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
 from gpurt.forks import cached_property
-from gpurt.passes.analyses.placement import SMALL
+from gpurt.limits import SHAPE_LIKE
 
 MAX_GRAPHS = 16  # for each stream context
 _RUNS_TO_DISPLACE = 32
@@ -178,7 +178,9 @@ def run(
 
 def _key(job: Job, staged: list[Any], host_inputs: list[Any], padded: int) -> Hashable | None:
     """All that the host's side of the run can depend on."""
-    if any(type(x) is not np.ndarray or x.size > SMALL or x.dtype == object for x in host_inputs):
+    if any(
+        type(x) is not np.ndarray or x.size > SHAPE_LIKE or x.dtype == object for x in host_inputs
+    ):
         return None
     if padded and job.rows_are_fixed:
         return job, padded, *map(type, staged)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpurt.errors import DATA_ERRORS, Error, ModelError
-from gpurt.importers.circle import is_circle, parse_circle
+from gpurt.importers.circle import import_circle, is_circle
 from gpurt.importers.model import Model
 from gpurt.importers.onnx import import_onnx, parse_onnx
 from gpurt.importers.source import Source
@@ -14,8 +14,9 @@ __all__ = ["Model", "Source", "load"]
 def load(source: Source) -> Model:
     """Import a model. Every refusal starts with the file's name."""
     try:
-        parse = parse_circle if is_circle(source.content) else parse_onnx
-        return import_onnx(parse(source.content), source.folders)
+        if is_circle(source.content):
+            return import_circle(source.content)
+        return import_onnx(parse_onnx(source.content), source.folders)
     except Error as error:
         raise type(error)(f"{source.name}: {error}") from error
     except (MemoryError, *DATA_ERRORS) as error:

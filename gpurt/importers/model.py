@@ -9,6 +9,8 @@ import numpy as np
 from gpurt.graph import Graph
 from gpurt.types import Type
 
+NO_VERSION = 2**63 - 1  # what onnxruntime reports for a model that states none
+
 
 @dataclass(frozen=True)
 class ModelMetadata:

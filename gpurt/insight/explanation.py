@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -12,12 +14,13 @@ from rich.text import Text
 from gpurt.engine import Engine
 from gpurt.executor.chunks import Chunking
 from gpurt.executor.program import Program
-from gpurt.insight import dot, layout, memory, schedule
+from gpurt.insight import dot, layout, memory, samples, schedule
 from gpurt.insight.names import value_names
-from gpurt.insight.sizes import Size, Sizer
+from gpurt.insight.samples import Lengths
+from gpurt.insight.sizes import Size, sizes_in
 from gpurt.insight.units import byte_size
 from gpurt.printing import printable
-from gpurt.types import describe
+from gpurt.types import describe, element
 
 _LISTED = 6  # values of one transfer
 
@@ -48,10 +51,13 @@ class Explanation(layout.Report):
     peak_bytes: int | None  # on `device`, weights included; None if some sizes are not known
 
     def __init__(self, engine: Engine, batch: int, dims: Mapping[str, int] | None) -> None:
-        plan = engine.plan(engine.outputs)
+        model, lengths = engine.model, Lengths(engine.model, batch, dims)
+        rows = Lengths(model, min(batch, 1), dims)  # feeds of this form, which take no memory
+        forms: list[Any] = list(map(rows.given_to, samples.required_inputs(model).values()))
+        feeds = [np.broadcast_to(np.empty((), element(x)), getattr(x, "shape", ())) for x in forms]
+        plan = engine.plan(engine.outputs, values=feeds)
         program = schedule.flatten(plan)
-        sizer = Sizer(engine, program, batch, dims)
-        sizes, shown = sizer.at(batch), value_names(program.graph)
+        sizes, shown = sizes_in(program, lengths), value_names(program.graph)
 
         def value(slot: int) -> Value:
             name, size = program.names[slot], sizes[slot]
@@ -68,17 +74,16 @@ class Explanation(layout.Report):
             for step in program.steps
         )
         # Only names and figures are kept, so that a report does not hold on to a session's memory.
-        model = engine.model
         self._inputs = {name: describe(model.graph.types[name]) for name in model.graph.inputs}
         self._defaults = set(model.defaults)
         self._outputs = {name: describe(model.declared_outputs[name]) for name in engine.outputs}
         self._links = dot.links(program, engine.outputs, lambda slot: _type_text(value(slot)))
-        self._lengths, self._obstacle = sizer.lengths, sizer.obstacle
+        self._lengths = lengths
 
-        rows_known = sizer.feeds and sizer.lengths.has_batch
-        chunks = plan.chunking(sizer.feeds, batch) if rows_known else None
+        chunks = plan.chunking(feeds, batch) if feeds and lengths.has_batch else None
         self._chunks = chunks if chunks and chunks.rows < batch else None
-        self._memory = _memory(program, sizer, sizes, self._chunks, engine.gpu is not None)
+        each = sizes_in(program, Lengths(model, chunks.rows, dims)) if chunks else sizes
+        self._memory = _memory(program, sizes, each, self._chunks, engine.gpu is not None)
         complete = all(size.nbytes is not None for size in sizes.values())
         self.peak_bytes = sum(self._memory.values()) if complete else None
 
@@ -129,14 +134,12 @@ class Explanation(layout.Report):
         bound = "at least " if self.peak_bytes is None else ""
         parts = ", ".join(f"{part} {byte_size(count)}" for part, count in self._memory.items())
         yield f"Estimated peak memory: {bound}{byte_size(sum(self._memory.values()))} ({parts})"
-        if self._obstacle:
-            yield f"Sizes come from the types alone, since a trial run {self._obstacle}."
 
 
 def _memory(
     program: Program,
-    sizer: Sizer,
     sizes: Mapping[int, Size],
+    of_chunk: Mapping[int, Size],
     chunks: Chunking | None,
     on_gpu: bool,
 ) -> dict[str, int]:
@@ -147,7 +150,7 @@ def _memory(
         return parts | {"values": memory.working_bytes(program, sizes, on_gpu)}
     if not on_gpu:
         parts["outputs"] = memory.output_bytes(program, sizes)
-    each = memory.working_bytes(program, sizer.at(chunks.rows), on_gpu)
+    each = memory.working_bytes(program, of_chunk, on_gpu)
     return parts | {"chunks": chunks.at_once * each}
 
 

@@ -40,7 +40,7 @@ class Profile(layout.Report):
 
     def __init__(self, engine: Engine, feeds: Mapping[str, Any]) -> None:
         inputs, values, device_feeds = engine.admit(feeds)
-        plan = engine.plan(engine.outputs, inputs)
+        plan = engine.plan(engine.outputs, inputs, values)
         program = schedule.flatten(plan)
 
         def whole() -> None:

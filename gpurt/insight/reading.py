@@ -13,6 +13,7 @@ import pyarrow as pa
 from gpurt.errors import InputError
 from gpurt.importers import Model
 from gpurt.insight.samples import required_inputs
+from gpurt.symbols import shown
 from gpurt.tables.categories import missing_category
 from gpurt.tables.files import each_batch
 from gpurt.tables.files.formats import reading
@@ -29,7 +30,7 @@ def has_rows(model: Model) -> bool:
     types = required_inputs(model).values()
     if not all(isinstance(type_, TensorType) and type_.rank != 0 for type_ in types):
         return False
-    first = {type_.shape[0] for type_ in types if isinstance(type_, TensorType) and type_.shape}
+    first = {shown(x.shape[0]) for x in types if isinstance(x, TensorType) and x.shape}
     return len(first - {None}) <= 1
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from gpurt.errors import InputError
 from gpurt.graph import Graph, Node
 from gpurt.importers import Model
 from gpurt.ml.keys import LookupTable
+from gpurt.symbols import shown
 from gpurt.types import MapType, OptionalType, SequenceType, TensorType, Type, element
 
 FREE_LENGTH = 32  # of a free dimension that is not the batch: a sentence, or a very small image
 _TABLE_ROWS, _TABLE_WIDTH = 1000, 4096
+_ITEMS, _MAP_KEYS = 2, 8  # of a sequence, and of a map
 _VOCABULARY = 1000  # the most keys that values are drawn from
 
 
@@ -51,14 +55,20 @@ class Lengths:
         parts += [f"{name} = {self.named[name]:,}" for name in self._others]
         return f", for {', '.join(parts)}" if parts else ""
 
-    def of(self, type_: TensorType) -> tuple[int, ...]:
-        def length(axis: int, dim: int | str | None) -> int:
-            if dim is None:
-                return FREE_LENGTH if axis else self.batch
-            return dim if isinstance(dim, int) else self.named[dim]
-
-        shape = (None,) if type_.shape is None else type_.shape
-        return tuple(length(axis, dim) for axis, dim in enumerate(shape))
+    def given_to(self, type_: Type) -> Type:
+        """An input's type, with a number for every length."""
+        if isinstance(type_, MapType):
+            return replace(type_, length=_MAP_KEYS)
+        if not isinstance(type_, TensorType):
+            whole = replace(type_, item=self.given_to(type_.item))
+            return replace(whole, length=_ITEMS) if isinstance(whole, SequenceType) else whole
+        dims = [None] if type_.shape is None else map(shown, type_.shape)
+        usual = itertools.chain([self.batch], itertools.repeat(FREE_LENGTH))
+        lengths = (
+            n if isinstance(n, int) else self.named.get(n or "", other)
+            for n, other in zip(dims, usual, strict=False)
+        )
+        return TensorType(type_.dtype, tuple(lengths))
 
 
 def required_inputs(model: Model) -> dict[str, Type]:
@@ -68,7 +78,7 @@ def required_inputs(model: Model) -> dict[str, Type]:
 
 def usual_batch(model: Model) -> int:
     """A batch that is quick to run: many rows of a table, but one image or one sentence."""
-    shapes = [_shape(type_) for type_ in required_inputs(model).values()]
+    shapes: list[Any] = [_shape(type_) for type_ in required_inputs(model).values()]
     widths = [TensorType(dtypes.BOOL, shape and shape[1:]).size for shape in shapes]
     narrow = all(width is not None and width <= _TABLE_WIDTH for width in widths)
     return _TABLE_ROWS if narrow and all(len(shape or ()) <= 2 for shape in shapes) else 1
@@ -82,16 +92,16 @@ def make_feeds(model: Model, lengths: Lengths) -> dict[str, Any]:
         if isinstance(type_, OptionalType):
             return make(type_.item, known)
         if isinstance(type_, SequenceType):
-            return [make(type_.item, known) for _ in range(2)]
+            return [make(type_.item, known) for _ in range(_ITEMS)]
         if isinstance(type_, MapType):
-            keys = known or np.arange(8).astype(str if type_.key == dtypes.STRING else int).tolist()
+            keys = known or list(map(str if type_.key == dtypes.STRING else int, range(_MAP_KEYS)))
             values = _tensor(random, element(type_), (len(keys),), [])
             return dict(zip(keys, values.tolist(), strict=True))
-        return _tensor(random, type_.dtype, lengths.of(type_), known)
+        return _tensor(random, type_.dtype, type_.shape, known)
 
     try:
         return {
-            name: make(type_, _categories(model.graph, readers, name))
+            name: make(lengths.given_to(type_), _categories(model.graph, readers, name))
             for name, type_ in required_inputs(model).items()
         }
     except (MemoryError, ValueError) as error:
@@ -99,7 +109,7 @@ def make_feeds(model: Model, lengths: Lengths) -> dict[str, Any]:
 
 
 def _tensor(
-    random: np.random.Generator, dtype: np.dtype, shape: tuple[int, ...], known: list[Any]
+    random: np.random.Generator, dtype: np.dtype, shape: Any, known: list[Any]
 ) -> np.ndarray:
     if not known and dtypes.storage(dtype).kind in "fc":
         return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype)
@@ -111,7 +121,9 @@ def _tensor(
 def _shape(type_: Type) -> tuple[int | str | None, ...] | None:
     if isinstance(type_, MapType):
         return ()
-    return type_.shape if isinstance(type_, TensorType) else _shape(type_.item)
+    if isinstance(type_, TensorType):
+        return None if type_.shape is None else tuple(map(shown, type_.shape))
+    return _shape(type_.item)
 
 
 def _categories(graph: Graph, readers: Mapping[str, list[Node]], name: str) -> list[Any]:

@@ -14,8 +14,12 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
+from gpurt.ops.facts import (
+    same_shape,
+)
 from gpurt.ops.narrow import converted
 from gpurt.ops.rules import MAX_INPUTS, RuleOperator, elementwise, widened
+from gpurt.symbols import Dim, is_nonnegative, maximum, minimum
 
 _FUNCTIONS = {
     "Abs": "absolute",
@@ -67,22 +71,26 @@ def sign(x: Term) -> Term:
     return f.where(f.equal(x, x), signs, x) if x.is_float else signs
 
 
-@elementwise("Add", since=7)
+@elementwise("Add", since=7, values=lambda a, b: a + b)
 def add(a: Term, b: Term) -> Term:
     return a + b
 
 
-@elementwise("Sub", since=7)
+@elementwise("Sub", since=7, values=lambda a, b: a - b)
 def subtract(a: Term, b: Term) -> Term:
     return a - b
 
 
-@elementwise("Mul", since=7)
+@elementwise("Mul", since=7, values=lambda a, b: a * b)
 def multiply(a: Term, b: Term) -> Term:
     return a * b
 
 
-@elementwise("Div", since=7)
+def _whole_quotient(a: Dim, b: Dim) -> Dim | None:
+    return a // b if is_nonnegative(a) and isinstance(b, int) and b > 0 else None
+
+
+@elementwise("Div", since=7, values=_whole_quotient)
 def divide(a: Term, b: Term) -> Term:
     return a / b if a.is_float else f.call("integer_divide", a, b)
 
@@ -120,7 +128,7 @@ def clip_by_attributes(x: Term, *, min: float = -np.inf, max: float = np.inf, **
     return f.clamp(x, min, max)
 
 
-@elementwise("Clip", since=11)
+@elementwise("Clip", since=11, shape=same_shape)
 def clip(x: Term, low: Term | None = None, high: Term | None = None, *, dtype: np.dtype) -> Term:
     limits = (ml_dtypes.finfo if x.is_float else ml_dtypes.iinfo)(dtype)
     lowest = low.shaped("scalar", x) if low else limits.min
@@ -155,12 +163,12 @@ def _finished(x: Term, count: int, dtype: np.dtype) -> Term:
     return converted(x / count if count > 1 else x, dtype)
 
 
-@elementwise("Max", kind=_Variadic)
+@elementwise("Max", kind=_Variadic, values=lambda *items: reduce(maximum, items))
 def largest(*inputs: Term, **_: Any) -> Term:
     return reduce(f.maximum, inputs)
 
 
-@elementwise("Min", kind=_Variadic)
+@elementwise("Min", kind=_Variadic, values=lambda *items: reduce(minimum, items))
 def smallest(*inputs: Term, **_: Any) -> Term:
     return reduce(f.minimum, inputs)
 

@@ -15,8 +15,16 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.attention import Blank, ScoreMod, dot_products
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    batched,
+    broadcast_shapes,
+)
+from gpurt.ops.matmul import product_shape
 from gpurt.ops.registry import op
 from gpurt.ops.softmax import softmax
+from gpurt.types import Shape
 
 _WIDEST_WINDOW = 2**60  # as good as no limit, and safe to add to a position
 
@@ -98,8 +106,25 @@ def attention(
     return y, k, v, _stage(xp, wide_q, wide_k, score_mod, qk_matmul_output_mode).astype(q.dtype)
 
 
-op("Attention", since=23)(partial(attention, pads_one_column=False))
-op("Attention", since=24)(attention)
+def _shapes(
+    q: Operand, k: Operand, v: Operand, _: Any, past: Any, *, attributes: Any
+) -> list[Shape]:
+    counts = [attributes.get(f"{name}_num_heads", 0) for name in ("q", "kv", "kv")]
+    (batch, heads, queries, _), keys, values = (
+        x.shape if x.rank == 4 else (x.shape[0], n, x.shape[1], x.shape[2] // n)
+        for x, n in zip((q, k, v), counts, strict=True)
+    )
+    total = keys[2] + (past.shape[2] if past else 0)
+    y = (batch, heads, queries, values[3]) if q.rank == 4 else (batch, queries, heads * values[3])
+    return [y, *((*x[:2], total, x[3]) for x in (keys, values)), (batch, heads, queries, total)]
+
+
+def _rows(q: Operand, k: Operand, v: Operand, mask: Operand | None, *rest: Any) -> Rows:
+    return batched(q, k, v, mask if mask and mask.rank == 4 and mask.shape[0] != 1 else None, *rest)
+
+
+op("Attention", since=23, shape=_shapes, rows=_rows)(partial(attention, pads_one_column=False))
+op("Attention", since=24, shape=_shapes, rows=_rows)(attention)
 
 
 def split_heads(x: Array, heads: int | None) -> Array:
@@ -149,7 +174,19 @@ def _stage(xp: Namespace, q: Array, k: Array, score_mod: ScoreMod, mode: int) ->
     return score_mod.masked(xp, scores) if mode == 2 else scores
 
 
-@op("FusedAttention", domain=INTERNAL)
+def _fused_shape(q: Operand, kt: Operand, v: Operand, *masks: Operand | None) -> Shape:
+    scores = broadcast_shapes(product_shape(q.shape, kt.shape), *(x.shape for x in masks if x))
+    return product_shape(scores, v.shape)
+
+
+def _fused_rows(q: Operand, kt: Operand, v: Operand, *masks: Operand | None, axis: int) -> Rows:
+    if axis not in (-1, max(x.rank for x in (q, kt, *masks) if x) - 1) or kt.rank < 2:
+        return []
+    outer = [range(x.rank - 1) if x else () for x in masks]
+    return [range(q.rank - 1), range(kt.rank - 2), range(v.rank - 2), *outer]
+
+
+@op("FusedAttention", domain=INTERNAL, shape=_fused_shape, rows=_fused_rows)
 def fused_attention(
     xp: Namespace,
     q: Array,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gpurt import limits
 from gpurt.devices import Array
 from gpurt.errors import InputError, OutOfMemoryError
 
+T = TypeVar("T")
 Integers = np.ndarray | Sequence[int]  # a host input in newer opsets, an attribute in older ones
 
 
@@ -64,7 +65,7 @@ def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-def resized(shape: Sequence[int], axis: int, *lengths: int) -> tuple[int, ...]:
+def resized(shape: Sequence[T], axis: int, *lengths: T) -> tuple[T, ...]:
     """The shape with `lengths`, which may be none, in the place of one axis."""
     return (*shape[:axis], *lengths, *shape[axis + 1 :])
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.devices import Namespace
+from gpurt.devices.cpu import CpuNamespace
 from gpurt.errors import DATA_ERRORS, Error, InputError, ModelError, OutOfMemoryError
 from gpurt.graph import Graph, Node
 from gpurt.ops.narrow import round_to
 from gpurt.ops.registry import operator_of
 from gpurt.types import TensorType, Type
 
+HOST = CpuNamespace()
 FAILURES = (Error, MemoryError, *DATA_ERRORS)  # what `blame` can explain
 
 
@@ -39,6 +41,15 @@ def bind(
     if not operator.exact and any(map(_is_narrow_float, _tensor_dtypes(out_types))):
         call = _rounded(call, xp, _tensor_dtypes(out_types))
     return call
+
+
+@np.errstate(all="ignore")
+def evaluate(node: Node, graph: Graph, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The node's results at load, or None if it fails. It fails again if it ever runs."""
+    try:
+        return as_results(bind(node, graph, HOST)(*inputs))
+    except FAILURES:
+        return None
 
 
 def blame(

@@ -9,7 +9,6 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto
 
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
@@ -18,9 +17,13 @@ from gpurt.devices.formula import Term
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import Node
 from gpurt.ops.builder import Builder
+from gpurt.ops.facts import (
+    POINTWISE,
+)
 from gpurt.ops.narrow import converted
 from gpurt.ops.registry import op
 from gpurt.ops.rules import RuleOperator, elementwise
+from gpurt.symbols import Dim
 from gpurt.types import TensorType
 
 
@@ -44,21 +47,24 @@ class _Cast(RuleOperator):
 
 
 def _target(to: int | str) -> np.dtype:
-    """Opset 1 names the type; later ones number it."""
-    dtype = dtypes.from_onnx(TensorProto.DataType.Value(to) if isinstance(to, str) else to)
+    dtype = dtypes.from_onnx(to)
     if dtype.kind == "c":
         raise ModelError(f"cannot cast to {dtypes.name(dtype)}")
     return dtype
 
 
-@elementwise("Cast", since=24, kind=_Cast)
+def _same_number(x: Dim, *, to: int | str) -> Dim | None:
+    return None if _target(to) == dtypes.BOOL else x
+
+
+@elementwise("Cast", since=24, kind=_Cast, values=_same_number)
 def cast(x: Term, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Term:
     return converted(x, _target(to), bool(saturate), round_mode)
 
 
-@elementwise("Cast", kind=_Cast)
+@elementwise("Cast", kind=_Cast, values=_same_number)
 def cast_before_24(x: Term, *, to: int | str, saturate: int = 1) -> Term:
-    if to in (TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ) and x.is_float:
+    if _target(to).name.endswith("fnuz") and x.is_float:
         x = x.astype(np.result_type(x.dtype, np.float32))
         x = f.where(f.equal(abs(x), np.inf), np.nan, x)  # even when saturating
     return cast(x, to=to, saturate=saturate)
@@ -74,9 +80,7 @@ def _cast_like(
     attributes: dict[str, Any] = {"to": dtypes.to_onnx(dtype), "saturate": saturate}
     if version >= 24:
         attributes["round_mode"] = round_mode
-    y = builder.graph.add_value("cast", TensorType(dtype, source.shape))
-    builder.graph.nodes.append(Node("Cast", (x,), (y,), attributes, "", version, (builder.origin,)))
-    return y
+    return builder.like(Node("Cast", (), (), attributes, "", version), [x], [dtype])[0]
 
 
 op("CastLike", lowering=True)(partial(_cast_like, 19))
@@ -114,10 +118,10 @@ def _write_numbers(x: np.ndarray) -> np.ndarray:
     return np.fromiter(map(_SPELLINGS.get, texts, texts), object, x.size).reshape(x.shape)
 
 
-@op("BitCast", prepared=True, exact=True)
+@op("BitCast", prepared=True, exact=True, **POINTWISE)
 def bit_cast(xp: Namespace, *, to: int, in_types: Any) -> Callable[[Array], Array]:
     source, target = in_types[0].dtype, dtypes.from_onnx(to)
-    if (width := _bit_width(source)) != _bit_width(target):
+    if (width := dtypes.bits(source)) != dtypes.bits(target):
         raise ModelError(f"expected a type of {width} bits, got {dtypes.name(target)}")
     if not dtypes.is_narrow(source) and not dtypes.is_narrow(target) and target != dtypes.BOOL:
         return lambda x: x.view(target)
@@ -126,15 +130,9 @@ def bit_cast(xp: Namespace, *, to: int, in_types: Any) -> Callable[[Array], Arra
     return lambda x: xp.upload(values)[f.evaluate(xp, _encoded, x, dtype=source)]
 
 
-def _bit_width(dtype: np.dtype) -> int:
-    if not dtypes.is_narrow(dtype):
-        return 8 * dtype.itemsize
-    return (ml_dtypes.finfo if dtypes.storage(dtype).kind == "f" else ml_dtypes.iinfo)(dtype).bits
-
-
 def _encoded(x: Term, dtype: np.dtype) -> Term:
     """The bits that stand for each value in `dtype`, as a non-negative int32."""
-    width = _bit_width(dtype)
+    width = dtypes.bits(dtype)
     if x.dtype != dtypes.FLOAT32:
         return x.view(f"u{x.dtype.itemsize}").astype(np.int32) & (2**width - 1)
     limits, bits = ml_dtypes.finfo(dtype), x.view(np.int32)

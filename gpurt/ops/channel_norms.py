@@ -9,13 +9,27 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
+from gpurt.ops.facts import (
+    ROWWISE,
+    Operand,
+    Rows,
+    first_axis,
+)
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
-from gpurt.types import Type
+from gpurt.types import Shape, Type
 from gpurt.windows import slide
 
 
-@op("BatchNormalization", widen_half=True)
+def _shapes(x: Operand, scale: Operand) -> list[Shape]:
+    return [x.shape, *[scale.shape] * 4]
+
+
+def _rows(x: Operand, *, training_mode: int, outputs: Sequence[str]) -> Rows:
+    return [] if training_mode or any(outputs[1:]) else first_axis(x)
+
+
+@op("BatchNormalization", widen_half=True, fresh=True, shape=_shapes, rows=_rows)
 def batch_normalization(
     xp: Namespace,
     x: Array,
@@ -63,7 +77,7 @@ def batch_normalization(
     return (y.reshape(x.shape), *statistics)[: len(out_types)]
 
 
-@op("LRN", widen_half=True)
+@op("LRN", widen_half=True, **ROWWISE)
 def lrn(xp: Namespace, x: Array, *, size: int, alpha: float, beta: float, bias: float) -> Array:
     if size < 1:
         raise ModelError(f"size is {size}, expected at least 1")

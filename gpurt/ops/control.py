@@ -8,33 +8,51 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu import CpuNamespace
 from gpurt.errors import InputError
+from gpurt.graph import Graph
+from gpurt.ops import control_types as flow
 from gpurt.ops.axes import allocatable, axis_of, single
+from gpurt.ops.binding import HOST
+from gpurt.ops.facts import (
+    POINTWISE,
+    any_axis,
+)
 from gpurt.ops.fills import blank
 from gpurt.ops.registry import op
-from gpurt.types import Dim, OptionalType, Shape, Type, element
-
-if TYPE_CHECKING:
-    from gpurt.executor.program import Program
+from gpurt.symbols import (
+    bindings,
+    substitute,
+)
+from gpurt.types import OptionalType, Shape, Type, element
 
 Declared = Sequence[Shape | None]  # the shapes that the model gives for a body's outputs
 
-_HOST = CpuNamespace()
+
+class Program(Protocol):
+    graph: Graph
+
+    def __call__(self, *inputs: Any) -> list[Any]: ...
 
 
-@op("Identity", exact=True)
+@op("Identity", moves=[0], views=True, **POINTWISE)
 def identity(xp: Namespace, x: Any) -> Any:
     return x
 
 
-@op("If", host=[0], exact=True)
+@op(
+    "If",
+    host=[0],
+    exact=True,
+    formals=lambda *_: [],
+    types=flow.if_types,
+    rows=lambda _, *captured: [(), *any_axis(*captured)],
+)
 def if_(
     xp: Namespace,
     condition: Array,
@@ -46,7 +64,7 @@ def if_(
     return tuple((then_branch if _scalar(xp, condition) else else_branch)(*captured))
 
 
-@op("Loop", host=[0, 1], exact=True)
+@op("Loop", host=[0, 1], exact=True, formals=flow.loop_formals, types=flow.loop_types)
 def loop(
     xp: Namespace,
     *inputs: Any,
@@ -74,7 +92,14 @@ def loop(
     return (*carried, *_stacked(xp, steps))
 
 
-@op("Scan", since=9, exact=True)
+@op(
+    "Scan",
+    since=9,
+    exact=True,
+    formals=flow.scan_formals,
+    types=flow.scan_types,
+    rows=flow.scan_rows,
+)
 def scan(
     xp: Namespace,
     *inputs: Any,
@@ -110,7 +135,14 @@ def scan(
     return (*states, *(_moved(y[::step], 0, axis) for y, axis, step in layouts))
 
 
-@op("Scan", since=8, host=[0], exact=True)
+@op(
+    "Scan",
+    since=8,
+    host=[0],
+    exact=True,
+    formals=flow.batch_scan_formals,
+    types=flow.batch_scan_types,
+)
 def scan_batches(
     xp: Namespace,
     lengths: Array | None,
@@ -128,7 +160,7 @@ def scan_batches(
     if any(len(x) != batch for x in own) or any(x.shape[1] != longest for x in sequences):
         raise InputError("its inputs differ in batch size or in sequence length")
     counts = [longest] * batch if lengths is None else xp.to_host(lengths).tolist()
-    if len(counts) != batch or not all(0 < n <= longest for n in counts):
+    if np.shape(counts) != (batch,) or not all(type(n) is int and 0 < n <= longest for n in counts):
         raise InputError(f"sequence_lens must be {batch} lengths from 1 to {longest}")
     if not batch:
         scanned = _no_steps(xp, body, [], declared)[len(states) :]
@@ -171,7 +203,7 @@ def _moved(x: Array, source: int, destination: int) -> Array:
 
 def _home(xp: Namespace, dtype: np.dtype) -> Namespace:
     """Where arrays of a dtype belong: only strings stay on the host."""
-    return _HOST if dtype == dtypes.STRING else xp
+    return HOST if dtype == dtypes.STRING else xp
 
 
 def _placed(xp: Namespace, x: Array) -> Array:
@@ -200,17 +232,14 @@ def _no_steps(
     xp: Namespace, body: Program, input_shapes: Sequence[tuple[int, ...]], declared: Declared | None
 ) -> list[Array]:
     """Each output of a body that never ran, stacked. Its types are all there is to go by."""
-    graph, lengths = body.graph, dict[Dim, int]()
-    for name, shape in zip(graph.inputs, input_shapes, strict=False):
-        dims = getattr(graph.types[name], "shape", None) or ()
-        lengths.update((dim, n) for dim, n in zip(dims, shape, strict=False) if dim is not None)
-
+    graph = body.graph
+    lengths = bindings(graph.input_shapes()[: len(input_shapes)], input_shapes)
     results = []
     for i, name in enumerate(graph.outputs):
         type_, said = graph.types[name], declared[i] if declared else None
         dims = getattr(type_, "shape", None)
         dims = (said or ()) if dims is None else dims
-        known = [dim if isinstance(dim, int) else lengths.get(dim, 0) for dim in dims]
+        known = [n if isinstance(n := substitute(dim, lengths), int) else 0 for dim in dims]
         dtype = dtypes.storage(element(type_))
         results.append(_home(xp, dtype).empty(allocatable([0, *known]), dtype))
     return results

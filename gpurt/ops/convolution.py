@@ -13,12 +13,50 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.epilogue import LINEAR, Activation, Epilogue, finish
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.graph import INTERNAL
+from gpurt.ops.facts import (
+    Operand,
+    any_axis,
+    batched,
+    broadcast_shapes,
+    first_axis,
+)
 from gpurt.ops.registry import op
-from gpurt.windows import Ints, Window, slide, slide_transposed
+from gpurt.types import Shape
+from gpurt.windows import Ints, Window, slid_lengths, slide, slide_transposed, spread_lengths
 
 
-@op("Conv")
-@op("FusedConv", domain=INTERNAL)
+def conv_shape(x: Operand, w: Operand, *, attributes: Any) -> Shape:
+    batch, _, *image = x.shape_or(w.rank)
+    return batch, w.shape[0], *slid_lengths(image, w.shape[2:], attributes)
+
+
+def _fused_shape(x: Operand, w: Operand, _: Any, residual: Any, *, attributes: Any) -> Shape:
+    return broadcast_shapes(
+        conv_shape(x, w, attributes=attributes), residual.shape if residual else ()
+    )
+
+
+def _transposed_shape(x: Operand, w: Operand, *, group: int, attributes: Any) -> Shape:
+    batch, _, *image = x.shape_or(w.rank)
+    return batch, w.shape[1] * group, *spread_lengths(image, w.shape[2:], attributes)
+
+
+def _image_shape(x: Operand, image: Operand, block: Operand) -> Shape:
+    return x.shape[0], x.shape[1] // math.prod(block.values), *image.values
+
+
+def _causal_shapes(x: Operand, w: Operand, *, dilation: int = 1) -> list[Shape]:
+    return [x.shape, (*x.shape[:2], (w.shape[2] - 1) * dilation)]
+
+
+@op("Conv", fresh=True, shape=conv_shape, rows=first_axis)
+@op(
+    "FusedConv",
+    domain=INTERNAL,
+    fresh=True,
+    shape=_fused_shape,
+    rows=lambda x, w, b, residual: [[0], (), (), *any_axis(residual)],
+)
 def conv(
     xp: Namespace,
     x: Array,
@@ -58,7 +96,7 @@ def _convolve(
     return convolve(xp, x, w.reshape(group, len(w) // group, -1), window, epilogue)
 
 
-@op("ConvTranspose")
+@op("ConvTranspose", fresh=True, shape=_transposed_shape, rows=first_axis)
 def conv_transpose(
     xp: Namespace,
     x: Array,
@@ -96,7 +134,7 @@ def conv_transpose(
     return y.astype(dtype, copy=False)
 
 
-@op("Col2Im", since=18, host=[1, 2], widen_half=True)
+@op("Col2Im", since=18, host=[1, 2], widen_half=True, shape=_image_shape, rows=first_axis)
 def col2im(
     xp: Namespace,
     x: Array,
@@ -121,7 +159,13 @@ def col2im(
     return y
 
 
-@op("CausalConvWithState", since=27, widen_half=True)
+@op(
+    "CausalConvWithState",
+    since=27,
+    widen_half=True,
+    shape=_causal_shapes,
+    rows=lambda x, w, bias, past: batched(x, None, None, past),
+)
 def causal_conv_with_state(
     xp: Namespace,
     x: Array,

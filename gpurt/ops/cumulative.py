@@ -8,15 +8,24 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.ops.axes import along, axis_of, single
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    same_shape,
+)
 from gpurt.ops.registry import op
 
 
-@op("CumSum", since=11, host=[1], widen_half=True)
+def _rows(x: Operand, axis: Operand) -> Rows:
+    return [x.beside(*axis.numbers)]
+
+
+@op("CumSum", since=11, host=[1], widen_half=True, shape=same_shape, rows=_rows)
 def cum_sum(xp: Namespace, x: Array, axis: np.ndarray, *, exclusive: int, reverse: int) -> Array:
     return _running(xp, xp.cumsum, 0, x, axis, exclusive, reverse)
 
 
-@op("CumProd", since=26, host=[1], widen_half=True)
+@op("CumProd", since=26, host=[1], widen_half=True, shape=same_shape, rows=_rows)
 def cum_prod(xp: Namespace, x: Array, axis: np.ndarray, *, exclusive: int, reverse: int) -> Array:
     return _running(xp, xp.cumprod, 1, x, axis, exclusive, reverse)
 
@@ -42,7 +51,7 @@ def _running(
     return result[direction] if reverse else result
 
 
-@op("LogCumSumExp", since=29, widen_half=True)
+@op("LogCumSumExp", since=29, widen_half=True, shape=same_shape, rows=_rows)
 def log_cum_sum_exp(xp: Namespace, x: Array, *, axis: int) -> Array:
     """Each pass doubles how far back an element has summed, so rounding grows only as log n."""
     axis, result, reach = axis_of(axis, x.ndim), x.copy(), 1

@@ -9,14 +9,31 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    batched,
+)
 from gpurt.ops.registry import op
 from gpurt.ops.resize import check_choice
+from gpurt.types import Shape
 from gpurt.windows import Ints
 
 _MIN_SAMPLE_LIMIT = 1024  # along one side of a bin; a garbage region must not run for ever
 
 
-@op("RoiAlign", since=10, widen_half=True)
+def _shape(x: Operand, rois: Operand, *, attributes: Any) -> Shape:
+    sides = attributes.get("pooled_shape") or [
+        attributes.get(f"output_{n}") for n in ("height", "width")
+    ]
+    return rois.shape_or(2)[0], x.shape_or(4)[1], *sides
+
+
+def _rows(x: Operand, *regions: Operand) -> Rows:
+    return batched(None, *regions)
+
+
+@op("RoiAlign", since=10, widen_half=True, shape=_shape, rows=_rows)
 def roi_align(
     xp: Namespace,
     x: Array,
@@ -53,7 +70,7 @@ def roi_align(
     return y
 
 
-@op("MaxRoiPool", widen_half=True)
+@op("MaxRoiPool", widen_half=True, shape=_shape, rows=_rows)
 def max_roi_pool(
     xp: Namespace, x: Array, rois: Array, *, pooled_shape: Ints, spatial_scale: float
 ) -> Array:
@@ -91,7 +108,7 @@ def _images(xp: Namespace, indices: Array, count: int) -> Array:
     return xp.where(valid, indices, 0).astype(np.int64)
 
 
-@op("NonMaxSuppression", since=10, host=[2, 3, 4])
+@op("NonMaxSuppression", since=10, host=[2, 3, 4], shape=lambda: (None, 3))
 def non_max_suppression(
     xp: Namespace,
     boxes: Array,

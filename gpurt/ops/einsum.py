@@ -12,9 +12,14 @@ from typing import Any, NamedTuple
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+)
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
-from gpurt.types import TensorType, Type
+from gpurt.symbols import broadcast
+from gpurt.types import Shape, TensorType, Type
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _FIRST_DOT = 0x100  # the axes that an ellipsis stands for are labelled from this character on
@@ -30,18 +35,21 @@ def _result_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ty
     dtype, *others = {type_.dtype if isinstance(type_, TensorType) else None for type_ in types}
     if others or dtype is None or dtypes.storage(dtype).kind not in "iuf":
         raise ModelError(f"its inputs are {', '.join(map(str, types))}, expected one numeric type")
-    if any(type_.shape is None for type_ in types):
-        return [TensorType(dtype)]
-    try:
-        terms, output = parse(attributes["equation"], tuple(type_.rank for type_ in types))
-    except InputError:  # an error only if the node runs
-        return [TensorType(dtype)]
-    axes = list(zip("".join(terms), (n for type_ in types for n in type_.shape), strict=True))
-    lengths = ({n for own, n in axes if own == label} - {1} or {1} for label in output)
-    return [TensorType(dtype, tuple(None if len(found) > 1 else found.pop() for found in lengths))]
+    return [TensorType(dtype)]
 
 
-@op("Einsum", since=12, widen_half=True, infer=_result_type)
+def _shape(*inputs: Operand, equation: str) -> Shape:
+    terms, output = parse(equation, tuple(x.rank for x in inputs))
+    axes = list(zip("".join(terms), (n for x in inputs for n in x.shape), strict=True))
+    return tuple(broadcast(*(n for own, n in axes if own == label)) for label in output)
+
+
+def _rows(*inputs: Operand, equation: str) -> Rows:
+    terms, output = parse(equation, tuple(x.rank for x in inputs))
+    return [[term.index(label) for label in output if term.count(label) == 1] for term in terms]
+
+
+@op("Einsum", since=12, widen_half=True, types=_result_type, shape=_shape, rows=_rows)
 def einsum(xp: Namespace, *arrays: Array, equation: str) -> Array:
     terms, output = parse(equation, tuple(x.ndim for x in arrays))
     lengths = _lengths(arrays, terms)

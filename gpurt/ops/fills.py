@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,25 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, integers, single
+from gpurt.ops.facts import (
+    SIZES,
+    Operand,
+    same_shape,
+)
 from gpurt.ops.registry import op
-from gpurt.types import TensorType
+from gpurt.symbols import apply, maximum, symbol
+from gpurt.types import Shape, TensorType
 
 
-@op("ConstantOfShape", since=9, host=[0], generates=True, exact=True)
+@op(
+    "ConstantOfShape",
+    since=9,
+    host=[0],
+    generates=True,
+    exact=True,
+    shape=lambda shape: tuple(shape.values),
+    rows=lambda: [SIZES],
+)
 def constant_of_shape(xp: Namespace, shape: np.ndarray, *, value: np.ndarray | None) -> Array:
     fill = np.zeros(1, np.float32) if value is None else dtypes.widen(value)
     if fill.size != 1:
@@ -35,17 +50,27 @@ def blank(xp: Namespace, shape: Sequence[int], dtype: np.dtype) -> Array:
     return xp.full(shape, "", dtype) if dtype == dtypes.STRING else xp.zeros(shape, dtype)
 
 
-@op("Range", since=11, host=[0, 1, 2], generates=True, widen_half=True)
+def _count(first: Any, last: Any, step: Any) -> int:
+    if step == 0 or not math.isfinite((last - first) / step):
+        raise InputError(f"there is no range from {first} to {last} in steps of {step}")
+    whole = not isinstance(step, float)
+    return max(-((first - last) // step) if whole else math.ceil((last - first) / step), 0)
+
+
+def _range_shape(start: Operand, limit: Operand, delta: Operand) -> Shape:
+    (first,), (last,), (step,) = (
+        x.values if x.has_rank else [symbol(signed=True)] for x in (start, limit, delta)
+    )
+    by_ones = step == 1 and isinstance(step, int)
+    return (maximum(last - first, 0) if by_ones else apply(_count, first, last, step),)
+
+
+@op("Range", since=11, host=[0, 1, 2], generates=True, widen_half=True, shape=_range_shape)
 def range_(
     xp: Namespace, start: np.ndarray, limit: np.ndarray, delta: np.ndarray, *, stash_type: int = 1
 ) -> Array:
     first, last, step = single(start, "start"), single(limit, "limit"), single(delta, "delta")
-    if step == 0 or not math.isfinite((last - first) / step):
-        raise InputError(f"there is no range from {first} to {last} in steps of {step}")
-    count = (
-        math.ceil((last - first) / step) if isinstance(step, float) else -((first - last) // step)
-    )
-    values = xp.arange(*allocatable([max(count, 0)]), dtype=start.dtype)
+    values = xp.arange(*allocatable([_count(first, last, step)]), dtype=start.dtype)
     if step != 1:
         values *= start.dtype.type(step)
     if first != 0 or step < 0:  # adding 0 mends the sign of 0 * step
@@ -53,7 +78,7 @@ def range_(
     return values
 
 
-@op("EyeLike", since=9, shape_only=[0], generates=True, exact=True)
+@op("EyeLike", since=9, shape_only=[0], generates=True, exact=True, shape=same_shape)
 def eye_like(
     xp: Namespace, x: Array, *, k: int, dtype: int | None, out_types: Sequence[TensorType]
 ) -> Array:

@@ -10,10 +10,28 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, around, axis_of, resized
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    Unknown,
+    all_beside_axis,
+    batched,
+    same_shape,
+)
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 
-@op("Gather", exact=True)
+def _gathered(data: Operand, indices: Operand, *, axis: int) -> Shape:
+    return resized(data.shape, axis_of(axis, data.rank), *indices.shape)
+
+
+@op(
+    "Gather",
+    moves=[0],
+    shape=_gathered,
+    rows=lambda data, indices, *, axis: [data.beside(axis), range(indices.rank)],
+)
 def gather(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_of(axis, data.ndim)
     if indices.size > 1:
@@ -30,7 +48,13 @@ def check_fit(data: Array, indices: Array, axis: int) -> None:
         )
 
 
-@op("GatherElements", since=11, exact=True)
+@op(
+    "GatherElements",
+    since=11,
+    moves=[0],
+    shape=lambda data, indices: indices.shape,
+    rows=all_beside_axis,
+)
 def gather_elements(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_of(axis, data.ndim)
     check_fit(data, indices, axis)
@@ -52,7 +76,27 @@ def flat_indices(xp: Namespace, tuples: Array, lengths: Sequence[int]) -> Array:
     return flat
 
 
-@op("GatherND", since=11, exact=True)
+def _first_kept(indices: Operand, batch_dims: int) -> int:
+    """The first axis of the data that the indices do not reach."""
+    if not isinstance(depth := indices.shape[-1], int):
+        raise Unknown
+    return batch_dims + depth
+
+
+def _nd_shape(data: Operand, indices: Operand, *, batch_dims: int = 0) -> Shape:
+    return *indices.shape[:-1], *data.shape[_first_kept(indices, batch_dims) :]
+
+
+def _nd_rows(data: Operand, indices: Operand, *, batch_dims: int = 0) -> Rows:
+    free = [range(_first_kept(indices, 0), data.rank), range(indices.rank - 1)]
+    return batched(data, indices) if batch_dims else free
+
+
+def _reversal_rows(x: Operand, lengths: Operand, *, batch_axis: int) -> Rows:
+    return [[batch_axis], [0]] if lengths.shape == (x.shape[batch_axis],) else []
+
+
+@op("GatherND", since=11, moves=[0], shape=_nd_shape, rows=_nd_rows)
 def gather_nd(xp: Namespace, data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     if not 0 <= batch_dims < min(data.ndim, indices.ndim):
         raise InputError(f"batch_dims is {batch_dims}, expected less than both inputs' ranks")
@@ -69,7 +113,7 @@ def gather_nd(xp: Namespace, data: Array, indices: Array, *, batch_dims: int = 0
     return xp.kernels.gather.take_along(xp, rows, picks).reshape(shape)
 
 
-@op("ReverseSequence", since=10, exact=True)
+@op("ReverseSequence", since=10, exact=True, shape=same_shape, rows=_reversal_rows)
 def reverse_sequence(
     xp: Namespace, x: Array, lengths: Array, *, batch_axis: int, time_axis: int
 ) -> Array:

@@ -44,7 +44,7 @@ def _format(name: str, values: int, **fields: int) -> Callable[[F], F]:
     return register
 
 
-@op("DequantizePacked", prepared=True, exact=True)
+@op("DequantizePacked", prepared=True, exact=True, shape=lambda *, shape: shape)
 def dequantize_packed(
     xp: Namespace, *, format: str, shape: tuple[int, ...], output_dtype: int
 ) -> Callable[[Array], Array]:

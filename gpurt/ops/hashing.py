@@ -10,6 +10,9 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.errors import ModelError
+from gpurt.ops.facts import (
+    POINTWISE,
+)
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type
 
@@ -22,13 +25,11 @@ _KEYS = (
 def _hashes_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
     if len(types) != 1 or not isinstance(types[0], TensorType) or types[0].dtype not in _KEYS:
         raise ModelError("expected one input, of strings or of 32-bit or 64-bit numbers")
-    if not all(isinstance(value, int) for value in attributes.values()):
-        raise ModelError("seed and positive must be integers")
     dtype = np.dtype(np.uint32 if attributes.get("positive", 1) else np.int32)
-    return [TensorType(dtype, types[0].shape)]
+    return [TensorType(dtype)]
 
 
-@op("MurmurHash3", domain="com.microsoft", host_only=True, infer=_hashes_type)
+@op("MurmurHash3", domain="com.microsoft", host_only=True, types=_hashes_type, **POINTWISE)
 def murmur_hash(xp: Namespace, x: np.ndarray, *, seed: int = 0, positive: int = 1) -> np.ndarray:
     """The 32-bit hash of each string's UTF-8, or of each number's bytes."""
     if x.dtype == dtypes.STRING:

@@ -11,6 +11,12 @@ from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import InputError
 from gpurt.ops import activations, arithmetic
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    any_axis,
+    same_shape,
+)
 from gpurt.ops.registry import op
 from gpurt.ops.rules import widened
 
@@ -45,11 +51,22 @@ def _one_way(a: Term, b: Term, of: f.Rule, dtype: Any) -> Term:
     return of(widened(a), widened(b.shaped("within", a))).astype(dtype)
 
 
+def _rows(a: Operand, b: Operand, *, axis: int | None) -> Rows:
+    if a.shape == b.shape:
+        return any_axis(a, b)
+    first = a.rank - b.rank if axis is None else axis
+    return any_axis(a) if b.size == 1 else [a.beside(*range(first, first + b.rank))]
+
+
+def _slope_rows(x: Operand, slope: Operand) -> Rows:
+    return _rows(x, slope, axis=1 if slope.rank == 1 < x.rank else None)
+
+
 for _name, _rule in _RULES.items():
-    op(_name)(partial(_lined_up, _rule))
+    op(_name, shape=same_shape, rows=_rows)(partial(_lined_up, _rule))
 
 
-@op("PRelu")
+@op("PRelu", shape=same_shape, rows=_slope_rows)
 def parametric_relu(xp: Namespace, x: Array, slope: Array, *, out_types: Any, **_: Any) -> Array:
     """A vector holds one slope for each channel."""
     axis = 1 if slope.ndim == 1 and x.ndim > 1 else None

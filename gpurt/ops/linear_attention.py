@@ -11,12 +11,28 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.attention import split_heads
+from gpurt.ops.facts import (
+    Operand,
+    batched,
+)
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 _RULES = ("linear", "gated", "delta", "gated_delta")
 
 
-@op("LinearAttention", since=27, widen_half=True)
+def _shapes(q: Operand, k: Operand, v: Operand, *, attributes: Any) -> list[Shape]:
+    (batch, tokens, width), readers = q.shape, attributes["q_num_heads"]
+    heads = attributes.get("v_num_heads") or attributes["kv_num_heads"]
+    state = heads, width // readers, v.shape[2] // heads
+    return [
+        (batch, tokens, max(readers, heads) * state[2]),
+        (batch, *state),
+        (batch, tokens, *state),
+    ]
+
+
+@op("LinearAttention", since=27, widen_half=True, shape=_shapes, rows=batched)
 def linear_attention(
     xp: Namespace,
     q: Array,

@@ -10,13 +10,24 @@ from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
 from gpurt.ops.rules import elementwise
+from gpurt.symbols import Dim, Expr, is_nonnegative
 
-elementwise("Equal", since=7)(f.equal)
+
+def _equal(a: Dim, b: Dim) -> bool | None:
+    differ = is_nonnegative(a - b - 1) or is_nonnegative(b - a - 1)
+    return True if a == b else False if differ else None
+
+
+def _chosen(condition: Dim, a: Dim, b: Dim) -> Dim | None:
+    return None if isinstance(condition, Expr) else a if condition else b
+
+
+elementwise("Equal", since=7, values=_equal)(f.equal)
 elementwise("Less", since=7)(operator.lt)
 elementwise("LessOrEqual")(operator.le)
 elementwise("Greater", since=7)(operator.gt)
 elementwise("GreaterOrEqual")(operator.ge)
-elementwise("Where")(f.where)
+elementwise("Where", moves=[1, 2], values=_chosen)(f.where)
 
 elementwise("Not")(operator.invert)
 elementwise("And", since=7)(operator.and_)

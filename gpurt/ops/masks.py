@@ -7,8 +7,12 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import axis_of, cut
+from gpurt.ops.axes import axis_of, cut, resized
+from gpurt.ops.facts import (
+    Operand,
+)
 from gpurt.ops.registry import op
+from gpurt.symbols import Dim
 
 
 def will_wait(xp: Namespace, x: Array) -> None:
@@ -38,7 +42,7 @@ def order_keys(xp: Namespace, x: Array) -> Array:
     return xp.where(x != x, highest, xp.where(bits < 0, -magnitude, magnitude))
 
 
-@op("NonZero", since=9)
+@op("NonZero", since=9, shape=lambda x: (x.rank if x.has_rank else None, None))
 def non_zero(xp: Namespace, x: Array) -> Array:
     if x.dtype.kind == "f":
         mask = order_keys(xp, x.reshape(-1)).reshape(x.shape) != 0
@@ -50,7 +54,18 @@ def non_zero(xp: Namespace, x: Array) -> Array:
     return xp.kernels.copy.concatenate(xp, [row[None] for row in xp.nonzero(mask)], 0)
 
 
-@op("Compress", since=9, exact=True)
+def some_along(x: Operand, *, axis: int | None) -> tuple[Dim | None, ...]:
+    """The shape of a selection along an axis, or from all the elements."""
+    return (None,) if axis is None else resized(x.shape, axis_of(axis, x.rank), None)
+
+
+@op(
+    "Compress",
+    since=9,
+    exact=True,
+    shape=some_along,
+    rows=lambda x, *, axis: [] if axis is None else [x.beside(axis)],
+)
 def compress(xp: Namespace, x: Array, condition: Array, *, axis: int | None) -> Array:
     if condition.ndim != 1:
         raise InputError(f"condition has shape {list(condition.shape)}, expected one axis")

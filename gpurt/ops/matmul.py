@@ -16,16 +16,54 @@ from gpurt.devices.epilogue import Activation
 from gpurt.devices.formula import Term, clamp, evaluate, rint
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    agreed,
+    batched,
+    broadcast_shapes,
+)
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 
-@op("MatMul")
+def product_shape(a: Shape, b: Shape) -> Shape:
+    agreed([a[-1], b[-min(len(b), 2)]])
+    return *broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:]
+
+
+def _shape(a: Operand, b: Operand) -> Shape:
+    return product_shape(a.shape, b.shape)
+
+
+def _rows(a: Operand, b: Operand) -> Rows:
+    return [a.beside(-1), b.beside(-min(b.rank, 2))]
+
+
+def gemm_shape(a: Operand, b: Operand, *, transA: int = 0, transB: int = 0) -> Shape:
+    left, right = a.shape_or(2), b.shape_or(2)
+    left = (*left[:-2], *left[-2:][::-1]) if transA else left
+    return product_shape(left, right[::-1] if transB else right)
+
+
+def gemm_rows(a: Operand, _: Any, c: Operand | None, *, transA: int = 0) -> Rows:
+    shared = c is None or all(n == 1 for n in c.shape[:-1])
+    return [a.beside(-2 if transA and a.rank > 1 else -1)] if shared else []
+
+
+def _integer_rows(a: Operand, of_a: Sequence[Any], others: Sequence[Any]) -> Rows:
+    """Rows pass unless they have scales or zero points of their own."""
+    shared = all(x.size == 1 for x in of_a if x) and all(x.rank <= 1 for x in others if x)
+    return [a.beside(-1)] if shared else []
+
+
+@op("MatMul", fresh=True, weights=[0, 1], shape=_shape, rows=_rows)
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.kernels.gemm.matmul(xp, a, b)
 
 
-@op("Layer", domain=INTERNAL)
+@op("Layer", domain=INTERNAL, shape=_shape, rows=lambda x: [x.beside(-1)])
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, *, activation: Activation) -> Array:
     return xp.kernels.gemm.layer(xp, x, weights, bias, activation)
 
@@ -54,8 +92,10 @@ def gemm(
     return evaluate(xp, _combined, y, *addend, alpha=alpha, beta=beta, dtype=a.dtype)
 
 
-op("Gemm")(gemm)
-op("Gemm", since=29)(partial(gemm, any_rank=True))
+op("Gemm", fresh=True, weights=[0, 1], shape=gemm_shape, rows=gemm_rows)(gemm)
+op("Gemm", since=29, fresh=True, weights=[0, 1], shape=gemm_shape, rows=gemm_rows)(
+    partial(gemm, any_rank=True)
+)
 
 
 def _combined(y: Term, c: Term | None = None, *, alpha: float, beta: float, dtype: Any) -> Term:
@@ -71,7 +111,12 @@ def _combined(y: Term, c: Term | None = None, *, alpha: float, beta: float, dtyp
     return total.astype(dtype)
 
 
-@op("MatMulInteger", since=10)
+@op(
+    "MatMulInteger",
+    since=10,
+    shape=_shape,
+    rows=lambda a, b, a_zero, b_zero: _integer_rows(a, [a_zero], [b_zero]),
+)
 def matmul_integer(
     xp: Namespace, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
@@ -110,7 +155,12 @@ def _per_line(parameter: Array, x: Array, rows: bool = False) -> Array:
     return shaped
 
 
-@op("QLinearMatMul", since=10)
+@op(
+    "QLinearMatMul",
+    since=10,
+    shape=lambda *inputs: _shape(inputs[0], inputs[3]),
+    rows=lambda a, *rest: _integer_rows(a, [*rest[:2], *rest[5:]], rest[3:5]),
+)
 def quantized_matmul(
     xp: Namespace,
     a: Array,
@@ -147,7 +197,12 @@ def _requantized(product: Term, *parameters: Term, dtype: np.dtype) -> Term:
     return clamp(rint(y) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
-@op("GroupedMatMul", since=29)
+@op(
+    "GroupedMatMul",
+    since=29,
+    shape=lambda x, w, groups, *, transB: (*groups.shape, w.shape[1 if transB else 2]),
+    rows=lambda x, w, groups: batched(x, None, groups),
+)
 def grouped_matmul(
     xp: Namespace,
     x: Array,
@@ -171,7 +226,7 @@ def grouped_matmul(
     return xp.kernels.grouped_gemm.matmul(xp, x, weights, groups, bias, message)
 
 
-@op("Det", since=11)
+@op("Det", since=11, shape=lambda x: x.shape[:-2], rows=lambda x: [x.beside(-2, -1)])
 def determinant(xp: Namespace, x: Array) -> Array:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise InputError(f"the input has shape {list(x.shape)}, expected square matrices")

@@ -1,7 +1,9 @@
-"""Rounding to the narrow types, whose values stay in their storage dtype."""
+"""The narrow types: rounding to them, and widening weights that are stored in them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -12,8 +14,49 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
+from gpurt.graph import INTERNAL
+from gpurt.ops.registry import op
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+_MIN_STORED = 1 << 16  # elements; fewer are not worth widening in every run
+
+
+def as_stored(array: np.ndarray) -> np.ndarray | None:
+    """The words of large narrow weights, packed along the last axis, lowest bits first."""
+    if not dtypes.is_narrow(array.dtype) or array.size < _MIN_STORED:
+        return None
+    words, width = array.view(f"u{array.itemsize}"), dtypes.bits(array.dtype)
+    if width >= 8:
+        return words
+    if 8 % width or array.shape[-1] % (count := 8 // width):
+        return None
+    return sum((words[..., i::count] & 2**width - 1) << i * width for i in range(count))  # type: ignore[return-value]
+
+
+def _widened_shape(words: Any, *, dtype: np.dtype) -> tuple[Any, ...]:
+    return *words.shape[:-1], words.shape[-1] * max(8 // dtypes.bits(dtype), 1)
+
+
+@op(
+    "Widen",
+    domain=INTERNAL,
+    prepared=True,
+    exact=True,
+    shape=_widened_shape,
+    rows=lambda x: [range(x.rank - 1)],
+)
+def widen(xp: Namespace, *, dtype: np.dtype) -> Callable[[Array], Array]:
+    """From what `as_stored` gives to the storage dtype."""
+    if (width := dtypes.bits(dtype)) == 16:
+        return partial(f.evaluate, xp, _from_bfloat16)
+    codes = np.arange(256)[:, None] >> np.arange(0, 8, width) & 2**width - 1
+    values = dtypes.widen(codes.astype(np.uint8).view(dtype))
+    table = xp.upload(values.view(f"u{values[0].nbytes}").ravel())  # all that each byte holds
+    return lambda words: table.take(words).view(values.dtype)
+
+
+def _from_bfloat16(words: Term) -> Term:
+    return f.call("left_shift", words.astype(np.uint32), 16).view(np.float32)
 
 
 def round_to(xp: Namespace, x: Array, dtype: np.dtype) -> Array:

@@ -14,8 +14,14 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.builder import Builder
+from gpurt.ops.facts import (
+    POINTWISE,
+    Operand,
+    Unknown,
+    first_axis,
+)
 from gpurt.ops.registry import op
-from gpurt.types import TensorType, describe
+from gpurt.types import describe
 
 UNKNOWN = -1  # the code of a token, or the node of a prefix, that the pool does not have
 
@@ -63,14 +69,11 @@ def tfidf_vectorizer(
     groups = _by_length(codes, ngram_counts, columns)
     counted = [group for group in groups if min_gram_length <= group[0].shape[1] <= max_gram_length]
 
-    coded = builder.emit(
-        "TokenCodes", [x], TensorType(dtypes.INT32, tokens.shape), vocabulary=vocabulary
-    )
-    shape = None if tokens.shape is None else (*tokens.shape[:-1], width)
+    coded = builder.emit("TokenCodes", [x], dtypes.INT32, vocabulary=vocabulary)
     return builder.emit(
         "CountNgrams",
         [coded],
-        TensorType(dtypes.FLOAT32, shape),
+        dtypes.FLOAT32,
         levels=tuple(_trie(counted, len(vocabulary))),
         vocabulary_size=len(vocabulary),
         max_skip=max_skip_count,
@@ -128,7 +131,14 @@ def _places(xp: Namespace, keys: Array, wanted: Array) -> Array:
     return xp.where(keys[places] == wanted, places, UNKNOWN)
 
 
-@op("TokenCodes", domain=INTERNAL, prepared=True)
+def _still_padded(x: Operand, *, vocabulary: np.ndarray) -> str | None:
+    """Counts do not depend on how far a row is padded, unless the padding is a known token."""
+    if x.padding in vocabulary.tolist():
+        raise Unknown
+    return x.padding
+
+
+@op("TokenCodes", domain=INTERNAL, prepared=True, padding=_still_padded, **POINTWISE)
 def token_codes(xp: Namespace, *, vocabulary: np.ndarray) -> Callable[[Array], Array]:
     """Each token's place in the sorted vocabulary."""
     if vocabulary.dtype != dtypes.STRING:
@@ -140,7 +150,15 @@ def token_codes(xp: Namespace, *, vocabulary: np.ndarray) -> Callable[[Array], A
     )
 
 
-@op("CountNgrams", domain=INTERNAL, prepared=True, generates=True)
+@op(
+    "CountNgrams",
+    domain=INTERNAL,
+    prepared=True,
+    generates=True,
+    shape=lambda x, *, width: (*x.shape[:-1], width),
+    rows=first_axis,
+    padding=lambda: None,
+)
 def count_ngrams(
     xp: Namespace,
     *,

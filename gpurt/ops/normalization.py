@@ -15,13 +15,42 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.normalization import Normalization
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
+from gpurt.ops.axes import axes_of, axis_of
+from gpurt.ops.facts import (
+    ROWWISE,
+    Operand,
+    Rows,
+    beside_axis,
+    broadcast_shape,
+    same_shape,
+)
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
+from gpurt.types import Shape
+
+
+def _shapes(x: Operand, *, axis: int) -> list[Shape]:
+    outer = x.shape[: axis_of(axis, x.rank)]
+    return [x.shape, *[(*outer, *[1] * (x.rank - len(outer)))] * 2]
+
+
+def _rows(x: Operand, *others: Operand | None, axes: Sequence[int] | None, axis: int) -> Rows:
+    """The other inputs broadcast against the first, and have the batch only if it is as long."""
+    rank = max(y.rank for y in (x, *others) if y)
+    reduced = axes_of(axes or range(axis_of(axis, rank), rank), rank)
+    free = [i - rank for i in range(rank) if i not in reduced]
+    lengths = {i: {y.shape[i] for y in (x, *others) if y and y.rank >= -i} - {1} for i in free}
+    return [[i for i in free if len(lengths[i]) == 1]] * (1 + len(others))
+
+
+def _sum_shapes(x: Operand, scale: Any, shift: Any, residual: Any, bias: Any) -> list[Shape]:
+    return [broadcast_shape(x, scale, shift, residual, bias), broadcast_shape(x, residual, bias)]
+
 
 # `stash_type` is a floor on precision, and it is always met: statistics are float32 or better.
 
 
-@op("LayerNormalization", since=17)
+@op("LayerNormalization", since=17, shape=_shapes, rows=_rows)
 def layer_normalization(
     xp: Namespace,
     x: Array,
@@ -40,7 +69,7 @@ def layer_normalization(
     return y, *(values.astype(stash, copy=False) for values in statistics)
 
 
-@op("RMSNormalization", since=23)
+@op("RMSNormalization", since=23, shape=_shapes, rows=_rows)
 def rms_normalization(
     xp: Namespace,
     x: Array,
@@ -57,7 +86,7 @@ def rms_normalization(
     return y.astype(dtypes.storage(out_types[0].dtype), copy=False)
 
 
-@op("Normalize", domain=INTERNAL)
+@op("Normalize", domain=INTERNAL, shape=_sum_shapes, rows=_rows)
 def normalize(
     xp: Namespace,
     x: Array,
@@ -161,15 +190,15 @@ def group_normalization(
     return xp.kernels.normalize.normalize(xp, x.reshape(batch * groups, -1), how).y.reshape(x.shape)
 
 
-op("InstanceNormalization")(group_normalization)
+op("InstanceNormalization", **ROWWISE)(group_normalization)
 # ONNX has withdrawn version 18, and refuses to infer its types, but models that use it exist.
-op("GroupNormalization", since=18, infer=lambda types, _: types[:1])(
+op("GroupNormalization", since=18, types=lambda types, _: types[:1], **ROWWISE)(
     partial(group_normalization, by_group=True)
 )
-op("GroupNormalization", since=21)(group_normalization)
+op("GroupNormalization", since=21, **ROWWISE)(group_normalization)
 
 
-@op("LpNormalization", widen_half=True)
+@op("LpNormalization", widen_half=True, shape=same_shape, rows=beside_axis)
 def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
     if p not in (1, 2):
         raise InputError(f"p is {p}, expected 1 or 2")
@@ -178,7 +207,13 @@ def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
     return xp.where(total == 0, x.dtype.type(0), x / (total if p == 1 else xp.sqrt(total)))
 
 
-@op("MeanVarianceNormalization", since=9, widen_half=True)
+@op(
+    "MeanVarianceNormalization",
+    since=9,
+    widen_half=True,
+    shape=same_shape,
+    rows=lambda x, *, axes: [x.beside(*axes)] if axes else [],
+)
 def mean_variance_normalization(
     xp: Namespace, x: Array, *, axes: Sequence[int], epsilon: float = 1e-9
 ) -> Array:

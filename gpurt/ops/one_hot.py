@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import allocatable
+from gpurt.ops.axes import allocatable, axis_of
+from gpurt.ops.facts import (
+    Operand,
+    any_axis,
+)
 from gpurt.ops.registry import op
+from gpurt.symbols import Dim, apply
 
 
-@op("OneHot", since=11, host=[1], generates=True, exact=True)
+def _shape(indices: Operand, depth: Operand, *, axis: int) -> tuple[Dim | None, ...]:
+    length, at = (
+        apply(int, depth.values[0]) if depth.is_known else None,
+        axis_of(axis, indices.rank + 1),
+    )
+    return *indices.shape[:at], length, *indices.shape[at:]
+
+
+_FACTS: dict[str, Any] = {"host": [1], "generates": True, "moves": [2], "shape": _shape}
+
+
+@op("OneHot", since=11, rows=lambda x: any_axis(x), **_FACTS)
 def one_hot(xp: Namespace, indices: Array, depth: np.ndarray, values: Array, *, axis: int) -> Array:
     return _one_hot(xp, indices, depth, values, axis, wraps=True)
 
 
-@op("OneHot", since=9, host=[1], generates=True, exact=True)
+@op("OneHot", since=9, rows=lambda x: any_axis(x), **_FACTS)
 def one_hot_9(
     xp: Namespace, indices: Array, depth: np.ndarray, values: Array, *, axis: int
 ) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gpurt import dtypes
@@ -9,10 +11,27 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import InputError, ModelError
+from gpurt.ops.axes import axis_of, resized
+from gpurt.ops.facts import (
+    Operand,
+    beside_axis,
+)
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 
-@op("Pack")
+def _packed_shape(x: Operand, *, axis: int, output_type: int, attributes: Any) -> Shape:
+    places, _, width = _code(*map(attributes.get, ("bits", "radix", "group_size")))
+    axis, word = axis_of(axis, x.rank), dtypes.bits(dtypes.from_onnx(output_type))
+    groups = -(-x.shape[axis] // len(places))
+    return resized(x.shape, axis, -(-groups * width // word))
+
+
+def _unpacked_shape(x: Operand, count: Operand, *, axis: int) -> Shape:
+    return resized(x.shape, axis_of(axis, x.rank), *count.values[:1])
+
+
+@op("Pack", shape=_packed_shape, rows=beside_axis)
 def pack(
     xp: Namespace, x: Array, *, axis: int, bits: int, radix: int, group_size: int, output_type: int
 ) -> Array:
@@ -28,7 +47,7 @@ def pack(
     return xp.moveaxis(words.astype(word), -1, axis)
 
 
-@op("Unpack", host=[1])
+@op("Unpack", host=[1], shape=_unpacked_shape, rows=beside_axis)
 def unpack(
     xp: Namespace, x: Array, count: np.ndarray, *, axis: int, bits: int, radix: int, group_size: int
 ) -> Array:

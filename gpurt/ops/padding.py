@@ -3,19 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, allocatable, axes_of, cut, integers, lengths_of
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+)
 from gpurt.ops.fills import blank, filled
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 Margins = Sequence[tuple[int, int]]  # before and after, for each axis; a negative one crops
 
 
-@op("Pad", since=11, host=[1, 3], generates=True, exact=True)
+def _margins(rank: int, amounts: list[Any], axes: Integers | None) -> list[tuple[Any, Any]]:
+    chosen = axes_of(range(rank) if axes is None else axes, rank)
+    if len(amounts) != 2 * len(chosen):
+        raise InputError(f"pads has {len(amounts)} values, expected {2 * len(chosen)}")
+    given = {axis: (amounts[i], amounts[len(chosen) + i]) for i, axis in enumerate(chosen)}
+    return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def _padded(x: Operand, pads: Operand, _: Any, axes: Operand | None) -> Shape:
+    margins = _margins(x.rank, pads.values, axes.numbers if axes else None)
+    return tuple(n + sum(margin) for n, margin in zip(x.shape, margins, strict=True))
+
+
+def _unpadded(x: Operand, pads: Operand, _: Any, axes: Operand | None) -> Rows:
+    margins = _margins(x.rank, pads.values, axes.numbers if axes else None)
+    return [[i for i, margin in enumerate(margins) if margin == (0, 0)]]
+
+
+@op("Pad", since=11, host=[1, 3], generates=True, exact=True, shape=_padded, rows=_unpadded)
 def pad(
     xp: Namespace,
     x: Array,
@@ -27,11 +51,7 @@ def pad(
 ) -> Array:
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise InputError(f"mode is '{mode}', expected 'constant', 'edge', 'reflect' or 'wrap'")
-    chosen, amounts = axes_of(range(x.ndim) if axes is None else axes, x.ndim), integers(pads)
-    if len(amounts) != 2 * len(chosen):
-        raise InputError(f"pads has {len(amounts)} values, expected {2 * len(chosen)}")
-    given = {axis: (amounts[i], amounts[len(chosen) + i]) for i, axis in enumerate(chosen)}
-    margins = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+    margins = _margins(x.ndim, integers(pads), axes)
     shape = allocatable([n + sum(margin) for n, margin in zip(x.shape, margins, strict=True)])
 
     kept = cut(x, map(_remainder, x.shape, margins))
@@ -51,7 +71,7 @@ def pad(
     return kept
 
 
-@op("Pad", since=2, generates=True, exact=True)
+@op("Pad", since=2, generates=True, exact=True, shape=_padded, rows=_unpadded)
 def pad_2(xp: Namespace, x: Array, *, pads: Integers, mode: str, value: float) -> Array:
     return pad(xp, x, pads, filled(xp, (), x.dtype.type(value)) if value else None, mode=mode)
 
@@ -86,7 +106,20 @@ def _folded(positions: np.ndarray, length: int, mode: str) -> np.ndarray:
     return last - abs(positions % (2 * last) - last)
 
 
-@op("CenterCropPad", since=18, host=[1], generates=True, exact=True)
+def _centred(x: Operand, shape: Operand, *, axes: Sequence[int] | None) -> Shape:
+    lengths = dict(zip(axes_of(axes or range(x.rank), x.rank), shape.values, strict=True))
+    return tuple(lengths.get(i, n) for i, n in enumerate(x.shape))
+
+
+@op(
+    "CenterCropPad",
+    since=18,
+    host=[1],
+    generates=True,
+    exact=True,
+    shape=_centred,
+    rows=lambda x, *, axes: [x.beside(*axes)] if axes else [],
+)
 def center_crop_pad(xp: Namespace, x: Array, shape: np.ndarray, *, axes: Integers | None) -> Array:
     chosen = axes_of(range(x.ndim) if axes is None else axes, x.ndim)
     lengths = lengths_of(shape, "shape")

@@ -4,18 +4,45 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    first_axis,
+)
 from gpurt.ops.registry import op
-from gpurt.types import Type
-from gpurt.windows import Ints, slide, slide_transposed
+from gpurt.types import Shape, Type
+from gpurt.windows import Ints, slid_lengths, slide, slide_transposed, spread_lengths
 
 
-@op("MaxPool", exact=True)
+def pooled_shape(shape: Shape, attributes: Any) -> Shape:
+    """With no kernel, over whole images."""
+    if "kernel_shape" not in attributes:
+        return *shape[:2], *[1] * len(shape[2:])
+    return *shape[:2], *slid_lengths(shape[2:], attributes["kernel_shape"], attributes)
+
+
+def _shape(x: Operand, *, attributes: Any) -> Shape:
+    return pooled_shape(x.shape, attributes)
+
+
+def _max_rows(x: Operand, *, outputs: Sequence[str]) -> Rows:
+    return [] if any(outputs[1:]) else first_axis(x)  # indices count through the batch
+
+
+def _unpooled(x: Operand, _: Any, output_shape: Operand | None, *, attributes: Any) -> Shape:
+    if output_shape:
+        return tuple(output_shape.values)
+    return *x.shape[:2], *spread_lengths(x.shape[2:], attributes["kernel_shape"], attributes)
+
+
+@op("MaxPool", exact=True, shape=_shape, rows=_max_rows)
 def max_pool(
     xp: Namespace,
     x: Array,
@@ -46,7 +73,7 @@ def _column_major(indices: Array, image: Ints) -> Array:
     return rest * math.prod(image) + place
 
 
-@op("AveragePool")
+@op("AveragePool", shape=_shape, rows=first_axis)
 def average_pool(
     xp: Namespace,
     x: Array,
@@ -64,7 +91,7 @@ def average_pool(
     return xp.kernels.pooling.average(xp, x, window, bool(count_include_pad))
 
 
-@op("LpPool")
+@op("LpPool", shape=_shape, rows=first_axis)
 def lp_pool(
     xp: Namespace,
     x: Array,
@@ -81,17 +108,17 @@ def lp_pool(
     return xp.kernels.pooling.norm(xp, x, window, _order(p))
 
 
-@op("GlobalAveragePool", widen_half=True)
+@op("GlobalAveragePool", widen_half=True, shape=_shape, rows=first_axis)
 def global_average_pool(xp: Namespace, x: Array) -> Array:
     return _fold_planes(xp, x, "mean", math.nan)
 
 
-@op("GlobalMaxPool", widen_half=True, exact=True)
+@op("GlobalMaxPool", widen_half=True, exact=True, shape=_shape, rows=first_axis)
 def global_max_pool(xp: Namespace, x: Array) -> Array:
     return _fold_planes(xp, x, "max", -math.inf)
 
 
-@op("GlobalLpPool", widen_half=True)
+@op("GlobalLpPool", widen_half=True, shape=_shape, rows=first_axis)
 def global_lp_pool(xp: Namespace, x: Array, *, p: float = 2) -> Array:
     return _fold_planes(xp, xp.abs(x) ** _order(p), "add", 0) ** (1 / p)
 
@@ -111,7 +138,7 @@ def _order(p: float) -> float:
     return p
 
 
-@op("MaxUnpool", since=9, host=[2], exact=True)
+@op("MaxUnpool", since=9, host=[2], exact=True, shape=_unpooled)
 def max_unpool(
     xp: Namespace,
     x: Array,

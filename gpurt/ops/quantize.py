@@ -19,6 +19,12 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import InputError
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    any_axis,
+    same_shape,
+)
 from gpurt.ops.narrow import converted
 from gpurt.ops.registry import op
 from gpurt.ops.rules import RuleOperator, widened
@@ -155,12 +161,21 @@ def dequantize_linear(*inputs: Term, out_types: Any, **_: Any) -> Term:
     return _dequantized(*inputs, dtype=out_types[0].dtype)
 
 
-op("QuantizeLinear", prepared=True, exact=True)(_Linear(quantize_linear))
-op("QuantizeLinear", since=23, prepared=True, exact=True)(_Linear(quantize_linear_23))
-op("DequantizeLinear", prepared=True, exact=True)(_Linear(dequantize_linear))
+def _rows(x: Operand, *parameters: Operand | None, axis: int = 1, block_size: int = 0) -> Rows:
+    if all(p.size == 1 for p in parameters if p):
+        return any_axis(x)
+    return [] if block_size else [x.beside(axis)]
 
 
-@op("DynamicQuantizeLinear")
+_FACTS: dict[str, Any] = {"prepared": True, "exact": True, "shape": same_shape, "rows": _rows}
+
+
+op("QuantizeLinear", **_FACTS)(_Linear(quantize_linear))
+op("QuantizeLinear", since=23, **_FACTS)(_Linear(quantize_linear_23))
+op("DequantizeLinear", weights=[0, 1, 2], **_FACTS)(_Linear(dequantize_linear))
+
+
+@op("DynamicQuantizeLinear", shape=lambda x: [x.shape if x.has_rank else None, (), ()])
 def dynamic_quantize_linear(xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
     flat = x.reshape(1, -1, 1) if x.size else xp.zeros((1, 1, 1), x.dtype)
     low, high = (xp.kernels.reduce.fold(xp, flat, how).reshape(()) for how in ("min", "max"))

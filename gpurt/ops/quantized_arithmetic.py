@@ -14,25 +14,53 @@ import numpy as np
 from gpurt.devices import Array, Namespace, formula
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    all_beside_axis,
+    any_axis,
+    before_axis,
+    beside_axis,
+    broadcast_shape,
+)
+from gpurt.ops.matmul import gemm_rows, gemm_shape
 from gpurt.ops.quantize import along, dequantize, quantize
 from gpurt.ops.quantized_layers import BYTE, DOMAIN, FLOAT, check_inputs
-from gpurt.ops.registry import Infer, op
-from gpurt.ops.slicing import concat
+from gpurt.ops.registry import op
+from gpurt.ops.slicing import concat, joined_shape
 from gpurt.ops.softmax import softmax
 from gpurt.types import TensorType, Type
 
 _TENSOR, _RESULT = [BYTE, FLOAT, BYTE], [FLOAT, BYTE]
 
 
-def _broadcast_type(tensors: int) -> Infer:
-    def infer(types: Sequence[Any], _: Mapping[str, Any]) -> list[Type]:
-        check_inputs(
-            types, _TENSOR * tensors + _RESULT, [*range(2, 3 * tensors, 3), 3 * tensors + 1]
-        )
-        ranks = [type_.rank for type_ in types[: 3 * tensors : 3]]
-        return [TensorType(types[0].dtype, None if None in ranks else (None,) * max(ranks))]
+def _on_tensors(count: int) -> dict[str, Any]:
+    """The facts of an elementwise operator on so many quantised tensors."""
 
-    return infer
+    def types(inputs: Sequence[Any], _: Mapping[str, Any]) -> list[Type]:
+        check_inputs(inputs, _TENSOR * count + _RESULT, [*range(2, 3 * count, 3), 3 * count + 1])
+        return [TensorType(inputs[0].dtype)]
+
+    return {
+        "domain": DOMAIN,
+        "types": types,
+        "shape": lambda *inputs: broadcast_shape(*inputs[: 3 * count : 3]),
+        "rows": lambda *inputs: any_axis(
+            *(None if i % 3 else x for i, x in enumerate(inputs[: 3 * count]))
+        ),
+    }
+
+
+def _softmax_rows(x: Operand, *, axis: int = -1, opset: int = 13) -> Rows:
+    return (before_axis if opset < 13 else beside_axis)(x, axis=axis)
+
+
+def _concat_rows(*inputs: Operand, axis: int) -> Rows:
+    return [
+        (),
+        (),
+        *(axes for own in all_beside_axis(*inputs[2::3], axis=axis) for axes in (own, (), ())),
+    ]
 
 
 def _real(xp: Namespace, x: Array, scale: Array, zero_point: Array | None) -> Array:
@@ -45,29 +73,29 @@ def _coded(
     return quantize(xp, y, scale.reshape(()), along(zero_point, (1,), 0), like.dtype)
 
 
-@op("QLinearAdd", domain=DOMAIN, infer=_broadcast_type(2))
+@op("QLinearAdd", **_on_tensors(2))
 def qlinear_add(xp: Namespace, *inputs: Array) -> Array:
     return _coded(xp, _real(xp, *inputs[:3]) + _real(xp, *inputs[3:6]), inputs[0], *inputs[6:])
 
 
-@op("QLinearMul", domain=DOMAIN, infer=_broadcast_type(2))
+@op("QLinearMul", **_on_tensors(2))
 def qlinear_mul(xp: Namespace, *inputs: Array) -> Array:
     return _coded(xp, _real(xp, *inputs[:3]) * _real(xp, *inputs[3:6]), inputs[0], *inputs[6:])
 
 
-@op("QLinearSigmoid", domain=DOMAIN, infer=_broadcast_type(1))
+@op("QLinearSigmoid", **_on_tensors(1))
 def qlinear_sigmoid(xp: Namespace, *inputs: Array) -> Array:
     y = formula.evaluate(xp, formula.sigmoid, _real(xp, *inputs[:3]))
     return _coded(xp, y, inputs[0], *inputs[3:])
 
 
-@op("QLinearLeakyRelu", domain=DOMAIN, infer=_broadcast_type(1))
+@op("QLinearLeakyRelu", **_on_tensors(1))
 def qlinear_leaky_relu(xp: Namespace, *inputs: Array, alpha: float = 0.01) -> Array:
     x = _real(xp, *inputs[:3])
     return _coded(xp, xp.where(x < 0, x * np.float32(alpha), x), inputs[0], *inputs[3:])
 
 
-@op("QLinearSoftmax", domain=DOMAIN, infer=_broadcast_type(1))
+@op("QLinearSoftmax", **_on_tensors(1) | {"rows": _softmax_rows})
 def qlinear_softmax(xp: Namespace, *inputs: Array, axis: int = -1, opset: int = 13) -> Array:
     y = softmax(xp, _real(xp, *inputs[:3]), axis=axis, flatten=opset < 13)
     return _coded(xp, y, inputs[0], *inputs[3:])
@@ -75,11 +103,16 @@ def qlinear_softmax(xp: Namespace, *inputs: Array, axis: int = -1, opset: int = 
 
 def _concat_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
     check_inputs(types, _RESULT + _TENSOR * max(len(types) // 3, 1), optional=[])
-    rank = types[2].rank
-    return [TensorType(types[1].dtype, None if rank is None else (None,) * rank)]
+    return [TensorType(types[1].dtype)]
 
 
-@op("QLinearConcat", domain=DOMAIN, infer=_concat_type)
+@op(
+    "QLinearConcat",
+    domain=DOMAIN,
+    types=_concat_type,
+    shape=lambda *inputs, axis: joined_shape(*inputs[2::3], axis=axis),
+    rows=_concat_rows,
+)
 def qlinear_concat(
     xp: Namespace, scale: Array, zero_point: Array, *inputs: Array, axis: int
 ) -> Array:
@@ -92,10 +125,18 @@ def _gemm_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type
     scale, zero_point = [*types[7:], None, None][:2]
     if (scale is None) != (zero_point is None):
         raise ModelError("its result needs both a scale and a zero point, or neither")
-    return [TensorType(zero_point.dtype if zero_point else FLOAT32, (None, None))]
+    return [TensorType(zero_point.dtype if zero_point else FLOAT32)]
 
 
-@op("QGemm", domain=DOMAIN, infer=_gemm_type)
+@op(
+    "QGemm",
+    domain=DOMAIN,
+    types=_gemm_type,
+    shape=lambda *inputs, transA, transB: gemm_shape(
+        inputs[0], inputs[3], transA=transA, transB=transB
+    ),
+    rows=lambda a, *rest, transA: gemm_rows(a, None, [*rest, None][5], transA=transA),
+)
 def qgemm(
     xp: Namespace, *inputs: Array, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Array:

@@ -9,13 +9,16 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.convolution import check_shape, conv, per_channel
+from gpurt.ops.convolution import check_shape, conv, conv_shape, per_channel
+from gpurt.ops.facts import (
+    first_axis,
+)
 from gpurt.ops.registry import op
 
 _FLOAT32_DEPTH = 2**24 // 255**2  # how many products of two 8-bit differences float32 can sum
 
 
-@op("ConvInteger", since=10)
+@op("ConvInteger", since=10, shape=conv_shape, rows=first_axis)
 def conv_integer(
     xp: Namespace,
     x: Array,
@@ -37,7 +40,12 @@ def conv_integer(
     return (sums.astype(np.int64) if may_overflow else sums).astype(np.int32)
 
 
-@op("QLinearConv", since=10)
+@op(
+    "QLinearConv",
+    since=10,
+    shape=lambda *inputs, attributes: conv_shape(inputs[0], inputs[3], attributes=attributes),
+    rows=first_axis,
+)
 def qlinear_conv(
     xp: Namespace,
     x: Array,

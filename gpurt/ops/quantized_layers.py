@@ -15,11 +15,15 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.pooling import average_pool, global_average_pool
+from gpurt.ops.facts import (
+    Operand,
+    first_axis,
+)
+from gpurt.ops.pooling import average_pool, global_average_pool, pooled_shape
 from gpurt.ops.quantize import dynamic_quantize_linear, quantize
-from gpurt.ops.recurrent import lstm
+from gpurt.ops.recurrent import LSTM_KEYWORDS, layer_shapes, lstm
 from gpurt.ops.registry import op
-from gpurt.types import TensorType, Type
+from gpurt.types import Shape, TensorType, Type
 
 DOMAIN = "com.microsoft"
 FLOAT, BYTE = (FLOAT32,), (np.dtype(np.uint8), np.dtype(np.int8))
@@ -40,26 +44,41 @@ def check_inputs(
 
 def _pool_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
     check_inputs(types, [BYTE, FLOAT, BYTE, FLOAT, BYTE], optional=[2, 4])
-    x = types[0]
-    if x.rank is None or x.rank < 2 or attributes.get("channels_last"):
-        return [TensorType(x.dtype)]
-    return [TensorType(x.dtype, (*x.shape[:2], *[None] * (x.rank - 2)))]
+    return [TensorType(types[0].dtype)]
+
+
+def _pool_shape(x: Operand, *, channels_last: int, attributes: Any) -> Shape:
+    if not channels_last:
+        return pooled_shape(x.shape, attributes)
+    batch, channels, *image = pooled_shape((x.shape[0], x.shape[-1], *x.shape[1:-1]), attributes)
+    return batch, *image, channels
+
+
+def _lstm_shapes(x: Operand, w: Any, r: Operand, *, attributes: Any) -> list[Shape]:
+    return layer_shapes(x, w, r, attributes={"hidden_size": r.shape[1], **attributes})
 
 
 def _lstm_types(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
     states = [FLOAT, (INT32,), FLOAT, FLOAT, FLOAT]
     check_inputs(types, [FLOAT, BYTE, BYTE, *states, *[FLOAT, BYTE] * 2], range(3, 8))
-    return [TensorType(FLOAT32, (None,) * rank) for rank in (4, 3, 3)]
+    return [TensorType(FLOAT32)] * 3
 
 
-@op("QLinearAveragePool", domain=DOMAIN, infer=_pool_type)
+@op(
+    "QLinearAveragePool",
+    domain=DOMAIN,
+    types=_pool_type,
+    forwards=[average_pool],
+    shape=_pool_shape,
+    rows=first_axis,
+)
 def qlinear_average_pool(
     xp: Namespace, *inputs: Any, channels_last: int = 0, **attributes: Any
 ) -> Array:
     return _pooled(xp, partial(average_pool, **attributes), channels_last, *inputs)
 
 
-@op("QLinearGlobalAveragePool", domain=DOMAIN, infer=_pool_type)
+@op("QLinearGlobalAveragePool", domain=DOMAIN, types=_pool_type, shape=_pool_shape, rows=first_axis)
 def qlinear_global_average_pool(xp: Namespace, *inputs: Any, channels_last: int = 0) -> Array:
     return _pooled(xp, global_average_pool, channels_last, *inputs)
 
@@ -84,7 +103,13 @@ def _pooled(
     return xp.moveaxis(y, 1, -1) if channels_last else y
 
 
-@op("DynamicQuantizeLSTM", domain=DOMAIN, infer=_lstm_types)
+@op(
+    "DynamicQuantizeLSTM",
+    domain=DOMAIN,
+    types=_lstm_types,
+    forwards=LSTM_KEYWORDS,
+    shape=_lstm_shapes,
+)
 def dynamic_quantize_lstm(
     xp: Namespace, x: Array, w: Array, r: Array, *others: Array, **attributes: Any
 ) -> tuple[Array, ...]:

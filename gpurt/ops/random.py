@@ -19,6 +19,10 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.builder import Builder
+from gpurt.ops.facts import (
+    POINTWISE,
+    same_shape,
+)
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, describe
@@ -56,7 +60,7 @@ def _normal(xp: Namespace, mean: float, scale: float, seed: float | None, dtype:
     return box_muller
 
 
-@op("RandomUniform", prepared=True, random=True)
+@op("RandomUniform", prepared=True, random=True, shape=lambda *, shape: shape)
 def random_uniform(
     xp: Namespace,
     *,
@@ -71,7 +75,7 @@ def random_uniform(
     return lambda: draw(shape)
 
 
-@op("RandomUniformLike", prepared=True, random=True, shape_only=[0])
+@op("RandomUniformLike", prepared=True, random=True, shape_only=[0], shape=same_shape)
 def random_uniform_like(
     xp: Namespace,
     *,
@@ -85,7 +89,7 @@ def random_uniform_like(
     return lambda x: draw(x.shape)
 
 
-@op("RandomNormal", prepared=True, random=True)
+@op("RandomNormal", prepared=True, random=True, shape=lambda *, shape: shape)
 def random_normal(
     xp: Namespace,
     *,
@@ -100,7 +104,7 @@ def random_normal(
     return lambda: draw(shape)
 
 
-@op("RandomNormalLike", prepared=True, random=True, shape_only=[0])
+@op("RandomNormalLike", prepared=True, random=True, shape_only=[0], shape=same_shape)
 def random_normal_like(
     xp: Namespace,
     *,
@@ -114,7 +118,7 @@ def random_normal_like(
     return lambda x: draw(x.shape)
 
 
-@op("Bernoulli", since=15, prepared=True, random=True, exact=True)
+@op("Bernoulli", since=15, prepared=True, random=True, exact=True, shape=same_shape)
 def bernoulli(
     xp: Namespace, *, seed: float | None, out_types: Sequence[TensorType], **_: Any
 ) -> Callable[[Array], Array]:
@@ -122,7 +126,13 @@ def bernoulli(
     return lambda p: (uniforms(p.shape) < p).astype(dtype)
 
 
-@op("Multinomial", since=7, prepared=True, random=True)
+@op(
+    "Multinomial",
+    since=7,
+    prepared=True,
+    random=True,
+    shape=lambda x, *, sample_size: (x.shape_or(2)[0], sample_size),
+)
 def multinomial(
     xp: Namespace, *, dtype: int, sample_size: int, seed: float | None
 ) -> Callable[[Array], Array]:
@@ -148,8 +158,7 @@ def multinomial(
 
 def _without_dropout(builder: Builder, x: str, mask_dtype: np.dtype) -> tuple[str, str]:
     """The input itself, and a mask that is pruned unless something reads it."""
-    mask = TensorType(mask_dtype, builder.tensor(x).shape)
-    return x, builder.emit("OnesLike", [x], mask, dtype=mask_dtype)
+    return x, builder.emit("OnesLike", [x], mask_dtype, dtype=mask_dtype)
 
 
 @op("Dropout", lowering=True)
@@ -163,20 +172,22 @@ def dropout(
 ) -> tuple[str, ...]:
     if training and builder.tensor(training).dtype != dtypes.BOOL:
         raise ModelError(f"training_mode is {describe(builder.tensor(training))}, expected a bool")
+    if training and ratio and dtypes.storage(builder.tensor(ratio).dtype).kind != "f":
+        raise ModelError(f"ratio is {describe(builder.tensor(ratio))}, expected a float")
     constant = builder.graph.constants.get(training)
     if not training or (constant is not None and not constant.any()):
         return _without_dropout(builder, x, dtypes.BOOL)
-    data = builder.tensor(x)
-    types = [data, TensorType(dtypes.BOOL, data.shape)]
-    return builder.emit_many("TrainingDropout", [x, ratio, training], [*types], seed=seed)
+    return builder.emit_many(
+        "TrainingDropout", [x, ratio, training], [None, dtypes.BOOL], seed=seed
+    )
 
 
-@op("OnesLike", domain=INTERNAL, shape_only=[0], generates=True, exact=True)
+@op("OnesLike", domain=INTERNAL, shape_only=[0], generates=True, exact=True, **POINTWISE)
 def ones_like(xp: Namespace, x: Array, *, dtype: np.dtype) -> Array:
     return xp.ones(x.shape, dtypes.storage(dtype))
 
 
-@op("TrainingDropout", domain=INTERNAL, host=[1, 2], random=True, widen_half=True)
+@op("TrainingDropout", domain=INTERNAL, host=[1, 2], random=True, widen_half=True, shape=same_shape)
 def training_dropout(
     xp: Namespace, x: Array, ratio: np.ndarray | None, training: np.ndarray, *, seed: int | None
 ) -> tuple[Array, Array]:

@@ -7,14 +7,30 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, lengths_of, single
+from gpurt.ops.facts import (
+    SIZES,
+    Operand,
+    Rows,
+    first_axis,
+    same_shape,
+)
 from gpurt.ops.fills import blank
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 # Where depth's three axes and the height and width go in [N, C, H, row in block, W, column].
 _TO_SPACE = {"DCR": (0, 3, 4, 1, 5, 2), "CRD": (0, 1, 4, 2, 5, 3)}
 
 
-@op("Tile", since=6, host=[1], generates=True, exact=True)
+def _tiled(x: Operand, repeats: Operand) -> Shape:
+    return tuple(n * count for n, count in zip(x.shape, repeats.values, strict=True))
+
+
+def _untiled(x: Operand, repeats: Operand) -> Rows:
+    return [[i for i, count in enumerate(repeats.values) if count == 1], SIZES]
+
+
+@op("Tile", since=6, host=[1], generates=True, moves=[0], shape=_tiled, rows=_untiled)
 def tile(xp: Namespace, x: Array, repeats: np.ndarray) -> Array:
     counts = lengths_of(repeats, "repeats")
     if len(counts) != x.ndim:
@@ -29,7 +45,7 @@ def tile(xp: Namespace, x: Array, repeats: np.ndarray) -> Array:
     return xp.broadcast_to(spaced, [n for pair in pairs for n in pair]).reshape(shape)
 
 
-@op("Trilu", since=14, host=[1], exact=True)
+@op("Trilu", since=14, host=[1], exact=True, shape=same_shape, rows=lambda x: [x.beside(-2, -1)])
 def trilu(xp: Namespace, x: Array, k: np.ndarray | None = None, *, upper: int) -> Array:
     if x.ndim < 2:
         raise InputError(f"its input has shape {list(x.shape)}, expected a matrix or more")
@@ -39,7 +55,17 @@ def trilu(xp: Namespace, x: Array, k: np.ndarray | None = None, *, upper: int) -
     return xp.where(column >= diagonal if upper else column <= diagonal, x, blank(xp, (), x.dtype))
 
 
-@op("DepthToSpace", exact=True)
+def _spread(x: Operand, *, blocksize: int) -> Shape:
+    batch, depth, height, width = x.shape_or(4)
+    return batch, depth // blocksize**2, height * blocksize, width * blocksize
+
+
+def _stacked(x: Operand, *, blocksize: int) -> Shape:
+    batch, depth, height, width = x.shape_or(4)
+    return batch, depth * blocksize**2, height // blocksize, width // blocksize
+
+
+@op("DepthToSpace", exact=True, shape=_spread, rows=first_axis)
 def depth_to_space(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     order, size = _block_order(x, blocksize, mode), blocksize
     batch, depth, height, width = x.shape
@@ -51,7 +77,7 @@ def depth_to_space(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR"
     return blocks.reshape(batch, channels, height * size, width * size)
 
 
-@op("SpaceToDepth", exact=True)
+@op("SpaceToDepth", exact=True, shape=_stacked, rows=first_axis)
 def space_to_depth(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     order, size = _block_order(x, blocksize, mode), blocksize
     batch, channels, height, width = x.shape

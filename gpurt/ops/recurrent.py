@@ -10,13 +10,34 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.recurrent import ACTIVATIONS, Function, TimeStep
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+)
 from gpurt.ops.registry import op
 from gpurt.ops.resize import check_choice
+from gpurt.types import Shape
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-@op("RNN", widen_half=True)
+def layer_shapes(x: Operand, w: Any, r: Operand, *, attributes: Any) -> list[Shape]:
+    hidden = attributes["hidden_size"] if "hidden_size" in attributes else r.shape[2]
+    directions = 1 + (attributes.get("direction") == "bidirectional")
+    if attributes.get("layout"):
+        batch, time, _ = x.shape_or(3)
+        return [(batch, time, directions, hidden), *[(batch, directions, hidden)] * 2]
+    time, batch, _ = x.shape_or(3)
+    return [(time, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
+
+
+def _rows(x: Operand, *inputs: Operand | None, layout: int = 0) -> Rows:
+    axis, (lengths, h, c) = int(not layout), [*inputs, *[None] * 4][3:6]
+    batches = {y.shape[axis] for y in (x, h, c) if y} | set(lengths.shape if lengths else ())
+    return [[axis], (), (), (), [0], [axis], [axis]] if len(batches) == 1 else []
+
+
+@op("RNN", widen_half=True, shape=layer_shapes, rows=_rows)
 def rnn(xp: Namespace, *inputs: Any, **attributes: Any) -> tuple[Array, ...]:
     layer = _Layer(xp, 1, ["tanh"], *inputs, **attributes)
     for direction, (f,) in enumerate(layer.functions):
@@ -27,7 +48,7 @@ def rnn(xp: Namespace, *inputs: Any, **attributes: Any) -> tuple[Array, ...]:
     return layer.results()
 
 
-@op("GRU", since=3, widen_half=True)
+@op("GRU", since=3, widen_half=True, shape=layer_shapes, rows=_rows)
 def gru(
     xp: Namespace, *inputs: Any, linear_before_reset: int = 0, **attributes: Any
 ) -> tuple[Array, ...]:
@@ -47,7 +68,7 @@ def gru(
     return layer.results()
 
 
-@op("LSTM", widen_half=True)
+@op("LSTM", widen_half=True, shape=layer_shapes, rows=_rows)
 def lstm(
     xp: Namespace,
     *inputs: Any,
@@ -162,3 +183,6 @@ def _functions(
         alpha, beta = (*taken, 0.0, 0.0)[:2]
         functions.append(Function(name, alpha, beta, clip))
     return [functions[i * count : (i + 1) * count] for i in range(directions)]
+
+
+LSTM_KEYWORDS = lstm, _Layer, _functions  # what takes an LSTM's attributes

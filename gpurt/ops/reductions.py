@@ -8,13 +8,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, around, axis_of, integers, resized
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    before_axis,
+    beside_axis,
+    same_shape,
+)
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 Reduction = Callable[[Namespace, Array, list[int]], Array]  # keeps the axes, with length 1
 
@@ -91,8 +100,26 @@ def _real(reduction: Reduction) -> Reduction:
     return on_any_type
 
 
+def _kept_axes(x: Operand, axes: Operand | None, *, noop_with_empty_axes: int = 0) -> Rows:
+    chosen = axes.numbers if axes else []
+    return [x.beside(*chosen) if chosen or noop_with_empty_axes else ()]
+
+
+def _reduced(x: Operand, axes: Any, *, keepdims: int, noop_with_empty_axes: int = 0) -> Shape:
+    if not (axes or keepdims or noop_with_empty_axes):
+        return ()
+    (kept,) = _kept_axes(x, axes, noop_with_empty_axes=noop_with_empty_axes)
+    return tuple(n if i in kept else 1 for i, n in enumerate(x.shape) if keepdims or i in kept)
+
+
+def _position_shape(x: Operand, axis: Operand, *, keepdims: int) -> Shape:
+    return _reduced(x, axis, keepdims=keepdims)
+
+
 def _register(name: str, reduction: Reduction, axes_input_since: int = 18) -> None:
-    @op(name, since=axes_input_since, host=[1], widen_half=True)
+    facts: dict[str, Any] = {"widen_half": True, "shape": _reduced, "rows": _kept_axes}
+
+    @op(name, since=axes_input_since, host=[1], **facts)
     def reduce(
         xp: Namespace,
         x: Array,
@@ -107,7 +134,7 @@ def _register(name: str, reduction: Reduction, axes_input_since: int = 18) -> No
         result = reduction(xp, x, chosen)
         return result if keepdims else result.squeeze(tuple(chosen))
 
-    @op(name, widen_half=True)
+    @op(name, **facts)
     def reduce_1(xp: Namespace, x: Array, *, axes: Integers | None, keepdims: int) -> Array:
         return reduce(xp, x, axes, keepdims=keepdims, noop_with_empty_axes=0)
 
@@ -135,21 +162,21 @@ def _position(xp: Namespace, x: Array, how: str, axis: int, keepdims: int, last:
     return xp.kernels.reduce.position(xp, x, how, bool(last)).reshape(shape)
 
 
-@op("ArgMax", widen_half=True)
+@op("ArgMax", widen_half=True, shape=_position_shape, rows=beside_axis)
 def argmax(
     xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:
     return _position(xp, x, "max", axis, keepdims, select_last_index)
 
 
-@op("ArgMin", widen_half=True)
+@op("ArgMin", widen_half=True, shape=_position_shape, rows=beside_axis)
 def argmin(
     xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:
     return _position(xp, x, "min", axis, keepdims, select_last_index)
 
 
-@op("Hardmax", since=13, widen_half=True, exact=True)
+@op("Hardmax", since=13, widen_half=True, exact=True, shape=same_shape, rows=beside_axis)
 def hardmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     rows = x.reshape(around(x.shape, axis_of(axis, x.ndim)))
     if not x.size:
@@ -158,7 +185,7 @@ def hardmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     return chosen.astype(x.dtype).reshape(x.shape)
 
 
-@op("Hardmax", widen_half=True, exact=True)
+@op("Hardmax", widen_half=True, exact=True, shape=same_shape, rows=before_axis)
 def hardmax_1(xp: Namespace, x: Array, *, axis: int) -> Array:
     """Before opset 13, the axis and all after it count as one."""
     outer, length, inner = around(x.shape, axis_of(axis, x.ndim))

@@ -1,10 +1,10 @@
-"""Which function implements which version of which operator.
+"""Which function implements which version of which operator, and all that planners know of it.
 
 An operator is a plain function: the array namespace, then the inputs (None where one is omitted),
 then the attributes as keywords. It returns one value, or a tuple of several.
 
-    @op("Tile", since=6, host=[1])
-    def tile(xp: Namespace, x: Array, repeats: np.ndarray) -> Array: ...
+    @op("Softmax", since=13, shape=same_shape, rows=beside_axis)
+    def softmax(xp: Namespace, x: Array, *, axis: int) -> Array: ...
 
 It never writes to an input, but may return one or a view of one. Every attribute that has a value
 (its schema's default counts) must be accepted by name or by `**_`; a keyword with no value and no
@@ -22,43 +22,64 @@ from typing import Any, TypeVar
 
 from gpurt.forks import cached_property
 from gpurt.graph import Node
+from gpurt.ops.facts import SIZES, any_axis, broadcast_shape
 from gpurt.types import Type
 
 F = TypeVar("F", bound=Callable[..., Any])
-Infer = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Type]]
+Rule = Callable[..., Any]  # see `facts.py`
+TypeRule = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Type]]  # inputs' types, attributes
 
 
 @dataclass(frozen=True)
 class Operator:
-    """An implementation, and what the planner has to know about it."""
-
     name: str
     function: Callable[..., Any]
     since: int = 1  # it serves this opset and later ones, up to the next registration
     domain: str = ""
-    # `function(xp, **attributes)` runs once, at load, and returns the function of the inputs.
-    prepared: bool = False
-    # `function(builder, *input_names, **attributes)` emits other nodes in this one's place.
-    lowering: bool = False
+
+    # How it is called.
+    prepared: bool = (
+        False  # `function(xp, **attributes)` runs at load, and gives the inputs' function
+    )
+    lowering: bool = False  # `function(builder, *names, **attributes)` emits nodes in its place
+    forwards: Sequence[Rule] = ()  # the functions that take its `**attributes`, if it has no schema
+    widen_half: bool = False  # it sees float32 for float16, and its results are rounded back
+    exact: bool = False  # it rounds results of a narrow type itself, or they need no rounding
+
+    # Where its values lie.
     host: Collection[int] = ()  # inputs that are numpy arrays on any device: shapes, axes
     shape_only: Collection[int] = ()  # inputs whose elements are never read, wherever they lie
     host_only: bool = False  # it always runs on the host, and its results lie there
     generates: bool = False  # small inputs can give a large result, which is made on the device
+    views: bool = False  # its results usually share the first input's memory
+    fresh: bool = False  # its result never shares memory, so a later node may overwrite it
+
+    # What it does.
     random: bool = False  # never folded or replayed
     elementwise: bool = False  # it broadcasts, and uses only what a fused kernel can express
-    rowwise: bool = False  # its first input is a batch whose rows it treats one by one
-    widen_half: bool = False  # it sees float32 for float16, and its results are rounded back
-    exact: bool = False  # results of a narrow type need no rounding: it moves or rounds them
-    infer: Infer | None = None  # output types from input types and attributes, if not ONNX's
+    moves: Collection[int] = ()  # it only moves the elements of these inputs, whatever they are
+    reshapes: bool = False  # and they stay in their order
+    weights: Collection[int] = ()  # inputs that it reads whole in each run; narrow ones stay so
+
+    # Its results.
+    types: TypeRule | None = None  # their element types, if not by ONNX's rules
+    formals: TypeRule | None = None  # the types of its subgraphs' own inputs
+    shape: Rule | None = None  # one shape for them all, or a list with one each; None is unknown
+    values: Rule | None = None  # from expressions: all the elements, or one if it is elementwise
+    assumes: Rule | None = None  # lengths that `shape` takes to be positive, if given `assumed`
+    rows: Rule | None = None  # along which axes of its inputs a batch can pass through
+    padding: Rule | None = (
+        None  # the token that pads its first result's rows to the longest, or None
+    )
 
     @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
+    def parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function).parameters.values())
 
     def unknown_attributes(self, attributes: Collection[str]) -> list[str]:
-        if any(p.kind is p.VAR_KEYWORD for p in self._parameters):
+        if any(p.kind is p.VAR_KEYWORD for p in self.parameters):
             return []
-        return sorted(set(attributes) - {p.name for p in self._parameters})
+        return sorted(set(attributes) - {p.name for p in self.parameters})
 
     def keywords(
         self,
@@ -68,10 +89,10 @@ class Operator:
     ) -> dict[str, Any]:
         """The keyword arguments to call `function` with."""
         offered = {**attributes, "in_types": in_types, "out_types": out_types}
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in self._parameters)
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in self.parameters)
         return dict(attributes if takes_all else {}) | {
             p.name: offered.get(p.name)
-            for p in self._parameters
+            for p in self.parameters
             if p.kind is p.KEYWORD_ONLY and (p.name in offered or p.default is p.empty)
         }
 
@@ -79,11 +100,17 @@ class Operator:
 OPERATORS: defaultdict[tuple[str, str], dict[int, Operator]] = defaultdict(dict)
 
 
-def op(name: str, **traits: Any) -> Callable[[F], F]:
-    """Register the decorated function. `traits` are the fields of `Operator`."""
+def op(name: str, **facts: Any) -> Callable[[F], F]:
+    """Register the decorated function. `facts` are the fields of `Operator`."""
+    if facts.get("elementwise"):
+        facts = {"shape": broadcast_shape, "rows": any_axis} | facts
+    if facts.get("reshapes"):
+        facts = {"moves": [0], "views": True, "rows": lambda x: [range(x.rank), SIZES]} | facts
+    if facts.get("moves"):
+        facts["exact"] = True
 
     def register(function: F) -> F:
-        operator = Operator(name, function, **traits)
+        operator = Operator(name, function, **facts)
         versions = OPERATORS[operator.domain, name]
         if operator.since in versions:
             raise RuntimeError(f"{name}-{operator.since} is registered twice")
@@ -104,3 +131,13 @@ def operator_of(node: Node) -> Operator:
     if operator is None:
         raise KeyError(f"{node.op_type}-{node.version} is not registered")
     return operator
+
+
+def moved_inputs(node: Node) -> list[str]:
+    moves = operator_of(node).moves
+    return [name for i, name in enumerate(node.inputs) if i in moves]
+
+
+def is_random(node: Node) -> bool:
+    inner = (other for body in node.subgraphs.values() for other in body.nodes)
+    return operator_of(node).random or any(map(is_random, inner))

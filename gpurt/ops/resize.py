@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,63 @@ from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.ops import resize_filters
 from gpurt.ops.axes import allocatable
 from gpurt.ops.convolution import check_shape
+from gpurt.ops.facts import (
+    SIZES,
+    Operand,
+    Rows,
+    Unknown,
+)
 from gpurt.ops.registry import op
 from gpurt.ops.resize_filters import ROUNDINGS, TRANSFORMS, Axis
+from gpurt.symbols import Expr, apply
 from gpurt.windows import Ints
 
 
-@op("Resize", since=11, host=[1, 2, 3])
+def _scaled(length: Any, scale: Any) -> Any:
+    if not isinstance(scale, Expr) and scale.is_integer():
+        return length * int(scale)
+    return apply(_rounded_product, length, scale)
+
+
+def _rounded_product(length: int, scale: float) -> int:
+    return int(np.float32(length * scale))
+
+
+def _in_proportion(policy: str, axis: int, *given: int) -> int:
+    half = len(given) // 2
+    return _targets(list(given[:half]), None, np.array(given[half:]), policy)[axis][0]
+
+
+def _shape(x: Operand, _: Any, scales: Any, sizes: Any, *, attributes: Any) -> tuple[Any, ...]:
+    chosen = _chosen_axes(attributes.get("axes"), x.rank)
+    new: list[Any] = [None] * len(chosen)
+    with suppress(Unknown):
+        if scales and scales.size != 0:
+            new = [_scaled(x.shape[i], s) for i, s in zip(chosen, scales.values, strict=True)]
+        elif (
+            sizes and (policy := attributes.get("keep_aspect_ratio_policy", "stretch")) != "stretch"
+        ):
+            given = *(x.shape[i] for i in chosen), *sizes.values
+            new = [apply(_in_proportion, policy, i, *given) for i in range(len(chosen))]
+        elif sizes:
+            new = sizes.values
+    return tuple((dict(enumerate(x.shape)) | dict(zip(chosen, new, strict=True))).values())
+
+
+def _rows(x: Operand, _: Any, scales: Any, sizes: Any, *, attributes: Any) -> Rows:
+    if x.rows is None or attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return []
+    shape = _shape(x, None, scales, sizes, attributes=attributes)
+    return [[i for i, n in enumerate(x.shape) if n == shape[i]], (), (), SIZES]
+
+
+_BY_SCALES: dict[str, Any] = {
+    "shape": lambda x, scales: _shape(x, None, scales, None, attributes={}),
+    "rows": lambda x, scales: _rows(x, None, scales, None, attributes={}),
+}
+
+
+@op("Resize", since=11, host=[1, 2, 3], shape=_shape, rows=_rows)
 def resize(
     xp: Namespace,
     x: Array,
@@ -70,14 +122,14 @@ def resize(
     return y
 
 
-@op("Resize", since=10, host=[1])
-@op("Upsample", since=9, host=[1])
+@op("Resize", since=10, host=[1], **_BY_SCALES)
+@op("Upsample", since=9, host=[1], **_BY_SCALES)
 def resize_by_scales(xp: Namespace, x: Array, scales: np.ndarray, *, mode: str) -> Array:
     fixed: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": None}
     return resize(xp, x, None, scales, mode="linear" if mode == "bilinear" else mode, **fixed)
 
 
-@op("Upsample", since=7)
+@op("Upsample", since=7, **_BY_SCALES)
 def upsample(xp: Namespace, x: Array, *, mode: str, scales: tuple[float, ...]) -> Array:
     return resize_by_scales(xp, x, np.array(scales, np.float32), mode=mode)
 
@@ -109,7 +161,7 @@ def _targets(
         check_shape("scales", scales, [len(lengths)])
         if not all(0 < scale < math.inf for scale in values):
             raise InputError(f"scales is {values}, expected positive numbers")
-        return [(int(np.float32(n * s)), s) for n, s in zip(lengths, values, strict=True)]
+        return [(_scaled(n, s), s) for n, s in zip(lengths, values, strict=True)]
 
     check_shape("sizes", sizes, [len(lengths)])
     if min(values) < 0:

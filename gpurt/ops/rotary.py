@@ -8,11 +8,22 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.formula import Term, evaluate
 from gpurt.errors import InputError
 from gpurt.ops.attention import split_heads
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    batched,
+    same_shape,
+)
 from gpurt.ops.registry import op
 from gpurt.ops.rules import widened
 
 
-@op("RotaryEmbedding", since=23)
+def _rows(x: Operand, cos: Operand, sin: Operand, positions: Operand | None) -> Rows:
+    others = [None, None, positions] if positions else [cos, sin]
+    return batched(x, *(y if y and y.shape[0] != 1 else None for y in others))
+
+
+@op("RotaryEmbedding", since=23, shape=same_shape, rows=_rows)
 def rotary_embedding(
     xp: Namespace,
     x: Array,

@@ -62,9 +62,11 @@ class RuleOperator:
         return lambda *arrays: run(*[x for x in arrays if x is not None])
 
 
-def elementwise(name: str, since: int = 1, kind: type = RuleOperator) -> Callable[[F], F]:
+def elementwise(
+    name: str, since: int = 1, kind: type = RuleOperator, **facts: Any
+) -> Callable[[F], F]:
     def register(rule: F) -> F:
-        op(name, since=since, prepared=True, elementwise=True, exact=True)(kind(rule))
+        op(name, since=since, prepared=True, elementwise=True, exact=True, **facts)(kind(rule))
         return rule
 
     return register

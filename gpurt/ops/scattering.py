@@ -12,6 +12,13 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import around, axis_of, resized
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    all_beside_axis,
+    batched,
+    same_shape,
+)
 from gpurt.ops.gathering import check_fit, flat_indices
 from gpurt.ops.registry import op
 
@@ -25,8 +32,14 @@ _KINDS = {  # of dtype, that each reduction is defined for
 }
 
 
-@op("Scatter", since=9)
-@op("ScatterElements", since=11)
+def _nd_rows(data: Operand, indices: Operand, updates: Operand) -> Rows:
+    kept = range(indices.rank - 1 - updates.rank, 0)  # the last axes, which no index reaches
+    axes = [i for i in kept if data.shape[i] == updates.shape[i]]
+    return [axes, (), axes]
+
+
+@op("Scatter", since=9, shape=same_shape, rows=all_beside_axis)
+@op("ScatterElements", since=11, shape=same_shape, rows=all_beside_axis)
 def scatter_elements(
     xp: Namespace,
     data: Array,
@@ -47,7 +60,7 @@ def scatter_elements(
     return _scatter(xp, data, data.ndim, targets, updates, reduction)
 
 
-@op("ScatterND", since=11)
+@op("ScatterND", since=11, shape=same_shape, rows=_nd_rows)
 def scatter_nd(
     xp: Namespace, data: Array, indices: Array, updates: Array, *, reduction: str = "none"
 ) -> Array:
@@ -61,7 +74,7 @@ def scatter_nd(
     return _scatter(xp, data, depth, targets, updates, reduction)
 
 
-@op("TensorScatter", since=24, exact=True)
+@op("TensorScatter", since=24, exact=True, shape=same_shape, rows=batched)
 def tensor_scatter(
     xp: Namespace,
     cache: Array,

@@ -8,10 +8,37 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import along, axis_of, single
+from gpurt.ops.axes import along, axis_of, resized, single
+from gpurt.ops.facts import (
+    Operand,
+    Unknown,
+    same_shape,
+)
 from gpurt.ops.registry import op
 from gpurt.ops.shapes import unsqueeze
 from gpurt.ops.slicing import concat, pieces
+from gpurt.symbols import Dim
+from gpurt.types import Shape
+
+
+def _stacked(length: Dim | None, *items: Shape) -> tuple[Dim | None, ...]:
+    """The shape of a sequence: its length, and then the lengths that its items share."""
+    if len(set(map(len, items))) > 1:
+        raise Unknown
+    return length, *(ns[0] if len(set(ns)) == 1 else None for ns in zip(*items, strict=True))
+
+
+def _pieces_shape(x: Operand, split: Any, *, axis: int, keepdims: int) -> tuple[Dim | None, ...]:
+    axis = axis_of(axis, x.rank)
+    if split:
+        return None, *resized(x.shape, axis, None)
+    return x.shape[axis], *resized(x.shape, axis, *[1] * bool(keepdims))
+
+
+def _joined_shape(items: Operand, *, axis: int, new_axis: int) -> tuple[Dim | None, ...]:
+    length, *item = items.shape
+    at = axis_of(axis, len(item) + bool(new_axis))
+    return (*item[:at], length, *item[at:]) if new_axis else resized(item, at, None)
 
 
 @op("SequenceEmpty", since=11)
@@ -19,22 +46,31 @@ def sequence_empty(xp: Namespace, *, dtype: int | None) -> list[Array]:
     return []
 
 
-@op("SequenceConstruct", since=11)
+@op(
+    "SequenceConstruct",
+    since=11,
+    shape=lambda *items: _stacked(len(items), *(x.shape for x in items)),
+)
 def sequence_construct(xp: Namespace, *items: Array) -> list[Array]:
     return list(items)
 
 
-@op("SequenceLength", since=11, host_only=True, shape_only=[0])
+@op("SequenceLength", since=11, host_only=True, shape_only=[0], shape=lambda: ())
 def sequence_length(xp: Namespace, items: list[Array]) -> np.ndarray:
     return np.array(len(items), np.int64)
 
 
-@op("SequenceAt", since=11, host=[1], exact=True)
+@op("SequenceAt", since=11, host=[1], exact=True, shape=lambda items: items.shape[1:])
 def sequence_at(xp: Namespace, items: list[Array], position: np.ndarray) -> Array:
     return items[_index(position, items, len(items) - 1)]
 
 
-@op("SequenceInsert", since=11, host=[2])
+@op(
+    "SequenceInsert",
+    since=11,
+    host=[2],
+    shape=lambda items, item: _stacked(items.shape[0] + 1, items.shape[1:], item.shape),
+)
 def sequence_insert(
     xp: Namespace, items: list[Array], item: Array, position: np.ndarray | None = None
 ) -> list[Array]:
@@ -42,7 +78,7 @@ def sequence_insert(
     return [*items[:i], item, *items[i:]]
 
 
-@op("SequenceErase", since=11, host=[1])
+@op("SequenceErase", since=11, host=[1], shape=lambda items: (items.shape[0] - 1, *items.shape[1:]))
 def sequence_erase(
     xp: Namespace, items: list[Array], position: np.ndarray | None = None
 ) -> list[Array]:
@@ -58,7 +94,7 @@ def _index(position: np.ndarray | None, items: list[Array], last: int) -> int:
     return index + len(items) if index < 0 else index
 
 
-@op("SplitToSequence", since=11, host=[1])
+@op("SplitToSequence", since=11, host=[1], shape=_pieces_shape)
 def split_to_sequence(
     xp: Namespace, x: Array, split: np.ndarray | None = None, *, axis: int, keepdims: int
 ) -> list[Array]:
@@ -73,7 +109,7 @@ def split_to_sequence(
     return [x[along(axis, slice(i, i + each))] for i in range(0, x.shape[axis], each)]
 
 
-@op("ConcatFromSequence", since=11, exact=True)
+@op("ConcatFromSequence", since=11, exact=True, shape=_joined_shape)
 def concat_from_sequence(xp: Namespace, items: list[Array], *, axis: int, new_axis: int) -> Array:
     if not items:
         raise InputError("the sequence is empty")
@@ -82,17 +118,17 @@ def concat_from_sequence(xp: Namespace, items: list[Array], *, axis: int, new_ax
     )
 
 
-@op("Optional", since=15)
+@op("Optional", since=15, shape=lambda item: item and item.shape)
 def optional(xp: Namespace, item: Any = None, *, type: object) -> Any:
     return item
 
 
-@op("OptionalHasElement", since=15, host_only=True, shape_only=[0])
+@op("OptionalHasElement", since=15, host_only=True, shape_only=[0], shape=lambda: ())
 def optional_has_element(xp: Namespace, item: Any = None) -> np.ndarray:
     return np.array(item is not None)
 
 
-@op("OptionalGetElement", since=15, exact=True)
+@op("OptionalGetElement", since=15, exact=True, shape=same_shape)
 def optional_get_element(xp: Namespace, item: Any) -> Any:
     if item is None:
         raise InputError("the optional is empty")

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
-from gpurt.errors import InputError, ModelError
+from gpurt.errors import InputError
+from gpurt.ops.axes import axis_of
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    first_axis,
+)
 from gpurt.ops.registry import op
-from gpurt.types import TensorType, Type, describe
+from gpurt.types import Shape
 
 
 def _integer(name: str, value: np.ndarray, least: int) -> int:
@@ -36,7 +42,34 @@ def _to_parts(xp: Namespace, y: Array, dtype: np.dtype) -> Array:
     return pairs.astype(dtype, copy=False)
 
 
-@op("DFT", since=17, host=[1], widen_half=True)
+def _dft_shape(x: Operand, length: Any, axis: Any, *, inverse: int, onesided: int) -> Shape:
+    at = axis_of(axis.numbers[0] if axis else -2, x.rank)
+    n = (
+        length.values[0]
+        if length
+        else 2 * (x.shape[at] - 1)
+        if inverse and onesided
+        else x.shape[at]
+    )
+    n = n // 2 + 1 if onesided and not inverse else n
+    return *x.shape[:at], n, *x.shape[at + 1 : -1], 1 if inverse and onesided else 2
+
+
+def _dft_rows(x: Operand, _: Any, axis: Operand | None) -> Rows:
+    return [x.beside(-1, axis.numbers[0] if axis else -2)]
+
+
+def _stft_shape(x: Operand, step: Operand, window: Any, length: Any, *, onesided: int) -> Shape:
+    batch, samples = x.shape_or(3)[:2]
+    n = length.values[0] if length else window.size if window else samples
+    return batch, (samples - n) // step.values[0] + 1, n // 2 + 1 if onesided else n, 2
+
+
+def _window_shape(size: Operand) -> Shape:
+    return tuple(size.values)
+
+
+@op("DFT", since=17, host=[1], widen_half=True, shape=_dft_shape, rows=_dft_rows)
 def dft_17(
     xp: Namespace,
     x: Array,
@@ -61,7 +94,7 @@ def dft_17(
     return _to_parts(xp, xp.moveaxis(y, -1, axis), x.dtype)
 
 
-@op("DFT", since=20, host=[1, 2], widen_half=True)
+@op("DFT", since=20, host=[1, 2], widen_half=True, shape=_dft_shape, rows=_dft_rows)
 def dft(
     xp: Namespace,
     x: Array,
@@ -75,15 +108,7 @@ def dft(
     return dft_17(xp, x, dft_length, axis=along, inverse=inverse, onesided=onesided)
 
 
-def _spectrogram_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    """In place of ONNX's inference, which before 1.24 forgets that `onesided` is the default."""
-    signal = types[0]
-    if not isinstance(signal, TensorType) or dtypes.storage(signal.dtype).kind != "f":
-        raise ModelError(f"the signal is {describe(signal)}, expected floats")
-    return [TensorType(signal.dtype, (signal.shape[0] if signal.shape else None, None, None, 2))]
-
-
-@op("STFT", since=17, host=[1, 3], widen_half=True, infer=_spectrogram_type)
+@op("STFT", since=17, host=[1, 3], widen_half=True, shape=_stft_shape, rows=first_axis)
 def stft(
     xp: Namespace,
     x: Array,
@@ -127,12 +152,12 @@ def _cosine_window(
     return (window if dtype.kind == "f" else window.astype(np.float32)).astype(dtype)
 
 
-@op("HannWindow", since=17, host=[0], generates=True)
+@op("HannWindow", since=17, host=[0], generates=True, shape=_window_shape)
 def hann_window(xp: Namespace, size: np.ndarray, *, periodic: int, output_datatype: int) -> Array:
     return _cosine_window(xp, size, (0.5, -0.5), periodic, output_datatype)
 
 
-@op("HammingWindow", since=17, host=[0], generates=True)
+@op("HammingWindow", since=17, host=[0], generates=True, shape=_window_shape)
 def hamming_window(
     xp: Namespace,
     size: np.ndarray,
@@ -145,14 +170,20 @@ def hamming_window(
     return _cosine_window(xp, size, (alpha, -beta), periodic, output_datatype)
 
 
-@op("BlackmanWindow", since=17, host=[0], generates=True)
+@op("BlackmanWindow", since=17, host=[0], generates=True, shape=_window_shape)
 def blackman_window(
     xp: Namespace, size: np.ndarray, *, periodic: int, output_datatype: int
 ) -> Array:
     return _cosine_window(xp, size, (0.42, -0.5, 0.08), periodic, output_datatype)
 
 
-@op("MelWeightMatrix", since=17, host=[0, 1, 2, 3, 4], generates=True)
+@op(
+    "MelWeightMatrix",
+    since=17,
+    host=[0, 1, 2, 3, 4],
+    generates=True,
+    shape=lambda bands, length: (length.values[0] // 2 + 1, bands.values[0]),
+)
 def mel_weight_matrix(
     xp: Namespace,
     num_mel_bins: np.ndarray,

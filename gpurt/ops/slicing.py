@@ -4,17 +4,56 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, along, axes_of, axis_of, cut, integers, lengths_of, resized
+from gpurt.ops.facts import (
+    ALL,
+    SIZES,
+    Operand,
+    Rows,
+    Unknown,
+    agreed,
+    all_beside_axis,
+    beside_axis,
+)
 from gpurt.ops.registry import op
-from gpurt.types import Type
+from gpurt.symbols import Dim, apply, is_nonnegative, maximum, minimum
+from gpurt.types import Shape, Type
 
 
-@op("Concat", since=4, exact=True)
+def _filled(parts: Sequence[Operand], axis: int) -> list[Operand]:
+    return [x for x in parts if is_nonnegative(x.shape[axis] - 1)]
+
+
+def _last_length(*parts: Operand, axis: int) -> list[Dim]:
+    """Empty parts may have any shape. So unless one is sure to be filled, take the last to be."""
+    others = {resized(x.shape, axis_of(axis, x.rank)) for x in parts}
+    return [] if len(others) == 1 or _filled(parts, axis) else [parts[-1].shape[axis]]
+
+
+def joined_shape(*parts: Operand, axis: int, assumed: bool = False) -> tuple[Dim | None, ...]:
+    axis = axis_of(axis, parts[0].rank)
+    sure = _filled(parts, axis) or (parts[-1:] if assumed else ())
+    return tuple(
+        sum(lengths)
+        if i == axis
+        else agreed(x.shape[i] for x in sure)
+        if sure
+        else _common(lengths)
+        for i, lengths in enumerate(zip(*(x.shape for x in parts), strict=True))
+    )
+
+
+def _common(lengths: Sequence[Dim]) -> Dim | None:
+    return lengths[0] if len(set(lengths)) == 1 else None
+
+
+@op("Concat", since=4, moves=ALL, shape=joined_shape, assumes=_last_length, rows=all_beside_axis)
 def concat(xp: Namespace, *parts: Array, axis: int) -> Array:
     axis = axis_of(axis, parts[0].ndim)
     if any(part.ndim != parts[0].ndim for part in parts):
@@ -28,7 +67,40 @@ def concat(xp: Namespace, *parts: Array, axis: int) -> Array:
     return filled[0] if len(filled) == 1 else xp.kernels.copy.concatenate(xp, filled, axis)
 
 
-@op("Slice", since=10, host=[1, 2, 3, 4], exact=True)
+def _spans(
+    x: Operand, starts: Operand, ends: Operand, axes: Operand | None, steps: Operand | None
+) -> dict[int, tuple[Dim, Dim, Dim]]:
+    firsts = starts.values
+    chosen = axes_of(axes.numbers if axes else range(len(firsts)), x.rank)
+    spans = zip(firsts, ends.values, steps.values if steps else [1] * len(firsts), strict=True)
+    return dict(zip(chosen, spans, strict=True))
+
+
+def _sliced_length(start: Dim, end: Dim, step: Dim, length: Dim) -> Dim:
+    if (start, step) == (0, 1) and is_nonnegative(end):
+        return minimum(end, length)
+    return apply(_count, start, end, step, length)
+
+
+def _count(start: int, end: int, step: int, length: int) -> int:
+    return len(range(length)[max(start, -length) : end : step])
+
+
+def _sliced(x: Operand, starts: Any, ends: Any, axes: Any, steps: Any) -> tuple[Dim | None, ...]:
+    try:
+        spans = _spans(x, starts, ends, axes, steps)
+    except Unknown:
+        return (None,) * x.rank
+    return tuple(_sliced_length(*spans[i], n) if i in spans else n for i, n in enumerate(x.shape))
+
+
+def _unsliced(x: Operand, starts: Any, ends: Any, axes: Any, steps: Any) -> Rows:
+    spans = _spans(x, starts, ends, axes, steps)
+    cuts = [i for i, span in spans.items() if _sliced_length(*span, x.shape[i]) != x.shape[i]]
+    return [x.beside(*cuts), (), SIZES] if x.rows is not None else []
+
+
+@op("Slice", since=10, host=[1, 2, 3, 4], moves=[0], views=True, shape=_sliced, rows=_unsliced)
 def slice_(
     xp: Namespace,
     x: Array,
@@ -58,7 +130,7 @@ def _clamped(start: int, end: int, step: int, length: int) -> slice:
     return slice(picked.start, picked.stop if picked.stop >= 0 else None, step)
 
 
-@op("Slice", exact=True)
+@op("Slice", moves=[0], views=True, shape=_sliced, rows=_unsliced)
 def slice_1(
     xp: Namespace, x: Array, *, starts: Integers, ends: Integers, axes: Integers | None
 ) -> Array:
@@ -74,7 +146,17 @@ def pieces(x: Array, axis: int, lengths: Integers) -> list[Array]:
     return [x[along(axis, slice(start, end))] for start, end in bounds]
 
 
-@op("Split", since=13, host=[1], exact=True)
+def _even_lengths(length: Any, count: int) -> list[Any]:
+    each = (length + count - 1) // count
+    return [minimum(each, maximum(length - i * each, 0)) for i in range(count)]
+
+
+def _parts(x: Operand, split: Operand | None, *, axis: int, outputs: Sequence[str]) -> list[Shape]:
+    axis, given = axis_of(axis, x.rank), split and split.size != 0 and split.values
+    return [resized(x.shape, axis, n) for n in given or _even_lengths(x.shape[axis], len(outputs))]
+
+
+@op("Split", since=13, host=[1], moves=[0], views=True, shape=_parts, rows=beside_axis)
 def split_(
     xp: Namespace,
     x: Array,
@@ -89,14 +171,13 @@ def split_(
     if split is None or not np.size(split):
         if length % count and num_outputs is None:
             raise InputError(f"cannot split a length of {length} into {count} equal parts")
-        each = -(-length // count)
-        split = [min(each, max(length - i * each, 0)) for i in range(count)]
+        split = _even_lengths(length, count)
     if np.size(split) != count:
         raise InputError(f"split has {np.size(split)} lengths, but it has {count} outputs")
     return tuple(pieces(x, axis, split))
 
 
-@op("Split", since=2, exact=True)
+@op("Split", since=2, moves=[0], views=True, shape=_parts, rows=beside_axis)
 def split_2(
     xp: Namespace, x: Array, *, axis: int, split: Integers | None, out_types: Sequence[Type | None]
 ) -> tuple[Array, ...]:

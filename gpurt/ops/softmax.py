@@ -8,6 +8,11 @@ from functools import partial
 from numpy.lib.array_utils import normalize_axis_index
 
 from gpurt.devices import Array, Namespace
+from gpurt.ops.facts import (
+    before_axis,
+    beside_axis,
+    same_shape,
+)
 from gpurt.ops.registry import op
 
 
@@ -21,7 +26,7 @@ def softmax(
     return xp.kernels.softmax.softmax(xp, x.reshape(*lengths), log).reshape(x.shape)
 
 
-op("Softmax")(partial(softmax, flatten=True))
-op("Softmax", since=13)(softmax)
-op("LogSoftmax")(partial(softmax, flatten=True, log=True))
-op("LogSoftmax", since=13)(partial(softmax, log=True))
+op("Softmax", shape=same_shape, rows=before_axis)(partial(softmax, flatten=True))
+op("Softmax", since=13, shape=same_shape, rows=beside_axis)(softmax)
+op("LogSoftmax", shape=same_shape, rows=before_axis)(partial(softmax, flatten=True, log=True))
+op("LogSoftmax", since=13, shape=same_shape, rows=beside_axis)(partial(softmax, log=True))

@@ -13,6 +13,11 @@ from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops import regexes
+from gpurt.ops.facts import (
+    POINTWISE,
+    any_axis,
+    broadcast_shape,
+)
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type, describe
 
@@ -35,20 +40,26 @@ def _padded(
     return table, lengths
 
 
-def _strings_input(types: Sequence[Type | None]) -> TensorType:
+def _strings_type(types: Sequence[Type | None], attributes: Mapping[str, Any]) -> list[Type]:
     match types:
         case [TensorType(dtypes.STRING) as strings]:
-            return strings
+            return [strings]
     found = ", ".join(describe(type_) for type_ in types if type_)
     raise ModelError(f"its inputs are ({found}), expected one tensor of strings")
 
 
-@op("StringConcat", since=20)
+@op("StringConcat", since=20, shape=broadcast_shape, rows=any_axis)
 def string_concat(xp: Namespace, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return x + y
 
 
-@op("StringSplit", since=20)
+@op(
+    "StringSplit",
+    since=20,
+    shape=lambda x: [(*x.shape, None), x.shape],
+    rows=any_axis,
+    padding=lambda: "",
+)
 def string_split(
     xp: Namespace, x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -60,7 +71,7 @@ def string_split(
     return _padded(rows, "", x.shape)
 
 
-@op("RegexFullMatch", since=20, prepared=True)
+@op("RegexFullMatch", since=20, prepared=True, **POINTWISE)
 def regex_full_match(xp: Namespace, *, pattern: str = "") -> Callable[[np.ndarray], np.ndarray]:
     matches = regexes.full_matcher(pattern)
     return lambda x: np.fromiter(map(matches, x.flat), bool, x.size).reshape(x.shape)
@@ -90,13 +101,14 @@ def _case_changer(upper: bool, turkic: bool) -> Callable[[str], str]:
     return lambda text: plain(text) if text.isascii() and not turkic else text.translate(table)
 
 
-def _normalized_type(types: Sequence[Type | None], attributes: Mapping[str, Any]) -> list[Type]:
-    x = _strings_input(types)
-    keeps_shape = not (x.shape and attributes.get("stopwords"))
-    return [x if keeps_shape else TensorType(x.dtype, (*(x.shape or ())[:-1], None))]
-
-
-@op("StringNormalizer", since=10, prepared=True, infer=_normalized_type)
+@op(
+    "StringNormalizer",
+    since=10,
+    prepared=True,
+    types=_strings_type,
+    shape=lambda x, *, stopwords: (*x.shape[:-1], None) if stopwords else x.shape,
+    rows=lambda x, *, stopwords: [] if stopwords else any_axis(x),
+)
 def string_normalizer(
     xp: Namespace,
     *,
@@ -125,12 +137,16 @@ def string_normalizer(
     return normalize
 
 
-def _tokens_type(types: Sequence[Type | None], attributes: Mapping[str, Any]) -> list[Type]:
-    x = _strings_input(types)
-    return [TensorType(x.dtype, None if x.shape is None else (*x.shape, None))]
-
-
-@op("Tokenizer", domain="com.microsoft", prepared=True, host_only=True, infer=_tokens_type)
+@op(
+    "Tokenizer",
+    domain="com.microsoft",
+    prepared=True,
+    host_only=True,
+    types=_strings_type,
+    shape=lambda x: (*x.shape, None),
+    rows=lambda x, *, mark: [] if mark else any_axis(x),
+    padding=lambda *, pad_value="": pad_value,
+)
 def tokenizer(
     xp: Namespace,
     *,
@@ -140,11 +156,7 @@ def tokenizer(
     separators: Sequence[str] | None = None,
     tokenexp: str = "",
 ) -> Callable[[np.ndarray], np.ndarray]:
-    # With no schema, nothing has checked the attributes' types.
-    texts = (pad_value, tokenexp, *(separators or ()))
-    if isinstance(separators, str) or not all(isinstance(text, str) for text in texts):
-        raise ModelError("pad_value and tokenexp must be strings, and separators a list of them")
-    if not isinstance(mincharnum, int) or mincharnum < 1:
+    if mincharnum < 1:
         raise ModelError(f"mincharnum is {mincharnum!r}, expected an integer from 1 up")
     split = _splitter(separators, tokenexp, mincharnum)
 

@@ -4,19 +4,41 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
+from gpurt.ops.facts import (
+    Operand,
+    Rows,
+    batched,
+    broadcast_shape,
+)
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
+from gpurt.types import Shape
 
 TRAINING = "ai.onnx.preview.training"
 
 
-@op("NegativeLogLikelihoodLoss", since=12, widen_half=True)
+def _loss_shapes(x: Operand, target: Operand, *, reduction: str) -> list[Shape]:
+    return [target.shape if reduction == "none" else (), x.shape]
+
+
+def _loss_rows(x: Operand, target: Operand, *, reduction: str) -> Rows:
+    return batched(x, target) if reduction == "none" else []
+
+
+def _updated_shapes(kinds: int, rate: Any, step: Any, *tensors: Operand) -> list[Shape]:
+    count = len(tensors) // kinds
+    return [broadcast_shape(*tensors[i::count]) for i in range(count)] * (kinds - 1)
+
+
+@op("NegativeLogLikelihoodLoss", since=12, widen_half=True, shape=_loss_shapes, rows=_loss_rows)
 def negative_log_likelihood(
     xp: Namespace,
     x: Array,
@@ -47,7 +69,7 @@ def _total(xp: Namespace, x: Array) -> Array:
     return fold(xp, x.astype(np.float64).reshape(-1), [0], "add").reshape(())
 
 
-@op("SoftmaxCrossEntropyLoss", since=12, widen_half=True)
+@op("SoftmaxCrossEntropyLoss", since=12, widen_half=True, shape=_loss_shapes, rows=_loss_rows)
 def softmax_cross_entropy(
     xp: Namespace,
     scores: Array,
@@ -93,7 +115,7 @@ def _update_each(
     return tuple(chain.from_iterable(zip(*results, strict=True)))
 
 
-@op("Adagrad", domain=TRAINING, host=[1])
+@op("Adagrad", domain=TRAINING, host=[1], shape=partial(_updated_shapes, 3))
 def adagrad(
     xp: Namespace,
     rate: Array,
@@ -113,7 +135,7 @@ def adagrad(
     return _update_each(update, tensors, 3)
 
 
-@op("Adam", domain=TRAINING, host=[1])
+@op("Adam", domain=TRAINING, host=[1], shape=partial(_updated_shapes, 4))
 def adam(
     xp: Namespace,
     rate: Array,
@@ -138,7 +160,7 @@ def adam(
     return _update_each(update, tensors, 4)
 
 
-@op("Momentum", domain=TRAINING, host=[1])
+@op("Momentum", domain=TRAINING, host=[1], shape=partial(_updated_shapes, 3))
 def momentum(
     xp: Namespace,
     rate: Array,

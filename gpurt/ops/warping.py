@@ -8,10 +8,16 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
-from gpurt.ops.convolution import blocks, check_filters, check_shape, per_channel
+from gpurt.ops.convolution import blocks, check_filters, check_shape, conv_shape, per_channel
+from gpurt.ops.facts import (
+    SIZES,
+    Operand,
+    batched,
+)
 from gpurt.ops.registry import op
 from gpurt.ops.resize import as_integers, check_choice
 from gpurt.ops.resize_filters import cubic
+from gpurt.types import Shape
 from gpurt.windows import Ints, Window, slide
 
 Taps = tuple[Array, Array]  # indices and their weights, both [tap, image, point]
@@ -20,7 +26,13 @@ _MODES = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}  #
 _INDEX_BYTES = 32  # of the indices and weights, and their temporaries, for each pixel read
 
 
-@op("GridSample", since=16, widen_half=True)
+@op(
+    "GridSample",
+    since=16,
+    widen_half=True,
+    shape=lambda x, grid: (*x.shape[:2], *grid.shape[1:-1]),
+    rows=batched,
+)
 def grid_sample(
     xp: Namespace, x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int
 ) -> Array:
@@ -47,7 +59,20 @@ def grid_sample(
     return y.reshape(shape)
 
 
-@op("AffineGrid", since=20, host=[1], widen_half=True, generates=True)
+def _grid_shape(theta: Operand, size: Operand) -> Shape:
+    images, _, *image = size.values
+    return images, *image, len(image)
+
+
+@op(
+    "AffineGrid",
+    since=20,
+    host=[1],
+    widen_half=True,
+    generates=True,
+    shape=_grid_shape,
+    rows=lambda theta, size: [[0], SIZES] if theta.rows == 0 else [],
+)
 def affine_grid(xp: Namespace, theta: Array, size: np.ndarray, *, align_corners: int) -> Array:
     if size.shape not in ((4,), (5,)) or size.min() < 0:
         raise InputError(f"size is {size.tolist()}, expected [N, C, H, W] or [N, C, D, H, W]")
@@ -64,7 +89,13 @@ def affine_grid(xp: Namespace, theta: Array, size: np.ndarray, *, align_corners:
     return grid
 
 
-@op("DeformConv", since=19, widen_half=True)
+@op(
+    "DeformConv",
+    since=19,
+    widen_half=True,
+    shape=conv_shape,
+    rows=lambda x, w, offsets, bias, mask: batched(x, None, offsets, None, mask),
+)
 def deform_conv(
     xp: Namespace,
     x: Array,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from gpurt.graph import Graph
+from gpurt.ops.registry import operator_of
 from gpurt.options import GraphOptimizationLevel
 from gpurt.passes.fusions.attention import fuse_attention
 from gpurt.passes.fusions.convolution import fuse_convolution
@@ -21,22 +23,17 @@ from gpurt.passes.fusions.softmax import fuse_softmax
 from gpurt.passes.rewrites.batch_norm import lower_batch_norm
 from gpurt.passes.rewrites.fold import fold_constants
 from gpurt.passes.rewrites.identities import drop_identities
+from gpurt.passes.rewrites.narrow_weights import gather_before_widening
 from gpurt.passes.rewrites.prune import prune
-from gpurt.passes.rewrites.reshapes import constant_reshapes
+from gpurt.passes.rewrites.shape_arithmetic import hoist_shape_arithmetic
 from gpurt.passes.rewrites.strings import defer_strings
+from gpurt.symbols import symbol
+from gpurt.types import shape_of, with_shape
 
 Pass = Callable[[Graph], Graph]
 
-# Placement relies on these, so they run at every level.
-REQUIRED: list[Pass] = [
-    drop_identities,
-    fold_constants,
-    defer_strings,
-]
-
 # Large patterns come first: a smaller fusion would break them up.
 FUSIONS: list[Pass] = [
-    constant_reshapes,
     join_lone_trees,
     fuse_features,
     fuse_distances,
@@ -53,19 +50,33 @@ FUSIONS: list[Pass] = [
 ]
 
 
-def optimize(graph: Graph, level: GraphOptimizationLevel) -> Graph:
-    fusing = level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    return _apply(graph, [*REQUIRED, *FUSIONS] if fusing else REQUIRED)
+def optimize(graph: Graph, level: GraphOptimizationLevel, assume: bool = False) -> Graph:
+    """Run the passes, dropping what each leaves unused, and then do the same in subgraphs.
 
-
-def _apply(graph: Graph, passes: Sequence[Pass]) -> Graph:
-    """Run the passes, dropping what each leaves unused, and then do the same in subgraphs."""
+    If it may `assume`, the result is right only for the runs that meet its `assumptions`.
+    """
     graph = prune(graph)
+    measures = any(operator_of(node).shape_only for node in graph.nodes)
+    fold = partial(fold_constants, assume=assume and measures)
+    # Placement relies on these, so they run at every level.
+    passes: list[Pass] = [drop_identities, gather_before_widening, fold]
+    passes += [hoist_shape_arithmetic, defer_strings]
+    passes += FUSIONS if level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED else []
     for rewrite in passes:
         before, graph = graph, rewrite(graph)
         if graph.nodes != before.nodes:
             graph = prune(graph)
     for i, node in enumerate(graph.nodes):
-        if bodies := {key: _apply(body, passes) for key, body in node.subgraphs.items()}:
+        if bodies := {k: optimize(_apart(g), level) for k, g in node.subgraphs.items()}:
             graph.nodes[i] = replace(node, attributes=node.attributes | bodies)
     return graph
+
+
+def _apart(body: Graph) -> Graph:
+    """A subgraph that knows its inputs' lengths only by measuring them, as a main graph does."""
+    body = body.with_nodes(body.nodes)
+    for name in body.inputs:
+        shape = shape_of(body.types[name])
+        own = shape and tuple(n if isinstance(n, int) else symbol() for n in shape)
+        body.types[name] = with_shape(body.types[name], own)
+    return body

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node, frozen
-from gpurt.passes.movers import MOVED_INPUTS
+from gpurt.ops.registry import moved_inputs
 from gpurt.types import TensorType
 
 _SMALL = 1 << 15  # integers below this in size survive a cast to any of:
@@ -50,8 +50,7 @@ def missing_category(codes: Mapping[str, int]) -> str | None:
 
 def _moves(node: Node, value: str) -> bool:
     """Whether the node does nothing with `value` but move its elements."""
-    moved = node.inputs[MOVED_INPUTS[node.op_type]] if node.op_type in MOVED_INPUTS else ()
-    return moved.count(value) == node.inputs.count(value)
+    return moved_inputs(node).count(value) == node.inputs.count(value)
 
 
 def unknown_integers(graph: Graph, inputs: Collection[str]) -> dict[str, int]:
@@ -119,12 +118,12 @@ def _families(graph: Graph, inputs: Collection[str]) -> Iterator[tuple[list[str]
             closed &= value not in graph.outputs and all(n.op_type == "Encode" for n in others)
             if (writer := writers.get(value)) is None:
                 closed &= value in inputs or value in graph.constants
-            elif writer.op_type in MOVED_INPUTS:
+            elif moved_inputs(writer):
                 movers.append(writer)
             else:
                 closed &= writer.op_type == "Take"
             for node in movers:
-                linked = dict.fromkeys([*node.inputs[MOVED_INPUTS[node.op_type]], *node.outputs])
+                linked = dict.fromkeys([*moved_inputs(node), *node.outputs])
                 values += [other for other in linked if other and other not in values]
         seen.update(values)
         if closed and all(isinstance(graph.types[value], TensorType) for value in values):

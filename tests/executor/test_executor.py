@@ -154,42 +154,6 @@ class TestReplay:
         assert [len(context.graphs) for context in loaded._engine.gpu.idle] == [replay.MAX_GRAPHS]
 
 
-@pytest.mark.parametrize(
-    ("nodes", "is_rowwise"),
-    [
-        ("y = Softmax(x)", True),
-        ("y = Softmax <axis = 0> (x)", False),
-        ("y = ReduceSum(x, one)", True),
-        ("m = ReduceMean(x, zero) y = Sub(x, m)", False),
-        ("s = ReduceSum <keepdims = 0> (x, one) y = Add(x, s)", False),
-        ("y = Add(x, square)", False),
-        ("y = MatMul(x, square)", True),
-        ("t = Transpose(x) y = MatMul(x, t)", False),
-        ("t = Transpose(x) n = Neg(t) y = Transpose(n)", True),
-        ("y = Transpose(x)", False),
-        ("y = Concat <axis = 0> (x, x)", False),
-        ("f = Reshape(x, flat) y = Reshape(f, pairs)", True),
-        ("y = Reshape(x, flat)", False),
-        ("t = Transpose(x) y = Reshape(t, pairs)", False),
-        ("y = Gather <axis = 1> (x, one)", True),
-        ("y = Gather(x, zero)", False),
-        ("y = Slice(x, zero, one)", False),
-        ("y = Slice(x, zero, one, one)", True),
-        ("y = Squeeze(x)", False),
-        ("y, i = TopK <axis = 0> (x, one)", False),
-        ("y = CumSum(x, zero)", False),
-        ("y = Identity(square)", False),
-    ],
-)
-def test_which_graphs_are_row_wise(nodes, is_rowwise):
-    constants = {"zero": i64([0]), "one": i64([1]), "flat": i64([-1]), "pairs": i64([-1, 2])}
-    model = graph(
-        f"g (float[N, 2] x) => (float[N, 2] y) {{ {nodes} }}",
-        constants=constants | {"square": f32([[1, 2], [3, 4]])},
-    )
-    assert (trace_rows(session(model, "cpu")._engine.plan(("y",)).graph) is not None) == is_rowwise
-
-
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_batch_in_chunks_equals_the_batch_whole(device, threads, monkeypatch):
     loaded, feeds = session(fraud_like(), device, threads=threads), fraud_feeds(1001)

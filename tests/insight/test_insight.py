@@ -79,7 +79,7 @@ def test_sizes_follow_the_batch_through_computed_shapes(device):
         constants={"one": i64([1])},
     )
     found = results(session(model, device, optimize=False).explain(10**6, dims={"length": 3}))
-    assert (found["flat"].shape, found["shape"].shape) == ((3 * 10**6,), (2,))
+    assert (found["flat"].shape, found["count"].shape) == ((3 * 10**6,), (1,))
     assert (found["y"].shape, found["y"].nbytes) == ((3 * 10**6,) * 2, 36 * 10**12)
 
 
@@ -118,10 +118,10 @@ def test_explain_does_not_enter_an_endless_loop():
     )
     plan = session(model, "cpu").explain(5)
     assert [step.operator for step in plan.steps] == ["Loop"]
-    assert "from the types alone" in str(plan)
+    assert plan.peak_bytes is None
 
 
-def test_explain_falls_back_on_types_when_made_up_inputs_fail(device):
+def test_explain_leaves_open_what_follows_inputs_that_do_not_fit(device):
     source = "g (float[N, a] x, float[N, b] z) => (float[] y) { n = Neg(x) y = Add(n, z) }"
     plan = session(graph(source), device, optimize=False).explain(9, dims={"a": 2, "b": 3})
     assert results(plan)["n"].shape == (9, 2)

@@ -139,7 +139,7 @@ def test_plain_patterns_need_no_re2_and_mean_the_same(pattern, monkeypatch):
         (SENTENCES, {}, "separators or a tokenexp"),
         (SENTENCES, {"tokenexp": "a", "mincharnum": 0}, "mincharnum"),
         (SENTENCES, {"tokenexp": ".", "mincharnum": 2}, "mincharnum"),
-        (SENTENCES, {"tokenexp": 3}, "must be strings"),
+        (SENTENCES, {"tokenexp": 3}, "'tokenexp' is INT, expected STRING"),
         (i64([1]), {"tokenexp": "a"}, "tensor of strings"),
         (text([[["a"]]]), {"tokenexp": "a"}, r"\[N, C\]"),
     ],

@@ -126,7 +126,7 @@ def test_shape_arithmetic_stays_apart(device):
         a = Div(x, count)
         y = Neg(a)
     }""")
-    assert fused_steps(model, device, {"x": normal(5)}) == ["Shape", "Add", "Cast", "Elementwise"]
+    assert fused_steps(model, device, {"x": normal(5)}) == ["Dimensions", "Elementwise"]
 
 
 def test_quantisation_by_one_scale_joins_a_chain(device):

@@ -254,24 +254,22 @@ def length(x, axis):
 
 @pytest.mark.parametrize("rows", [2, 0])
 @pytest.mark.parametrize(
-    ("target", "allowzero", "constant"),
+    ("target", "allowzero"),
     [
-        (f"{length('x', 0)}, {length('x', 1)}, halves", 0, True),
-        (f"{length('x', 0)}, {length('x', 1)}, halves", 1, True),
-        ("Gather(Shape(x), first), all", 0, True),
-        (f"{length('x', 1)}, {length('x', 0)}, halves", 1, False),
-        (f"{length('Transpose(x)', 2)}, all", 1, False),
-        ("Gather(Shape<start = 1>(x), first), eight, Gather(Shape(x), first)", 1, False),
+        (f"{length('x', 0)}, {length('x', 1)}, halves", 0),
+        (f"{length('x', 0)}, {length('x', 1)}, halves", 1),
+        ("Gather(Shape(x), first), all", 0),
+        (f"{length('x', 1)}, {length('x', 0)}, halves", 1),
+        (f"{length('Transpose(x)', 2)}, all", 1),
+        ("Gather(Shape<start = 1>(x), first), eight, Gather(Shape(x), first)", 1),
     ],
 )
-def test_a_target_made_of_the_inputs_own_lengths_becomes_constant(
-    device, rows, target, allowzero, constant
-):
+def test_a_target_made_of_the_inputs_lengths_takes_one_step(device, rows, target, allowzero):
     lines = f"y = Reshape<allowzero = {allowzero}>(x, Concat<axis = 0>({target}))"
     numbers = {f"i{axis}": i64(axis) for axis in range(3)}
     lists = {"first": i64([0]), "halves": i64([2, 4]), "all": i64([24]), "eight": i64([8])}
     steps = fused_steps(device, lines, {"x": normal(rows, 3, 8)}, **numbers, **lists)
-    assert (steps == ["Reshape"]) == constant
+    assert steps == ["Dimensions", "Reshape"]
 
 
 @pytest.mark.parametrize("shape", [(512,), (0, 512), (2, 9, 512)], ids=str)

@@ -8,6 +8,8 @@ from onnx import helper, numpy_helper
 
 import gpurt
 from gpurt import limits
+from gpurt.symbols import Expr, bindings, substitute
+from gpurt.types import TensorType
 
 ML = "ai.onnx.ml"
 NAN, INF = float("nan"), float("inf")
@@ -77,7 +79,9 @@ def session(model, device, *, optimize=True, threads=0):
 def run_op(device, op_type, *inputs, **options):
     """The output of one node, or a list of them if `outputs` asks for several."""
     model, feeds = one_node(op_type, inputs, **options)
-    results = session(model, device).run(None, feeds)
+    loaded = session(model, device)
+    results = loaded.run(None, feeds)
+    assert_types_hold(loaded, feeds, dict(zip(model.graph.node[0].output, results, strict=True)))
     return results[0] if len(results) == 1 else results
 
 
@@ -119,13 +123,19 @@ def assert_same(got, want, rtol=0.0, atol=0.0):
                 assert (np.signbit(got) == np.signbit(want))[want == 0].all()
 
 
-def assert_types_hold(loaded, values):
-    """The passes rely on every type and length that the importer inferred."""
+def assert_types_hold(loaded, feeds, values):
+    """The passes rely on every type, length and element that was inferred."""
+    graph = loaded._engine.model.graph
+    shapes = [
+        np.shape(feeds.get(name)) if shape else ()
+        for name, shape in zip(graph.inputs, graph.input_shapes(), strict=True)
+    ]
+    known = bindings(graph.input_shapes(), shapes)
     for name, value in values.items():
-        if isinstance(value, np.ndarray):
-            inferred = loaded._engine.model.graph.types[name]
-            assert getattr(inferred, "dtype", None) in (None, value.dtype), name
-            shape = getattr(inferred, "shape", None)
-            pairs = zip(value.shape if shape is None else shape, value.shape, strict=True)
-            fits = all(a == b for a, b in pairs if isinstance(a, int))
-            assert fits, f"'{name}' has shape {value.shape}, but {shape} was inferred"
+        if isinstance(value, np.ndarray) and isinstance(inferred := graph.types[name], TensorType):
+            assert inferred.dtype == value.dtype, name
+            for said, actual in (inferred.shape, value.shape), (inferred.values, value.flat):
+                found = [substitute(x, known) for x in said or ()]
+                pairs = () if said is None else zip(found, actual, strict=True)
+                wrong = [(a, b) for a, b in pairs if not isinstance(a, Expr) and a != b and a == a]
+                assert not wrong, f"'{name}' of shape {value.shape}: (inferred, actual) = {wrong}"

@@ -187,7 +187,7 @@ def _attempt(content, feeds, device):
         loaded.run(None, feeds)
         if device == "cpu":  # unoptimised, since a pass may drop the part that cannot run
             plain = session(content, device, optimize=False, threads=1)
-            assert_types_hold(plain, dict(zip(names, plain.run(None, feeds), strict=True)))
+            assert_types_hold(plain, feeds, dict(zip(names, plain.run(None, feeds), strict=True)))
     except gpurt.Error as error:
         if type(error) is gpurt.DeviceError and "out of memory" not in str(error):
             raise  # a kernel has gone astray

@@ -1,14 +1,13 @@
-"""Circle and TFLite files, lowered to standard ONNX so that nothing later knows the difference.
+"""Circle and TFLite files, lowered to standard operators.
 
-reader -> network -> lowering -> operators/* -> emitter -> ModelProto
+reader -> network -> lowering -> operators/* -> emitter -> graph
 """
 
 from __future__ import annotations
 
-import onnx
-
 from gpurt.errors import UnsupportedError
 from gpurt.importers.circle.network import CIRCLE, TFLITE
+from gpurt.importers.model import Model
 
 
 def is_circle(content: bytes) -> bool:
@@ -16,8 +15,7 @@ def is_circle(content: bytes) -> bool:
     return content[4:8] in (CIRCLE, TFLITE)
 
 
-def parse_circle(content: bytes) -> onnx.ModelProto:
-    """The ONNX model that computes the same."""
+def import_circle(content: bytes) -> Model:
     try:
         import circle_schema  # noqa: F401
     except ImportError as error:

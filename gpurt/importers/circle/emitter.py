@@ -1,48 +1,47 @@
-"""Write ONNX nodes, inferring the type and shape of each result on the way."""
+"""Add standard operators to the graph, on values whose transposes are put off."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from gpurt import dtypes
 from gpurt.errors import ModelError
-from gpurt.importers.circle import folding
-from gpurt.importers.circle.network import MAX_RANK
+from gpurt.graph import Graph, fresh_name
+from gpurt.importers.circle.network import MAX_RANK, Shape
 from gpurt.importers.circle.values import Value, common_layout
-from gpurt.importers.onnx import type_protos
+from gpurt.importers.onnx.schemas import typed_node
+from gpurt.ops.builder import Builder
+from gpurt.ops.inference import as_array
+from gpurt.symbols import symbol, symbols_in
 from gpurt.types import TensorType
 
 OPSET = 23
-_IMPORTS = [helper.make_opsetid("", OPSET)]
-_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError)
 
 # A list is an int64 vector; a number takes the dtype of the node's last `Value`; None is omitted.
 Operand = Value | np.ndarray | list[int] | float | None
 
 
 class Emitter:
-    """Builds one ONNX model. Nodes are named `label`, so that later errors say whose they are."""
+    """Builds one graph. Nodes go by `label`, so that later errors say whose they are."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
-        self.model = onnx.ModelProto(ir_version=11, opset_import=_IMPORTS)
-        self.label = ""
-        self._graph = self.model.graph
-        self._reserved, self._serial = set(reserved), itertools.count()
+    def __init__(self) -> None:
+        self.graph, self.label = Graph([], [], [], {}, {}), ""
         self._realised: dict[Value, str] = {}
+
+    def input(self, name: str, dtype: np.dtype, shape: Shape) -> Value:
+        self.graph.inputs.append(name)
+        self.graph.types[name] = tensor_type(dtype, shape)
+        return Value.named(name, dtype, shape)
 
     def op(
         self, op_type: str, *operands: Operand, rank: int | None = None, **attributes: Any
     ) -> Value:
         """The result of one node. `rank` is for where only the run can tell its shape."""
-        inputs = _values(operands)
-        folded = folding.fold(op_type, inputs, attributes)
-        return folded or self._emit(op_type, inputs, 1, rank, attributes)[0]
+        return self.ops(1, op_type, *operands, rank=rank, **attributes)[0]
 
     def ops(
         self,
@@ -53,7 +52,12 @@ class Emitter:
         **attributes: Any,
     ) -> list[Value]:
         """The results of a node that has several."""
-        return self._emit(op_type, _values(operands), count, rank, attributes)
+        inputs = [self._realise(x) if x else "" for x in _values(operands)]
+        node, types = typed_node(op_type, OPSET, self.graph.types_of(inputs), count, attributes)
+        outputs = tuple(self.graph.add_value(op_type.lower(), type_) for type_ in types if type_)
+        if misfit := self._builder().add(replace(node, inputs=tuple(inputs), outputs=outputs)):
+            raise ModelError(f"its inputs do not fit: {misfit}") from misfit
+        return [self._value(name, rank) for name in outputs]
 
     def map(self, op_type: str, *operands: Operand, **attributes: Any) -> Value:
         """An elementwise node, computed in whichever layout its inputs already have."""
@@ -103,72 +107,59 @@ class Emitter:
     ) -> Value:
         """Apply `step(*states, item) -> states` along axis 0, and stack each first state."""
         names = [self._realise(value) for value in (*states, sequence)]
-        formals = [Value.named(self._fresh(), x.dtype, x.shape) for x in states]
-        formals.append(Value.named(self._fresh(), sequence.dtype, sequence.shape[1:]))
-        outer = self._graph, self._realised
-        self._graph = body = onnx.GraphProto(name="step")
-        self._realised = dict(self._realised)
-        body.input.extend(map(self._describe, formals))
-        results = step(*formals)
-        body.output.extend(self._describe(self.op("Identity", x)) for x in (*results, results[0]))
-        self._graph, self._realised = outer
-        outputs = [self._fresh() for _ in body.output]
-        self._add("Scan", names, outputs, body=body, num_scan_inputs=1)
-        return Value.named(outputs[-1], results[0].dtype, (sequence.shape[0], *results[0].shape))
+        outer, realised = self.graph, self._realised
+        self.graph = body = Graph([], [], [], outer.constants, outer.types)
+        self._realised = dict(realised)
+        formals = [(x.dtype, x.shape) for x in states] + [(sequence.dtype, sequence.shape[1:])]
+        results = step(*[self.input(fresh_name("state"), *formal) for formal in formals])
+        body.outputs = [self._realise(x) for x in (*results, results[0])]
+        self.graph, self._realised = outer, realised
+        captures = body.free_names()
+        body.inputs += captures
+        settings = {"body": body, "num_scan_inputs": 1, "captures": len(captures)}
+        kinds = [x.dtype for x in (*results, results[0])]
+        return self._value(
+            self._builder().emit_many("Scan", names + captures, kinds, **settings)[-1]
+        )
 
     def publish(self, name: str, value: Value) -> None:
-        """Give a value one of the reserved names. It costs nothing unless a run asks for it."""
-        if value.is_permuted and not value.is_constant and value not in self._realised:
-            self._add("Transpose", [value.storage.name], [name], perm=value.layout)
-            self._realised[value] = name
-        else:
-            self._add("Identity", [self._realise(value)], [name])
+        """Give a value a name of the model's. It costs nothing unless a run asks for it."""
+        source = self._realise(value)
+        self.graph.types[name] = self.graph.types[source]
+        self._builder().emit("Identity", [source], name)
 
-    def _emit(
-        self,
-        op_type: str,
-        inputs: list[Value | None],
-        count: int,
-        rank: int | None,
-        attributes: dict[str, Any],
-    ) -> list[Value]:
-        names = [self._realise(x) if x else "" for x in inputs]
-        node = self._add(op_type, names, [self._fresh() for _ in range(count)], **attributes)
-        given = {name: x for name, x in zip(names, inputs, strict=True) if x}
-        results = []
-        for name, type_ in zip(node.output, _infer(node, given), strict=True):
-            shape = (None,) * rank if type_.shape is None and rank is not None else type_.shape
-            if shape is None or len(shape) > MAX_RANK:
-                raise ModelError(f"its result must have a known rank of at most {MAX_RANK}")
-            lengths = tuple(n if isinstance(n, int) else None for n in shape)
-            results.append(Value.named(name, type_.dtype, lengths))
-        return results
+    def _builder(self) -> Builder:
+        return Builder(self.graph, [self.label])
+
+    def _value(self, name: str, rank: int | None = None) -> Value:
+        """Arithmetic on small constants gives a constant, so sizes can all be computed one way."""
+        type_ = self.graph.tensor(name)
+        if type_.values is not None and not symbols_in(type_.values):
+            return Value.constant(as_array(type_.values, type_.shape, type_.dtype))
+        shape = (None,) * rank if type_.shape is None and rank is not None else type_.shape
+        if shape is None or len(shape) > MAX_RANK:
+            raise ModelError(f"its result must have a known rank of at most {MAX_RANK}")
+        if type_.shape is None:
+            self.graph.types[name] = tensor_type(type_.dtype, (None,) * len(shape))
+        return Value.named(
+            name, type_.dtype, tuple(n if isinstance(n, int) else None for n in shape)
+        )
 
     def _realise(self, value: Value) -> str:
-        """The name of an ONNX value that holds `value` in its own order of axes."""
+        """The name of a value of the graph that holds `value` in its own order of axes."""
         if not value.is_constant and not value.is_permuted:
             return value.storage.name
         if value not in self._realised:
-            self._realised[value] = name = self._fresh()
             if value.is_constant:
-                self.model.graph.initializer.append(numpy_helper.from_array(value.array, name))
+                name = self.graph.add_constant("constant", np.asarray(value.array, order="C"))
             else:
-                self._add("Transpose", [value.storage.name], [name], perm=value.layout)
+                name = self._builder().emit("Transpose", [value.storage.name], perm=value.layout)
+            self._realised[value] = name
         return self._realised[value]
 
-    def _add(
-        self, op_type: str, inputs: list[str], outputs: list[str], **attributes: Any
-    ) -> onnx.NodeProto:
-        node = helper.make_node(op_type, inputs, outputs, self.label, **attributes)
-        self._graph.node.append(node)
-        return node
 
-    def _describe(self, value: Value) -> onnx.ValueInfoProto:
-        return helper.make_value_info(self._realise(value), _type_proto(value))
-
-    def _fresh(self) -> str:
-        names = (f"%{serial}" for serial in self._serial)
-        return next(name for name in names if name not in self._reserved)
+def tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
+    return TensorType(dtype, tuple(symbol() if n is None else n for n in shape))
 
 
 def _values(operands: Sequence[Operand]) -> list[Value | None]:
@@ -182,23 +173,3 @@ def _values(operands: Sequence[Operand]) -> list[Value | None]:
         return Value.constant(np.array(x, np.int64 if isinstance(x, list) else dtype))
 
     return list(map(convert, operands))
-
-
-def _type_proto(value: Value) -> onnx.TypeProto:
-    return type_protos.to_proto(TensorType(value.dtype, value.shape))
-
-
-def _infer(node: onnx.NodeProto, inputs: dict[str, Value]) -> list[TensorType]:
-    schema = onnx.defs.get_schema(node.op_type, OPSET)
-    types = {name: _type_proto(x) for name, x in inputs.items()}
-    data = {
-        name: numpy_helper.from_array(x.array)
-        for name, x in inputs.items()
-        if folding.is_shape_like(x)
-    }
-    try:
-        found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, _IMPORTS)
-    except _REFUSALS as error:
-        raise ModelError(f"its inputs do not fit: {error}") from error
-    results = [type_protos.from_proto(found[name]) for name in node.output]
-    return [type_ for type_ in results if isinstance(type_, TensorType)]

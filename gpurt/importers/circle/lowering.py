@@ -1,4 +1,4 @@
-"""Turn a network into an ONNX model: validate each operator, then build it."""
+"""Turn a network into a graph: validate each operator, then build it."""
 
 from __future__ import annotations
 
@@ -8,23 +8,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
-from onnx import helper
 
-from gpurt import dtypes
 from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
 from gpurt.importers.circle import quantisation
-from gpurt.importers.circle.emitter import Emitter
+from gpurt.importers.circle.emitter import Emitter, tensor_type
 from gpurt.importers.circle.network import Network, Operator, Quantisation, Shape, Tensor
 from gpurt.importers.circle.operators import BUILDERS, activations
 from gpurt.importers.circle.reader import default_options
 from gpurt.importers.circle.registry import Builder, Numbers
 from gpurt.importers.circle.rules import require
 from gpurt.importers.circle.values import Value
+from gpurt.importers.model import NO_VERSION, Model, ModelMetadata
 from gpurt.ops.binding import blame
+from gpurt.types import Type
 
 
-def lower(network: Network) -> onnx.ModelProto:
+def lower(network: Network) -> Model:
     _refuse_unsupported(network.operators)
     require(network.outputs, "the model has no outputs")
     return _Lowering(network).run()
@@ -50,15 +49,14 @@ class _Lowering:
         # A run may ask for any computed tensor by its name, unless an input or output has taken it.
         computed = {t.name: t for op in network.operators for t in op.outputs}
         self._inner = {name: computed[name] for name in computed.keys() - {"", *ends}}
-        self._g = Emitter([*ends, *self._inner])
+        self._g = Emitter()
 
-    def run(self) -> onnx.ModelProto:
-        network, model = self._network, self._g.model
-        model.graph.name, model.doc_string = network.name, network.description
+    def run(self) -> Model:
+        network, graph = self._network, self._g.graph
         for name, (_, tensor) in zip(self._input_names, network.inputs, strict=True):
             _check_supported(tensor)
-            self._values[tensor] = Value.named(name, tensor.dtype, tensor.shape)
-            model.graph.input.append(self._declare(name, tensor, tensor.shape))
+            require(name not in graph.inputs, f"'{name}' is an input twice")
+            self._values[tensor] = self._g.input(name, tensor.dtype, tensor.shape)
 
         for op in network.operators:
             self._g.label = op.label
@@ -67,20 +65,24 @@ class _Lowering:
             except (Error, *DATA_ERRORS) as error:
                 raise blame(error, op.label, default=ModelError) from error
 
-        named = set(self._input_names)
+        declared: dict[str, Type] = {}
         for name, (_, tensor) in zip(self._output_names, network.outputs, strict=True):
             self._g.label, value = f"output {name}", self._value(tensor)
-            if name not in named:
+            if name not in graph.types:
                 self._g.publish(name, value)
-                named.add(name)
-            model.graph.output.append(self._declare(name, tensor, _merged(value, tensor)))
-        return model
+            declared[name] = tensor_type(tensor.dtype, _merged(value, tensor))
+        graph.outputs = self._output_names
 
-    def _declare(self, name: str, tensor: Tensor, shape: Shape) -> onnx.ValueInfoProto:
-        if found := tensor.quantisation:  # callers need it to make sense of the integers
-            fields = {"scale": found.scale.tolist(), "zero_point": found.zero_point.tolist()}
-            self._g.model.metadata_props.add(key=f"quantization.{name}", value=json.dumps(fields))
-        return helper.make_tensor_value_info(name, dtypes.to_onnx(tensor.dtype), shape)
+        ends = zip(graph.inputs + graph.outputs, [*network.inputs, *network.outputs], strict=True)
+        scales = {  # callers need these to make sense of the integers
+            f"quantization.{name}": json.dumps(
+                {"scale": found.scale.tolist(), "zero_point": found.zero_point.tolist()}
+            )
+            for name, (_, tensor) in ends
+            if (found := tensor.quantisation)
+        }
+        metadata = ModelMetadata("", network.name, "", "", network.description, NO_VERSION, scales)
+        return Model(graph, {}, declared, metadata)
 
     def _lower(self, op: Operator, builder: Builder) -> None:
         op = _completed(op, builder)

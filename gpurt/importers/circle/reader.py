@@ -48,7 +48,9 @@ class _Bytes(np.ndarray):
 def read(content: bytes) -> Network:
     try:
         return _Reader(content).network()
-    except (struct.error, *DATA_ERRORS) as error:
+    except (struct.error, TypeError, *DATA_ERRORS) as error:
+        if isinstance(error, TypeError) and "bad number" not in str(error):
+            raise  # flatbuffers says that of an offset outside the file; any other is our bug
         kind = "Circle" if content[4:8] == CIRCLE else "TFLite"
         raise ModelError(f"the {kind} file is cut short or damaged ({error})") from error
 

@@ -17,7 +17,7 @@ from gpurt.importers.circle.network import Shape
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """A value of the ONNX graph, or a constant that becomes one when a node reads it."""
+    """A value of the graph, or a constant that becomes one when a node reads it."""
 
     dtype: np.dtype
     shape: Shape

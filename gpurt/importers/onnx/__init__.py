@@ -9,15 +9,13 @@ from google.protobuf.message import DecodeError
 
 from gpurt import dtypes, limits
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.importers.model import Model, ModelMetadata
+from gpurt.importers.model import NO_VERSION, Model, ModelMetadata
 from gpurt.importers.onnx import type_protos
 from gpurt.importers.onnx.functions import opsets_of
 from gpurt.importers.onnx.nodes import GraphImporter
 from gpurt.importers.onnx.support import refuse_unsupported
 from gpurt.importers.onnx.tensors import TensorReader
-from gpurt.types import OptionalType, Type, element, without_shapes
-
-_NO_VERSION = 2**63 - 1  # what onnxruntime reports for a model that states none
+from gpurt.types import OptionalType, Type, element
 
 
 def parse_onnx(content: bytes) -> onnx.ModelProto:
@@ -69,7 +67,7 @@ def _import(proto: onnx.ModelProto, importer: GraphImporter) -> Model:
         graph_description=proto.graph.doc_string,
         domain=proto.domain,
         description=proto.doc_string,
-        version=proto.model_version if proto.HasField("model_version") else _NO_VERSION,
+        version=proto.model_version if proto.HasField("model_version") else NO_VERSION,
         custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
     )
     return Model(graph, defaults, declared, metadata)
@@ -79,4 +77,4 @@ def _essence(type_: Type) -> object:
     """What a declaration must get right. A present optional is its item."""
     if isinstance(type_, OptionalType):
         return _essence(type_.item)
-    return type(without_shapes(type_)), dtypes.name(element(type_))
+    return type(type_), dtypes.name(element(type_))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
-from gpurt.errors import ModelError
+from gpurt.errors import ModelError, UnsupportedError
 from gpurt.graph import ML, frozen
 from gpurt.importers.onnx import type_protos
 from gpurt.importers.onnx.tensors import TensorReader, strings
+
+_KINDS = {"int": "INT", "float": "FLOAT", "str": "STRING", "Ints": "INTS"}
+_KINDS |= {"Sequence[float]": "FLOATS", "Sequence[str]": "STRINGS"}
 
 
 def with_defaults(node: NodeProto, schema: OpSchema | None) -> dict[str, AttributeProto]:
@@ -33,6 +37,22 @@ def with_defaults(node: NodeProto, schema: OpSchema | None) -> dict[str, Attribu
         if name not in given and formal.default_value.type:
             given[name] = formal.default_value
     return given
+
+
+def check_against(functions: Iterable[Callable[..., Any]], given: Mapping[str, Any]) -> None:
+    """An operator with no schema has the attributes that its functions annotate."""
+    every = (p for f in functions for p in inspect.signature(f).parameters.values())
+    every = (p for p in every if p.kind is p.KEYWORD_ONLY or p.default is not p.empty)
+    formals = {p.name: p for p in every if p.annotation.removesuffix(" | None") in _KINDS}
+    if unknown := sorted(given.keys() - formals.keys()):
+        raise UnsupportedError(f"its attributes {unknown} are not supported")
+    for name, formal in formals.items():
+        kind = _KINDS[formal.annotation.removesuffix(" | None")]
+        if name in given and given[name].type != AttributeProto.AttributeType.Value(kind):
+            found = AttributeProto.AttributeType.Name(given[name].type)
+            raise ModelError(f"attribute '{name}' is {found}, expected {kind}")
+        if name not in given and formal.default is formal.empty:
+            raise ModelError(f"attribute '{name}' is required")
 
 
 def decode(attribute: AttributeProto, domain: str, reader: TensorReader) -> Any:

@@ -14,7 +14,7 @@ FunctionKey = tuple[str, str, str]  # domain, name and overload
 
 
 def domain_of(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else str(name)  # protobuf gives bytes if it is not UTF-8
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

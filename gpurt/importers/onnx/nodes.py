@@ -13,15 +13,13 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from gpurt import dtypes, limits
 from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
 from gpurt.graph import ML, Graph, Node, fresh_name, frozen
-from gpurt.importers import control_types
-from gpurt.importers.doubtful_shapes import without_doubtful_lengths
 from gpurt.importers.onnx import attributes, functions, schemas, support, type_protos
 from gpurt.importers.onnx.ordering import in_running_order
 from gpurt.importers.onnx.tensors import TensorReader
 from gpurt.ops import registry
 from gpurt.ops.binding import blame
 from gpurt.ops.builder import Builder
-from gpurt.types import TensorType, Type
+from gpurt.types import TensorType, Type, shape_of, with_shape
 
 
 @dataclass
@@ -59,13 +57,14 @@ class Scope:
         return ours
 
     def define_constant(self, name: str, array: np.ndarray) -> None:
-        self.graph.constants[self.define(name, TensorType.of(array))] = frozen(dtypes.widen(array))
+        ours = self.define(name, TensorType.of(array))
+        Builder(self.graph, [f"tensor '{name}'"]).constant(ours, array)
 
     def alias(self, name: str, value: str, origin: str) -> None:
         """Make the model's `name` stand for our `value`."""
         if name:
             ours = self.define(name, self.graph.types[value])
-            self.graph.nodes.append(Node("Identity", (value,), (ours,), {}, "", 1, (origin,)))
+            Builder(self.graph, [origin]).emit("Identity", [value], ours)
 
 
 class GraphImporter:
@@ -138,10 +137,10 @@ class GraphImporter:
         if schema:
             schemas.check_node(proto, schema)
         given = attributes.with_defaults(proto, schema)
-        operator, types = (
-            registry.find(domain, proto.op_type, version),
-            scope.graph.types_of(inputs),
-        )
+        operator = registry.find(domain, proto.op_type, version)
+        types, builder = scope.graph.types_of(inputs), Builder(scope.graph, [origin])
+        if operator and not schema:
+            attributes.check_against([operator.function, *operator.forwards], given)
         if operator is None and schema and functions.has_body(schema):
             if (body := functions.schema_body(schema, proto, opset, types)) is None:
                 raise UnsupportedError("ONNX cannot expand it for these inputs and attributes")
@@ -156,33 +155,27 @@ class GraphImporter:
             decoded["score_dtype"] = self._score_dtype(proto, types, scope)
         if operator.lowering:
             keywords = operator.keywords(decoded, types, [])
-            results = operator.function(Builder(scope.graph, origin), *inputs, **keywords)
+            results = operator.function(builder, *inputs, **keywords)
             results = (results,) if isinstance(results, str) else results
             for name, value in zip(proto.output, results[: len(proto.output)], strict=True):
                 scope.alias(name, value, origin)
             return None
 
         found: Sequence[Type | None]
-        if any(isinstance(value, GraphProto) for value in decoded.values()):
-            formals = control_types.body_inputs(proto.op_type, version, types, decoded)
-            if "body" in decoded:
-                decoded["declared"] = control_types.declared_shapes(decoded["body"])
-            inputs += self._import_subgraphs(decoded, formals, scope)
-            found = control_types.node_outputs(proto.op_type, version, types, decoded)
-        elif operator.infer or schema is None:
-            found = operator.infer(types, decoded) if operator.infer else []
+        if operator.formals:
+            if "body" in decoded:  # what counts if no step runs, and no rank is inferred
+                said = [type_protos.from_proto(y.type) for y in decoded["body"].output]
+                decoded["declared"] = [getattr(type_, "shape", None) for type_ in said]
+            inputs += self._import_subgraphs(decoded, operator.formals(types, decoded), scope)
+        if operator.types or schema is None:
+            found = operator.types(types, decoded) if operator.types else []
         else:
-            values = [scope.graph.constants.get(name) for name in inputs]
-            found = schemas.infer_outputs(proto, schema, scope.opsets, types, values)
-            found = [
-                without_doubtful_lengths(proto.op_type, version, decoded, types, values, type_)
-                for type_ in found
-            ]
+            found = schemas.output_types(proto, schema, scope.opsets, types)
         if len(found) < len(proto.output):
             raise ModelError(f"it has {len(proto.output)} outputs, but computes {len(found)}")
         outputs = tuple(map(scope.define, proto.output, found))
-        node = Node(proto.op_type, tuple(inputs), outputs, decoded, domain, version, (origin,))
-        return scope.graph.nodes.append(node)
+        builder.add(Node(proto.op_type, tuple(inputs), outputs, decoded, domain, version))
+        return None
 
     def _score_dtype(self, proto: NodeProto, types: list[Type | None], scope: Scope) -> np.dtype:
         """Float or double, for the output that the spec of an ML operator fixes as float."""
@@ -217,7 +210,7 @@ class GraphImporter:
                 scope.alias(name, body.find(formal), origin)
 
     def _import_subgraphs(
-        self, decoded: dict[str, Any], formals: list[Type], scope: Scope
+        self, decoded: dict[str, Any], formals: Sequence[Type], scope: Scope
     ) -> list[str]:
         """Replace the graph attributes by closed graphs, and return the values they capture."""
         graphs = []
@@ -229,20 +222,15 @@ class GraphImporter:
                 names = [value.name for value in proto.input if value.name not in initializers]
                 if len(names) != len(formals):
                     raise ModelError(f"its {key} has {len(names)} inputs, expected {len(formals)}")
-                graph.inputs = list(map(body.define, names, formals))
+                plain = [with_shape(type_, shape_of(type_)) for type_ in formals]  # with no values
+                graph.inputs = list(map(body.define, names, plain))
                 self._import_body(proto, initializers, body)
                 graphs.append(graph)
-        captures = list(dict.fromkeys(name for graph in graphs for name in _free_names(graph)))
+        captures = list(dict.fromkeys(name for graph in graphs for name in graph.free_names()))
         for graph in graphs:
             graph.inputs += captures
         decoded["captures"] = len(captures)
         return captures
-
-
-def _free_names(graph: Graph) -> list[str]:
-    local = {"", *graph.inputs, *graph.producers()}
-    used = [*(name for node in graph.nodes for name in node.inputs), *graph.outputs]
-    return [name for name in used if name not in local and name not in graph.constants]
 
 
 def _fitting(declared: Type | None, default: np.ndarray) -> Type:

@@ -1,20 +1,20 @@
-"""Check one node's inputs and work out its output types, mostly by ONNX's own rules."""
+"""Check one node's inputs and work out its outputs' element types, by ONNX's own rules."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
 import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
-from gpurt import dtypes
 from gpurt.errors import ModelError
-from gpurt.importers.onnx import type_protos
-from gpurt.types import TensorType, Type, describe, without_shapes
+from gpurt.graph import Node
+from gpurt.importers.onnx import attributes, type_protos
+from gpurt.importers.onnx.tensors import TensorReader
+from gpurt.types import Type, describe, with_shape
 
-_SHAPE_LIKE = 64  # a longer constant cannot be a shape, so inference does not need its values
 REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError)
 _Option = OpSchema.FormalParameterOption
 _OMISSIBLE = {"input": [_Option.Optional], "output": [_Option.Optional, _Option.Variadic]}
@@ -23,6 +23,8 @@ _OMISSIBLE = {"input": [_Option.Optional], "output": [_Option.Optional, _Option.
 def check_node(node: NodeProto, schema: OpSchema) -> None:
     """Refuse what ONNX's inference would crash on or misread."""
     _check_arity(node, schema)
+    if bytes in map(type, (*node.input, *node.output)):
+        raise ModelError("the name of an input or an output is not UTF-8")
     for attribute in node.attribute:
         if attribute.name == "num_outputs" and attribute.i != len(node.output):
             raise ModelError(f"num_outputs is {attribute.i}, but it has {len(node.output)} outputs")
@@ -45,41 +47,20 @@ def _check_arity(node: NodeProto, schema: OpSchema) -> None:
                 raise ModelError(f"its {side} '{formal.name}' is required")
 
 
-def infer_outputs(
-    node: NodeProto,
-    schema: OpSchema,
-    opsets: Mapping[str, int],
-    types: Sequence[Type | None],
-    values: Sequence[np.ndarray | None],
+def output_types(
+    node: NodeProto, schema: OpSchema, opsets: Mapping[str, int], types: Sequence[Type | None]
 ) -> list[Type | None]:
-    """The type of each output, given each input's type and, if it is constant, its value."""
-    known = {name: type_ for name, type_ in zip(node.input, types, strict=True) if type_}
-    data = {
-        name: numpy_helper.from_array(value)
-        for name, value in zip(node.input, values, strict=True)
-        if value is not None and value.size <= _SHAPE_LIKE and _is_plain(known[name])
-    }
+    """ONNX is shown no shapes. It gets some wrong, and each operator has a rule of its own."""
+    pairs = zip(node.input, types, strict=True)
+    protos = {name: type_protos.to_proto(with_shape(type_)) for name, type_ in pairs if type_}
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-
-    def infer(inputs: Mapping[str, Type], data: dict[str, onnx.TensorProto]) -> list[Type | None]:
-        protos = {name: type_protos.to_proto(type_) for name, type_ in inputs.items()}
-        found = onnx.shape_inference.infer_node_outputs(schema, node, protos, data, None, imports)
-        return [type_protos.from_proto(found[n]) if n and n in found else None for n in node.output]
-
     try:
-        outputs = infer(known, data)
-    except (*REFUSALS, ValueError, IndexError):
-        # Shapes that do not fit are an error only if the node runs: it may be in a dead branch.
-        try:
-            outputs = infer({name: without_shapes(type_) for name, type_ in known.items()}, {})
-        except REFUSALS as error:
-            found = ", ".join(describe(type_) for type_ in types if type_)
-            raise ModelError(f"{error} (its inputs are {found})") from error
+        found = onnx.shape_inference.infer_node_outputs(schema, node, protos, {}, None, imports)
+    except REFUSALS as error:
+        listed = ", ".join(describe(type_) for type_ in types if type_)
+        raise ModelError(f"{error} (its inputs are {listed})") from error
+    outputs = [type_protos.from_proto(found[n]) if n and n in found else None for n in node.output]
     return [type_ or _by_constraint(schema, i, types) for i, type_ in enumerate(outputs)]
-
-
-def _is_plain(type_: Type) -> bool:
-    return isinstance(type_, TensorType) and not dtypes.is_narrow(type_.dtype)
 
 
 def _by_constraint(schema: OpSchema, output: int, types: Sequence[Type | None]) -> Type | None:
@@ -87,5 +68,19 @@ def _by_constraint(schema: OpSchema, output: int, types: Sequence[Type | None]) 
     formal = schema.outputs[min(output, len(schema.outputs) - 1)]
     for candidate, type_ in zip(schema.inputs, types, strict=False):
         if type_ and candidate.type_str == formal.type_str:
-            return without_shapes(type_)
+            return with_shape(type_)
     return None
+
+
+def typed_node(
+    op_type: str, opset: int, types: Sequence[Type | None], count: int, given: Mapping[str, Any]
+) -> tuple[Node, list[Type | None]]:
+    """For other formats: a standard node with its defaults, and the types of `count` outputs."""
+    schema = onnx.defs.get_schema(op_type, opset)
+    inputs = [f"x{i}" if type_ else "" for i, type_ in enumerate(types)]
+    proto = helper.make_node(op_type, inputs, [f"y{i}" for i in range(count)], **given)
+    check_node(proto, schema)
+    completed = attributes.with_defaults(proto, schema)
+    decoded = {name: attributes.decode(a, "", TensorReader(())) for name, a in completed.items()}
+    node = Node(op_type, (), (), decoded, "", schema.since_version)
+    return node, output_types(proto, schema, {"": opset}, types)

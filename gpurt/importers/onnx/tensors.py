@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
@@ -62,11 +61,11 @@ class TensorReader:
         if not 0 <= offset <= offset + length <= len(file):
             span = f"bytes {offset} to {offset + length}"
             raise ValueError(f"it is at {span} of '{location}', which has {len(file)} bytes")
-        needed = -(-math.prod(shape) * _bits(dtype) // 8)
+        needed = -(-math.prod(shape) * dtypes.bits(dtype) // 8)
         if length < needed:
             raise ValueError(f"it needs {needed} bytes, but '{location}' holds {length} for it")
         data = file[offset : offset + needed]
-        if _bits(dtype) < 8:
+        if dtypes.bits(dtype) < 8:
             packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=data.tobytes())
             return _inline(packed)
         return np.require(data.view(dtype).reshape(shape), requirements="A")
@@ -101,12 +100,6 @@ class TensorReader:
 def strings(items: Iterable[bytes]) -> np.ndarray:
     """An object array of str. A fixed-width array would drop trailing NULs."""
     return np.array(list(map(bytes.decode, items)), dtype=object)
-
-
-def _bits(dtype: np.dtype) -> int:
-    """How many bits an element takes in a file. A narrow type's name says so."""
-    width = re.search(r"\d+", dtypes.name(dtype)) if dtypes.is_narrow(dtype) else None
-    return int(width[0]) if width else 8 * dtype.itemsize
 
 
 def _inline(tensor: TensorProto) -> np.ndarray:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from onnx import TensorShapeProto, TypeProto, helper
 
 from gpurt import dtypes
-from gpurt.types import Dim, MapType, OptionalType, SequenceType, TensorType, Type
+from gpurt.symbols import Dim, shown, symbol
+from gpurt.types import MapType, OptionalType, SequenceType, TensorType, Type
 
 
 def from_proto(proto: TypeProto) -> Type | None:
@@ -26,7 +27,8 @@ def from_proto(proto: TypeProto) -> Type | None:
 
 def to_proto(type_: Type) -> TypeProto:
     if isinstance(type_, TensorType):
-        return helper.make_tensor_type_proto(dtypes.to_onnx(type_.dtype), type_.shape)
+        shape = None if type_.shape is None else tuple(map(shown, type_.shape))
+        return helper.make_tensor_type_proto(dtypes.to_onnx(type_.dtype), shape)
     if isinstance(type_, SequenceType):
         return helper.make_sequence_type_proto(to_proto(type_.item))
     if isinstance(type_, OptionalType):
@@ -35,6 +37,5 @@ def to_proto(type_: Type) -> TypeProto:
 
 
 def _dim(dim: TensorShapeProto.Dimension) -> Dim:
-    if dim.HasField("dim_value"):
-        return dim.dim_value if dim.dim_value >= 0 else None  # some exporters write -1
-    return dim.dim_param or None
+    fixed = dim.HasField("dim_value") and dim.dim_value >= 0  # some exporters write -1
+    return dim.dim_value if fixed else symbol(str(dim.dim_param))

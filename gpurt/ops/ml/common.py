@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,13 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ml.columns import SOURCE_DTYPES
 from gpurt.ops.builder import Builder
+from gpurt.ops.facts import (
+    Operand,
+    first_axis,
+)
 from gpurt.ops.ml.encoders import emit_take
-from gpurt.types import TensorType, Type
+from gpurt.symbols import Dim
+from gpurt.types import Shape, TensorType, Type
 
 
 def numeric(type_: Type | None) -> TensorType:
@@ -52,15 +57,25 @@ def label_codes(labels: np.ndarray) -> np.ndarray:
     return np.arange(len(labels), dtype=np.int64) if labels.dtype == dtypes.STRING else labels
 
 
+def row_count(x: Operand) -> Dim:
+    """A vector is one row."""
+    return x.shape_or(2)[0] if len(x.shape_or(2)) > 1 else 1
+
+
+def _model_shapes(x: Operand, *, scoring: Any, outputs: Sequence[str]) -> list[Shape]:
+    rows = row_count(x)
+    return [(rows,), (rows, scoring.columns)][-len(outputs) :]
+
+
+MODEL: dict[str, Any] = {"prepared": True, "shape": _model_shapes, "rows": first_axis}
+
+
 def emit_model(
     builder: Builder, op_type: str, x: str, labels: np.ndarray | None, **attributes: Any
 ) -> tuple[str, ...]:
     """Emit a model that has a `scoring`. It gives labels, if it has them, and then scores."""
-    shape, scoring = builder.tensor(x).shape, attributes["scoring"]
-    rows = None if not shape else shape[0] if len(shape) > 1 else 1
-    scores = TensorType(scoring.dtype, (rows, scoring.columns))
+    dtype = attributes["scoring"].dtype
     if labels is None:
-        return builder.emit_many(op_type, [x], [scores], **attributes)
-    types: list[Type] = [TensorType(dtypes.INT64, (rows,)), scores]
-    codes, score = builder.emit_many(op_type, [x], types, **attributes)
+        return builder.emit_many(op_type, [x], [dtype], **attributes)
+    codes, score = builder.emit_many(op_type, [x], [dtypes.INT64, dtype], **attributes)
     return emit_take(builder, codes, labels) if labels.dtype == dtypes.STRING else codes, score

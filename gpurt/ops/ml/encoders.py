@@ -20,13 +20,16 @@ from gpurt.graph import INTERNAL, ML
 from gpurt.ml.keys import LookupTable
 from gpurt.ml.vocabulary import MANY_STRINGS, Vocabulary
 from gpurt.ops.builder import Builder
+from gpurt.ops.facts import (
+    POINTWISE,
+    any_axis,
+)
 from gpurt.ops.registry import op
-from gpurt.types import TensorType
 
 _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64)))
 
 
-@op("Encode", domain=INTERNAL, prepared=True)
+@op("Encode", domain=INTERNAL, prepared=True, **POINTWISE)
 def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[Array], Array]:
     """Strings to int32 codes."""
 
@@ -45,19 +48,25 @@ def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[A
     return lambda x: by_dict(x) if x.size < many else by_bytes()(x)
 
 
-@op("Lookup", domain=INTERNAL, prepared=True)
+@op("Lookup", domain=INTERNAL, prepared=True, **POINTWISE)
 def lookup(xp: Namespace, *, table: LookupTable) -> Callable[[Array], Array]:
     """Numbers to numbers, by a search of the sorted keys."""
     return xp.kernels.lookup.prepare(xp, table)
 
 
-@op("Take", domain=INTERNAL, prepared=True)
+@op("Take", domain=INTERNAL, prepared=True, **POINTWISE)
 def take(xp: Namespace, *, table: np.ndarray) -> Callable[[Array], Array]:
     """Codes, which are in range by construction, to the entries of a table."""
     return xp.upload(table).take
 
 
-@op("Indicator", domain=INTERNAL, prepared=True)
+@op(
+    "Indicator",
+    domain=INTERNAL,
+    prepared=True,
+    shape=lambda x, *, depth: (*x.shape, depth),
+    rows=any_axis,
+)
 def indicator(
     xp: Namespace, *, depth: int, strict: bool, out_types: Any
 ) -> Callable[[Array], Array]:
@@ -72,14 +81,13 @@ def indicator(
     return run
 
 
-@op("Truncate", domain=INTERNAL)
+@op("Truncate", domain=INTERNAL, **POINTWISE)
 def truncate(xp: Namespace, x: Array) -> Array:
     return xp.trunc(x)
 
 
 def emit_take(builder: Builder, codes: str, table: np.ndarray) -> str:
-    type_ = TensorType(table.dtype, builder.tensor(codes).shape)
-    return builder.emit("Take", [codes], type_, table=table)
+    return builder.emit("Take", [codes], table.dtype, table=table)
 
 
 def emit_map(
@@ -101,14 +109,13 @@ def emit_map(
         own = keys.astype(source.dtype)
     possible = (own == keys) | (keys != keys)  # no input can equal the others
     table = LookupTable.build(own[possible], values[np.append(possible, True)], last_wins)
-    return builder.emit("Lookup", [x], TensorType(values.dtype, source.shape), table=table)
+    return builder.emit("Lookup", [x], values.dtype, table=table)
 
 
 def _emit_encode(builder: Builder, x: str, keys: np.ndarray, last_wins: bool) -> str:
     order = slice(None, None, 1 if last_wins else -1)
     codes = dict(zip(keys.tolist()[order], range(len(keys))[order], strict=True))
-    type_ = TensorType(dtypes.INT32, builder.tensor(x).shape)
-    return builder.emit("Encode", [x], type_, codes=codes, unknown=len(keys))
+    return builder.emit("Encode", [x], dtypes.INT32, codes=codes, unknown=len(keys))
 
 
 def _codes(keys: np.ndarray) -> np.ndarray:
@@ -190,12 +197,8 @@ def one_hot_encoder(
     elif source.dtype.kind == "f" and categories.dtype.kind == "i":
         # Floats count as the integers that they truncate to, and NaN as none of them.
         held = np.append([float(c) == c for c in categories.tolist()], True).astype(bool)
-        keys, whole = (
-            categories[held[:-1]].astype(np.float64),
-            builder.emit("Truncate", [x], source),
-        )
+        keys, whole = categories[held[:-1]].astype(np.float64), builder.emit("Truncate", [x])
         codes = emit_map(builder, whole, keys, positions[held])
     else:
         codes = emit_map(builder, x, categories, positions)
-    type_ = TensorType(score_dtype, None if source.shape is None else (*source.shape, depth))
-    return builder.emit("Indicator", [codes], type_, depth=depth, strict=not zeros)
+    return builder.emit("Indicator", [codes], score_dtype, depth=depth, strict=not zeros)

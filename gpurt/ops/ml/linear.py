@@ -13,6 +13,7 @@ from gpurt.graph import INTERNAL, ML
 from gpurt.ml.scoring import Mirror, Scoring, Transform, parse
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import (
+    MODEL,
     as_matrix,
     class_labels,
     emit_model,
@@ -23,7 +24,7 @@ from gpurt.ops.ml.common import (
 from gpurt.ops.registry import op
 
 
-@op("Linear", domain=INTERNAL, prepared=True)
+@op("Linear", domain=INTERNAL, **MODEL)
 def linear(
     xp: Namespace,
     *,

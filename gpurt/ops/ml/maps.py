@@ -14,7 +14,10 @@ from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import ML
-from gpurt.ops.ml.common import class_labels, numeric
+from gpurt.ops.facts import (
+    first_axis,
+)
+from gpurt.ops.ml.common import class_labels, numeric, row_count
 from gpurt.ops.registry import op
 from gpurt.types import MapType, SequenceType, TensorType, Type, element
 
@@ -26,7 +29,14 @@ def _zipmap_type(types: Sequence[Type], attributes: Any) -> list[Type]:
     return [SequenceType(MapType(class_labels(attributes).dtype, item))]
 
 
-@op("ZipMap", domain=ML, prepared=True, infer=_zipmap_type)
+@op(
+    "ZipMap",
+    domain=ML,
+    prepared=True,
+    types=_zipmap_type,
+    shape=lambda x, *, attributes: (row_count(x), len(class_labels(attributes))),
+    rows=first_axis,
+)
 def zip_map(xp: Namespace, **attributes: Any) -> Callable[[np.ndarray], list[dict[Any, float]]]:
     keys = class_labels(attributes).tolist()
     blank = dict.fromkeys(keys, 0.0)
@@ -60,10 +70,17 @@ def _vocabulary(source: Type, attributes: Any) -> np.ndarray:
 
 
 def _vectorizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
-    return [TensorType(element(types[0]), (1, len(_vocabulary(types[0], attributes))))]
+    _vocabulary(types[0], attributes)
+    return [TensorType(element(types[0]))]
 
 
-@op("DictVectorizer", domain=ML, prepared=True, infer=_vectorizer_type)
+@op(
+    "DictVectorizer",
+    domain=ML,
+    prepared=True,
+    types=_vectorizer_type,
+    shape=lambda x, *, attributes: (1, len(_vocabulary(x.type, attributes))),
+)
 def dict_vectorizer(
     xp: Namespace, *, in_types: Any, **attributes: Any
 ) -> Callable[[dict[Any, Any]], np.ndarray]:
@@ -79,10 +96,15 @@ def _cast_map_type(types: Sequence[Type], attributes: Any) -> list[Type]:
         raise ModelError(f"its input is a {types[0]}, expected int64 keys")
     if form not in ("DENSE", "SPARSE") or to not in _CASTS or (form == "SPARSE" and length < 1):
         raise ModelError(f"map_form {form!r}, cast_to {to!r} and max_map {length} are not valid")
-    return [TensorType(_CASTS[to], (1, length if form == "SPARSE" else None))]
+    return [TensorType(_CASTS[to])]
 
 
-@op("CastMap", domain=ML, infer=_cast_map_type)
+@op(
+    "CastMap",
+    domain=ML,
+    types=_cast_map_type,
+    shape=lambda x, *, map_form, max_map: (1, max_map if map_form == "SPARSE" else None),
+)
 def cast_map(
     xp: Namespace, x: dict[int, Any], *, cast_to: str, map_form: str, max_map: int
 ) -> np.ndarray:

@@ -15,13 +15,33 @@ from gpurt.graph import INTERNAL, ML
 from gpurt.ml import columns as recipes
 from gpurt.ml.columns import ROUND, Action, Column, ColumnOp, in_dtype
 from gpurt.ops.builder import Builder
-from gpurt.ops.ml.common import numeric, working_dtype
+from gpurt.ops.facts import (
+    POINTWISE,
+    ROWWISE,
+    Operand,
+    Rows,
+    any_axis,
+    batched,
+    same_shape,
+)
+from gpurt.ops.ml.common import numeric, row_count, working_dtype
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
+from gpurt.symbols import Dim
 from gpurt.types import TensorType, Type
 
 
-@op("Columns", domain=INTERNAL, prepared=True)
+def _featurewise_rows(x: Operand, *, steps: Any = (), new: Any = ()) -> Rows:
+    return any_axis(x) if len(steps) + len(new) == 1 else [x.beside(-1)]
+
+
+@op(
+    "Columns",
+    domain=INTERNAL,
+    prepared=True,
+    shape=lambda x, *, columns: (x.shape[0], len(columns)),
+    rows=batched,
+)
 def make_columns(
     xp: Namespace, *, columns: Sequence[Column], in_types: Any, out_types: Any
 ) -> Callable[..., Array]:
@@ -40,7 +60,7 @@ def make_columns(
     return run
 
 
-@op("Featurewise", domain=INTERNAL, prepared=True)
+@op("Featurewise", domain=INTERNAL, prepared=True, shape=same_shape, rows=_featurewise_rows)
 def featurewise(
     xp: Namespace, *, steps: Sequence[Sequence[ColumnOp]], in_types: Any, out_types: Any
 ) -> Callable[[Array], Array]:
@@ -56,7 +76,7 @@ def featurewise(
     return run
 
 
-@op("ReplaceIntegers", domain=INTERNAL, prepared=True)
+@op("ReplaceIntegers", domain=INTERNAL, prepared=True, shape=same_shape, rows=_featurewise_rows)
 def replace_integers(xp: Namespace, *, old: int, new: np.ndarray) -> Callable[[Array], Array]:
     fills = xp.upload(new if len(new) > 1 else new.reshape(()))
 
@@ -67,7 +87,7 @@ def replace_integers(xp: Namespace, *, old: int, new: np.ndarray) -> Callable[[A
     return run
 
 
-@op("ExceedsInteger", domain=INTERNAL)
+@op("ExceedsInteger", domain=INTERNAL, **POINTWISE)
 def exceeds_integer(xp: Namespace, x: Array, *, threshold: float) -> Array:
     return (x > np.float64(threshold)).astype(x.dtype)
 
@@ -92,7 +112,7 @@ def scaler(
         [*first, *in_dtype(dtype, Action.ADD, -a), *in_dtype(dtype, Action.MULTIPLY, b), *last]
         for a, b in np.broadcast(offset, scale)
     ]
-    return builder.emit("Featurewise", [x], TensorType(score_dtype, source.shape), steps=steps)
+    return builder.emit("Featurewise", [x], score_dtype, steps=steps)
 
 
 @op("Imputer", domain=ML, lowering=True)
@@ -103,26 +123,27 @@ def imputer(builder: Builder, x: str, **attributes: Any) -> str:
     if not len(new):
         raise ModelError(f"its input is a {source}, so it needs imputed_value_{kind}s")
     if kind == "int64":
-        return builder.emit("ReplaceIntegers", [x], source, old=old, new=new.astype(source.dtype))
+        return builder.emit("ReplaceIntegers", [x], old=old, new=new.astype(source.dtype))
     steps = [in_dtype(source.dtype, Action.REPLACE, old, value) for value in new]
-    return builder.emit("Featurewise", [x], source, steps=steps)
+    return builder.emit("Featurewise", [x], steps=steps)
 
 
 @op("Binarizer", domain=ML, lowering=True)
 def binarizer(builder: Builder, x: str, *, threshold: float) -> str:
     source = numeric(builder.tensor(x))
     if source.dtype.kind == "i":
-        return builder.emit("ExceedsInteger", [x], source, threshold=threshold)
-    return builder.emit("Featurewise", [x], source, steps=[[(Action.EXCEEDS, threshold, 0.0)]])
+        return builder.emit("ExceedsInteger", [x], threshold=threshold)
+    return builder.emit("Featurewise", [x], steps=[[(Action.EXCEEDS, threshold, 0.0)]])
 
 
 def _normalizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
     if attributes["norm"] not in ("MAX", "L1", "L2"):
         raise ModelError(f"norm is {attributes['norm']!r}, expected 'MAX', 'L1' or 'L2'")
-    return [TensorType(attributes["score_dtype"], numeric(types[0]).shape)]
+    numeric(types[0])
+    return [TensorType(attributes["score_dtype"])]
 
 
-@op("Normalizer", domain=ML, infer=_normalizer_type)
+@op("Normalizer", domain=ML, types=_normalizer_type, **ROWWISE)
 def normalizer(xp: Namespace, x: Array, *, norm: str, score_dtype: np.dtype) -> Array:
     if x.ndim not in (1, 2):
         raise InputError(f"its input has rank {x.ndim}, expected [rows, features]")
@@ -139,10 +160,21 @@ def _extractor_type(types: Sequence[Any], attributes: Any) -> list[Type]:
     x, indices = types
     if not isinstance(x, TensorType) or getattr(indices, "dtype", None) != dtypes.INT64:
         raise ModelError(f"its inputs are {x} and {indices}, expected a tensor and int64 indices")
-    return [TensorType(x.dtype, (*(x.shape[:-1] or (1,)), indices.size) if x.shape else None)]
+    return [TensorType(x.dtype)]
 
 
-@op("ArrayFeatureExtractor", domain=ML, infer=_extractor_type, exact=True)
+def _extracted(x: Operand, indices: Operand) -> tuple[Dim | None, ...]:
+    return *(x.shape[:-1] or (1,)), indices.size if indices.has_rank else None
+
+
+@op(
+    "ArrayFeatureExtractor",
+    domain=ML,
+    types=_extractor_type,
+    moves=[0],
+    shape=_extracted,
+    rows=lambda x: [x.beside(-1), [0]],
+)
 def array_feature_extractor(xp: Namespace, x: Array, indices: Array) -> Array:
     if not x.ndim:
         raise InputError("its input is a scalar, expected at least a vector")
@@ -151,15 +183,23 @@ def array_feature_extractor(xp: Namespace, x: Array, indices: Array) -> Array:
 
 
 def _vectorizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
-    widths, shapes = attributes.get("inputdimensions"), [numeric(t).shape for t in types]
+    widths, types = attributes.get("inputdimensions"), list(map(numeric, types))
     if widths is not None and (len(widths) != len(types) or widths.min() < 0):
         raise ModelError(f"inputdimensions is {widths}, expected a width for {len(types)} inputs")
-    rows = None if not shapes[0] else shapes[0][0] if len(shapes[0]) > 1 else 1
-    width = None if widths is None else sum(widths.tolist())
-    return [TensorType(attributes["score_dtype"], (rows, width))]
+    return [TensorType(attributes["score_dtype"])]
 
 
-@op("FeatureVectorizer", domain=ML, infer=_vectorizer_type)
+def _vectorized(x: Operand, *, inputdimensions: np.ndarray | None) -> tuple[Dim | None, ...]:
+    return row_count(x), None if inputdimensions is None else sum(inputdimensions.tolist())
+
+
+@op(
+    "FeatureVectorizer",
+    domain=ML,
+    types=_vectorizer_type,
+    shape=_vectorized,
+    rows=lambda *inputs: batched(*inputs) if min(x.rank for x in inputs) > 1 else [],
+)
 def feature_vectorizer(
     xp: Namespace, *inputs: Array, inputdimensions: np.ndarray | None, score_dtype: np.dtype
 ) -> Array:

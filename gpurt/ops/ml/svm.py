@@ -16,6 +16,7 @@ from gpurt.graph import INTERNAL, ML
 from gpurt.ml.scoring import Mirror, Scoring, Transform, parse
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import (
+    MODEL,
     as_matrix,
     class_labels,
     emit_model,
@@ -77,7 +78,7 @@ def _power(xp: Namespace, x: Array, degree: float) -> Array:
     return x * x * x if degree == 3 else xp.power(x, degree)  # numpy's power is slow on negatives
 
 
-@op("SupportVectors", domain=INTERNAL, prepared=True)
+@op("SupportVectors", domain=INTERNAL, **MODEL)
 def support_vectors(
     xp: Namespace,
     *,

@@ -17,6 +17,7 @@ from gpurt.ml.scoring import Aggregate, Mirror, Scoring, Transform, parse
 from gpurt.ml.trees import Trees, from_node_lists, from_split_lists, list_or_tensor
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.common import (
+    MODEL,
     as_matrix,
     class_labels,
     emit_model,
@@ -27,7 +28,7 @@ from gpurt.ops.ml.common import (
 from gpurt.ops.registry import op
 
 
-@op("Forest", domain=INTERNAL, prepared=True, widen_half=True)
+@op("Forest", domain=INTERNAL, widen_half=True, **MODEL)
 def forest(
     xp: Namespace, *, trees: Trees, scoring: Scoring, in_types: Any
 ) -> Callable[[Array], Any]:

@@ -9,18 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.devices.cpu import CpuNamespace
 from gpurt.graph import INTERNAL, Graph, Node
 from gpurt.ml.columns import ROUND, SOURCE_DTYPES, Action, Column, ColumnOp, apply_steps, in_dtype
 from gpurt.ml.keys import LookupTable
-from gpurt.ops.binding import FAILURES, as_results, bind
-from gpurt.passes.analyses.rows import BATCH, follow
+from gpurt.ops.binding import evaluate
+from gpurt.ops.registry import moved_inputs, operator_of
+from gpurt.passes.analyses.rows import keeps_rows
 from gpurt.types import TensorType
 
 _MAX_WIDTH = 1 << 17
 _MAX_NODES = 2048  # keeps a long chain of arithmetic from taking quadratic time
-_MOVERS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Slice", "Split", "Gather"}
-_MOVERS |= {"ArrayFeatureExtractor"}
 _ARITHMETIC = {"Add": Action.ADD, "Sub": Action.ADD, "Mul": Action.MULTIPLY, "Div": Action.DIVIDE}
 
 
@@ -71,18 +69,14 @@ class Describer:
         return self.described[name]
 
     def _visit(self, node: Node) -> None:
-        graph, rule = self._graph, _moved if node.op_type in _MOVERS else _RULES.get(node.op_type)
+        graph, moved = self._graph, moved_inputs(node)
+        rule = _moved if moved and not operator_of(node).elementwise else _RULES.get(node.op_type)
         variables = [name for name in node.inputs if name and name not in graph.constants]
-        if (
-            rule is None
-            or not variables
-            or not all(n and self._width(n) for n in (*variables, *node.outputs))
-        ):
+        if rule is None or variables != (moved or list(node.inputs[:1])):
             return
-        if node.op_type != "Concat" and variables != [node.inputs[0]]:
+        if not all(name and self._width(name) for name in (*variables, *node.outputs)):
             return
-        rows = follow(node, graph, [BATCH if name in variables else None for name in node.inputs])
-        if rows is None or set(rows) != {BATCH}:
+        if not keeps_rows(node, graph, variables):
             return
         inputs = list(map(self._describe, variables))
         results = rule(node, graph, [feature for given in inputs for feature in given.features])
@@ -108,10 +102,7 @@ def _moved(node: Node, graph: Graph, features: list[Feature]) -> list[list[Featu
         else:
             shape = _one_row(graph, name)
             inputs.append(np.arange(start, start := start + math.prod(shape)).reshape(shape))
-    try:
-        results = as_results(bind(node, graph, CpuNamespace())(*inputs))
-    except FAILURES:
-        return None
+    results = evaluate(node, graph, inputs) or ()
     return [[features[i] for i in result.ravel().tolist()] for result in results]
 
 

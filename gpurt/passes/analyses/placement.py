@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpurt.graph import Graph, Node
+from gpurt.limits import SHAPE_LIKE
 from gpurt.ops.registry import operator_of
 from gpurt.types import TensorType, is_host_only
-
-SMALL = 64  # elements: the most that a shape, a list of axes or a set of pads can have
 
 
 def host_nodes(graph: Graph) -> set[Node]:
@@ -21,7 +20,7 @@ def host_nodes(graph: Graph) -> set[Node]:
     host = {node for node in nodes if _needs_host(node, graph)}
 
     # Forwards: what is computed from shapes and small constants alone is itself small.
-    shapely = {name for name, array in graph.constants.items() if array.size <= SMALL}
+    shapely = {name for name, array in graph.constants.items() if array.size <= SHAPE_LIKE}
     # What the host could compute without reading anything back from the device.
     within_reach = {*graph.constants, *(name for name in graph.inputs if _is_small(name, graph))}
     within_reach.update(name for name in graph.inputs if is_host_only(graph.types[name]))
@@ -69,7 +68,7 @@ def _needs_host(node: Node, graph: Graph) -> bool:
 
 def _is_small(name: str, graph: Graph) -> bool:
     type_ = graph.types[name]
-    return isinstance(type_, TensorType) and type_.size is not None and type_.size <= SMALL
+    return isinstance(type_, TensorType) and type_.size is not None and type_.size <= SHAPE_LIKE
 
 
 def split(graph: Graph, host: set[Node]) -> tuple[Graph, Graph, Graph]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 from gpurt.dtypes import FLOAT16, FLOAT32
 from gpurt.graph import Graph, Node
-from gpurt.passes.matching.patterns import Patterns, either_way, new_node, rewritten
-from gpurt.types import TensorType
+from gpurt.ops.builder import Builder
+from gpurt.passes.matching.patterns import Patterns, either_way, rewritten
 
 _MAX_STEPS = 8  # between the product and the softmax
 _SCALES = (1e-12, 1e12)  # beyond these, the order of the multiplications decides what overflows
@@ -41,34 +41,30 @@ def _fuse(patterns: Patterns, mix: Node) -> None:
     softmax, zero_nans = _softmax_behind(patterns, weights)
     if not softmax or not (scores := _scores(patterns, softmax.inputs[0], _MAX_STEPS)):
         return
-    dtype, nodes = patterns.dtype(mix.outputs[0]), list[Node]()
+    dtype = patterns.dtype(mix.outputs[0])
     if patterns.dtype(scores.product.outputs[0]) != dtype:
         return
     if any(patterns.dtype(bias) != dtype for bias in scores.biases):
         return
 
-    def emit(op_type: str, *inputs: str) -> str:
-        name = patterns.new_value(inputs[0], TensorType(dtype))
-        nodes.append(new_node(op_type, inputs, [name], softmax))
-        return name
-
-    (q, q_scale), (kt, k_scale) = (_unscaled(patterns, x, nodes) for x in scores.product.inputs)
+    draft = Builder(patterns.graph, softmax.origins, nodes=[])
+    (q, q_scale), (kt, k_scale) = (_unscaled(patterns, x, draft) for x in scores.product.inputs)
     scale = scores.scale * q_scale * k_scale
     if not _SCALES[0] < abs(scale) < _SCALES[1]:
         return
     for step in scores.late_scales:  # the queries are far fewer than the scores
-        q = emit(step.op_type, q, step.inputs[1])
+        q = draft.emit(step.op_type, [q, step.inputs[1]])
     bias, *others = scores.biases or [""]
     for other in others:
-        bias = emit("Add", bias, other)
+        bias = draft.emit("Add", [bias, other])
+    builder = patterns.replace(mix, softmax, scores.product, mix)
+    builder.nodes += draft.nodes
     settings = {"scale": scale, "keep_if": scores.keep_if, "fill": scores.fill}
     settings |= {"axis": softmax.attributes["axis"], "flatten": softmax.version < 13}
-    inputs, origins = [q, kt, mix.inputs[1], scores.choice, bias], (softmax, scores.product, mix)
-    y = patterns.new_value(mix.outputs[0]) if blanking else mix.outputs[0]
-    nodes.append(new_node("FusedAttention", inputs, [y], *origins, **settings, zero_nans=zero_nans))
+    inputs, y = [q, kt, mix.inputs[1], scores.choice, bias], None if blanking else mix.outputs[0]
+    y = builder.emit("FusedAttention", inputs, y, **settings, zero_nans=zero_nans)
     if blanking:
-        nodes.append(replace(blanking, inputs=(*blanking.inputs[:2], y), outputs=mix.outputs))
-    patterns.replace(mix, *nodes)
+        builder.like(blanking, [*blanking.inputs[:2], y], mix.outputs)
 
 
 def _row_blanking(patterns: Patterns, mix: Node) -> Node | None:
@@ -144,13 +140,12 @@ def _scaling(patterns: Patterns, node: Node | None) -> tuple[str, float] | None:
     return None
 
 
-def _unscaled(patterns: Patterns, name: str, nodes: list[Node]) -> tuple[str, float]:
+def _unscaled(patterns: Patterns, name: str, builder: Builder) -> tuple[str, float]:
     """The operand without a constant factor that it has, even from before a transpose."""
     if scaling := _scaling(patterns, patterns.private_producer(name, "Mul", "Div")):
         return scaling
     if turn := patterns.private_producer(name, "Transpose"):
-        x, factor = _unscaled(patterns, turn.inputs[0], nodes)
+        x, factor = _unscaled(patterns, turn.inputs[0], builder)
         if x != turn.inputs[0]:
-            nodes.append(replace(turn, inputs=(x,), outputs=(patterns.new_value(name),)))
-            return nodes[-1].outputs[0], factor
+            return builder.like(turn, [x], [None])[0], factor
     return name, 1.0

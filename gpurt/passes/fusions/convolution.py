@@ -11,13 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpurt import dtypes
 from gpurt.devices.epilogue import Activation
 from gpurt.graph import INTERNAL, Graph, Node
+from gpurt.passes.matching.patterns import FLOATS
 from gpurt.passes.rewrites.batch_norm import scale_and_shift
-
-# A narrow type is rounded after every node, which a fused one would skip.
-_FLOATS = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
 
 
 def fuse_convolution(graph: Graph) -> Graph:
@@ -36,7 +33,7 @@ def fuse_convolution(graph: Graph) -> Graph:
                 fused.nodes.append(conv)
         output = node.outputs[0] if node.outputs else ""
         only_one_reads = len(readers[output]) == 1 and output not in graph.outputs
-        if only_one_reads and _is_convolution(node) and graph.tensor(output).dtype in _FLOATS:
+        if only_one_reads and _is_convolution(node) and graph.tensor(output).dtype in FLOATS:
             pending[output] = node
         else:
             fused.nodes.append(node)

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
+from gpurt.ops.builder import Builder
 from gpurt.passes.rewrites.fold import fold_constants
 from gpurt.passes.rewrites.identities import drop_identities
-from gpurt.types import TensorType
 
 
 def fuse_distances(graph: Graph) -> Graph:
@@ -24,29 +24,19 @@ def fuse_distances(graph: Graph) -> Graph:
             result.nodes.append(node)
             continue
         (x, points), scanned = node.inputs, node.outputs[1]
-        rows, stored = graph.tensor(x), graph.tensor(points)
+        builder = Builder(result, node.origins)
         if points in graph.constants:
             columns = result.add_constant(points, np.ascontiguousarray(graph.constants[points].T))
         else:
-            columns = result.add_value(points, TensorType(stored.dtype, (None, None)))
-            result.nodes.append(_transpose(points, columns, node))
-
+            columns = builder.emit("Transpose", [points], perm=(1, 0))
         # The Scan has a row for each point. What reads it usually turns that round at once.
         if turn := next(filter(_is_transpose, readers[scanned]), None):
             absorbed.add(turn)
-        name = turn.outputs[0] if turn else result.add_value(scanned, rows)
-        result.types[name] = TensorType(
-            rows.dtype, (*(rows.shape or ())[:1], *(stored.shape or ())[:1])
+        name = builder.emit(
+            "Distances", [x, columns], turn.outputs[0] if turn else None, power=power
         )
-        result.nodes.append(
-            Node("Distances", (x, columns), (name,), {"power": power}, origins=node.origins)
-        )
-        result.nodes.append(_transpose(name, scanned, node))
+        builder.emit("Transpose", [name], scanned, perm=(1, 0))
     return result
-
-
-def _transpose(x: str, y: str, node: Node) -> Node:
-    return Node("Transpose", (x,), (y,), {"perm": (1, 0)}, "", 1, node.origins)
 
 
 def _is_transpose(node: Node) -> bool:

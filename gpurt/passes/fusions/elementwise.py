@@ -19,9 +19,6 @@ from gpurt.types import TensorType
 
 MAX_NODES = 48  # of one chain; a longer one compiles slowly and saves no more
 
-# These compute their result into memory of its own: it is never an input, or a view of one.
-_FRESH = {"BatchNormalization", "Conv", "ConvTranspose", "FusedConv", "Gemm", "MatMul"}
-
 
 @dataclass(eq=False)
 class _Chain:
@@ -38,7 +35,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
         chain = chains.get(node)
         if chain is None:
             result.nodes.append(node)
-            if node.op_type in _FRESH and node not in host:
+            if operator_of(node).fresh and node not in host:
                 fresh.add(node.outputs[0])
         elif node is chain.nodes[0]:
             own = fresh.intersection(chain.reads).difference(outputs)

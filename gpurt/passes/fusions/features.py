@@ -14,6 +14,7 @@ import numpy as np
 from gpurt.graph import Graph, Node
 from gpurt.ml.columns import Column
 from gpurt.ml.trees import Mode, Trees
+from gpurt.ops.registry import operator_of
 from gpurt.passes.analyses.features import Describer, Description, Feature, Hot, is_tabular
 from gpurt.types import TensorType
 
@@ -65,7 +66,7 @@ def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
             "weights": _gathered(weights, features, depths),
             "depths": tuple(depths.values()),
         }
-    rows = (type_.shape or (None,))[0]
+    rows = (type_.shape or ())[0]
     compact = graph.add_value(name, TensorType(type_.dtype, (rows, len(columns) + len(depths))))
     model = replace(node, inputs=(compact,), attributes=node.attributes | changes)
     return [_columns_node([*columns, *depths], description, describer, compact), model]
@@ -74,10 +75,10 @@ def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
 def _drops_a_check(description: Description) -> bool:
     """Whether some strict encoder's columns are all left out, though it must still refuse."""
     strict = [n for n in description.nodes if n.op_type == "Indicator" and n.attributes["strict"]]
-    picks = ("Slice", "Split", "Gather", "ArrayFeatureExtractor")
     later = description.nodes[description.nodes.index(strict[0]) :] if strict else ()
+    picks = map(operator_of, later)
     hot = {f.code.limit[1] for f in description.features if isinstance(f, Hot) and f.code.limit}
-    return len(hot) < len(strict) and any(node.op_type in picks for node in later)
+    return len(hot) < len(strict) and any(o.moves == [0] and not o.reshapes for o in picks)
 
 
 def _columns_node(

@@ -6,7 +6,7 @@ import math
 
 from gpurt.graph import Graph, Node
 from gpurt.passes.matching.algebra import is_formula, sources, uses, variable
-from gpurt.passes.matching.patterns import Patterns, new_node, rewritten
+from gpurt.passes.matching.patterns import Patterns, rewritten
 
 
 def fuse_gelu(graph: Graph) -> Graph:
@@ -24,6 +24,6 @@ def _fuse(patterns: Patterns, gate: Node) -> None:
         for last in uses(patterns, gate.outputs[0]):
             if is_formula(patterns, last.outputs[0], gelu, name):
                 form = "none" if exact else "tanh"
-                fused = new_node("Gelu", [name], last.outputs, gate, last, approximate=form)
-                patterns.replace(last, fused)
+                builder = patterns.replace(last, gate, last)
+                builder.emit("Gelu", [name], *last.outputs, approximate=form)
                 return

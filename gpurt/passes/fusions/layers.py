@@ -6,7 +6,7 @@ from gpurt import dtypes
 from gpurt.devices.epilogue import GELU, LINEAR, RELU, Activation
 from gpurt.graph import Graph, Node
 from gpurt.ops.registry import operator_of
-from gpurt.passes.matching.patterns import Patterns, either_way, new_node, rewritten
+from gpurt.passes.matching.patterns import Patterns, either_way, rewritten
 
 _MIN_COLUMNS = 48  # a narrower result is not worth finishing while it is in the cache
 
@@ -28,10 +28,8 @@ def _fuse(patterns: Patterns, product: Node) -> None:
     if any(operator_of(node).elementwise for node in patterns.readers[nodes[-1].outputs[0]]):
         return
     if bias := _bias(patterns.graph, add, weights.shape[1]):
-        layer = new_node(
-            "Layer", [*product.inputs, bias], nodes[-1].outputs, *nodes, activation=activation
-        )
-        patterns.replace(nodes[-1], layer)
+        builder = patterns.replace(nodes[-1], *nodes)
+        builder.emit("Layer", [*product.inputs, bias], *nodes[-1].outputs, activation=activation)
 
 
 def _activation(patterns: Patterns, sums: str) -> tuple[Activation, list[Node]]:

@@ -11,13 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.devices.cpu import CpuNamespace
 from gpurt.graph import Graph, Node
 from gpurt.ml.scoring import Aggregate, Scoring, Transform
 from gpurt.ml.trees import Trees, joined
-from gpurt.ops.binding import FAILURES, as_results, bind
-from gpurt.ops.registry import operator_of
-from gpurt.passes.analyses.rows import BATCH, follow
+from gpurt.ops.binding import evaluate
+from gpurt.passes.analyses.rows import keeps_rows
 
 _MAX_WIDTH = 64  # of a value that is tabulated for every leaf
 
@@ -65,18 +63,13 @@ def _scores(node: Node) -> np.ndarray:
     return (sums + scoring.base).astype(scoring.dtype)
 
 
-@np.errstate(all="ignore")
 def _tabulated(node: Node, graph: Graph, known: dict[str, _ByLeaf]) -> dict[str, _ByLeaf]:
     """The node's outputs for each leaf, if it takes each row on its own and no leaf fails it."""
-    if node.subgraphs or operator_of(node).random or not all(node.outputs):
-        return {}
-    rows = follow(node, graph, [BATCH if name in known else None for name in node.inputs])
-    if rows is None or set(rows) != {BATCH} or not all(_is_small(graph, n) for n in node.outputs):
+    small = not node.subgraphs and all(name and _is_small(graph, name) for name in node.outputs)
+    if not small or not keeps_rows(node, graph, known.keys() & node.inputs):
         return {}
     inputs = [known[n].values if n in known else graph.constants.get(n) for n in node.inputs]
-    try:
-        results = as_results(bind(node, graph, CpuNamespace())(*inputs))
-    except FAILURES:
+    if (results := evaluate(node, graph, inputs)) is None:
         return {}
     terms = [known[name] for name in node.inputs if name in known]
     origins = *dict.fromkeys(origin for term in terms for origin in term.origins), *node.origins

@@ -9,8 +9,7 @@ import numpy as np
 from gpurt.errors import Error
 from gpurt.graph import Graph, Node
 from gpurt.ops.einsum import parse
-from gpurt.passes.matching.patterns import Patterns, new_node, rewritten
-from gpurt.types import TensorType
+from gpurt.passes.matching.patterns import Patterns, rewritten
 
 # A merged matrix is a copy, and larger ones keep any device busy by themselves.
 _MAX_MERGED_BYTES = 32 << 20
@@ -45,25 +44,15 @@ def _split_gemm(patterns: Patterns, gemm: Node) -> None:
         return
     if settings["transB"]:
         matrix = graph.add_constant(matrix, weights)
-    product = patterns.new_value(gemm.outputs[0])
-    nodes, last = [new_node("MatMul", [x, matrix], [product], gemm)], gemm
-
     # Exporters flatten a batch for Gemm, and restore it afterwards. The bias can wait until then.
     reshape = patterns.only_reader(gemm.outputs[0], "Reshape")
-    if reshape and _last_length(patterns, reshape) == weights.shape[1]:
-        inputs, last = (product, *reshape.inputs[1:]), reshape
-        product = patterns.new_value(reshape.outputs[0])
-        nodes.append(replace(reshape, inputs=inputs, outputs=(product,)))
-    patterns.replace(last, *nodes, new_node("Add", [product, bias], last.outputs, gemm))
-
-
-def _last_length(patterns: Patterns, reshape: Node) -> object:
-    """The length of the result's last axis, which is often constant though the others are not."""
-    graph = patterns.graph
-    if join := patterns.producer(reshape.inputs[-1], "Concat"):
-        lengths = graph.constants.get(join.inputs[-1], np.empty(0))
-        return lengths[-1] if lengths.ndim == 1 and len(lengths) and lengths[-1] else None
-    return (graph.tensor(reshape.outputs[0]).shape or (None,))[-1]
+    if reshape and (graph.tensor(reshape.outputs[0]).shape or ())[-1:] != weights.shape[1:]:
+        reshape = None
+    builder = patterns.replace(reshape or gemm, gemm)
+    product = builder.emit("MatMul", [x, matrix])
+    if reshape:
+        (product,) = builder.like(reshape, [product, *reshape.inputs[1:]], [None])
+    builder.emit("Add", [product, bias], *(reshape or gemm).outputs)
 
 
 def _spell_out_einsum(patterns: Patterns, einsum: Node) -> None:
@@ -90,25 +79,18 @@ def _spell_out_einsum(patterns: Patterns, einsum: Node) -> None:
         return
     # Einsum would broadcast an inner length of 1, which MatMul refuses.
     depths = {(t.shape or ())[term.index(inner[0])] for t, term in zip(types, terms, strict=True)}
-    agree = len(depths) == 1 and None not in depths
-    if not agree and not any(patterns.producer(name, "Softmax") for name in einsum.inputs):
+    if len(depths) > 1 and not any(patterns.producer(name, "Softmax") for name in einsum.inputs):
         return
 
-    nodes: list[Node] = []
-
-    def emit(op_type: str, inputs: list[str], **attributes: object) -> str:
-        type_ = TensorType(types[0].dtype, (None,) * len(output))
-        name = patterns.new_value(einsum.outputs[0], type_)
-        nodes.append(new_node(op_type, inputs, [name], einsum, **attributes))
-        return name
+    builder = patterns.replace(einsum, einsum)
 
     def arranged(name: str, labels: list[str], order: list[str]) -> str:
         perm = tuple(map(labels.index, order))
-        return name if labels == order else emit("Transpose", [name], perm=perm)
+        return name if labels == order else builder.emit("Transpose", [name], perm=perm)
 
     operands = [arranged(einsum.inputs[i], list(terms[i]), order) for i, order in orders.items()]
-    arranged(emit("MatMul", operands), batch + sides, list(output))
-    patterns.replace(einsum, *nodes[:-1], replace(nodes[-1], outputs=einsum.outputs))
+    arranged(builder.emit("MatMul", operands), batch + sides, list(output))
+    builder.nodes[-1] = replace(builder.nodes[-1], outputs=einsum.outputs)
 
 
 def merge_products(graph: Graph) -> Graph:
@@ -127,21 +109,17 @@ def _merge_siblings(patterns: Patterns, first: Node) -> None:
     if sum(matrix.nbytes for matrix in matrices) > _MAX_MERGED_BYTES:
         return
 
-    widths = tuple(matrix.shape[1] for matrix in matrices)
     lasts, biases = zip(*(_with_bias(patterns, node) for node in siblings), strict=True)
-    own = graph.tensor(first.outputs[0])
-    type_ = TensorType(own.dtype, own.shape and (*own.shape[:-1], sum(widths)))
-    wide = patterns.new_value(first.outputs[0], type_)
-    weights = graph.add_constant(first.inputs[1], np.concatenate(matrices, 1))
-    nodes = [new_node("MatMul", [x, weights], [wide], *siblings)]
-    if lasts != tuple(siblings):
-        inputs = [wide, graph.add_constant("bias", np.concatenate(biases))]
-        nodes.append(new_node("Add", inputs, [wide := patterns.new_value(wide)], *lasts))
-    outputs = [node.outputs[0] for node in lasts]
-    nodes.append(new_node("Split", [wide], outputs, *siblings, axis=-1, split=widths))
     for node in (*siblings, *lasts):
         patterns.replace(node)
-    patterns.replace(first, *nodes)
+    builder = patterns.replace(first, *siblings)
+    weights = graph.add_constant(first.inputs[1], np.concatenate(matrices, 1))
+    wide = builder.emit("MatMul", [x, weights])
+    if lasts != tuple(siblings):
+        bias = graph.add_constant("bias", np.concatenate(biases))
+        wide = builder.standing_for(*lasts).emit("Add", [wide, bias])
+    widths = graph.add_constant("widths", np.array([matrix.shape[1] for matrix in matrices]))
+    builder.emit_many("Split", [wide, widths], [node.outputs[0] for node in lasts], axis=-1)
 
 
 def _is_projection(patterns: Patterns, node: Node, x: str) -> bool:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
 from gpurt.passes.matching.algebra import Polynomial, expand, is_formula, sources, uses, variable
-from gpurt.passes.matching.patterns import Patterns, either_way, new_node, rewritten
+from gpurt.passes.matching.patterns import Patterns, either_way, rewritten
 from gpurt.passes.rewrites.prune import prune
 
 _MEANS = ("ReduceMean", "GlobalAveragePool")
@@ -38,10 +37,8 @@ def _recognize(patterns: Patterns, root: Node) -> None:
                 last, scale, shift = found
                 settings = {"axes": axes, "axis": None, "epsilon": epsilon}
                 settings["centered"] = deviation != variable(x)
-                inputs, origins = [x, scale, shift], (average, root, last)
-                patterns.replace(
-                    last, new_node("Normalize", inputs, last.outputs, *origins, **settings)
-                )
+                builder = patterns.replace(last, average, root, last)
+                builder.emit("Normalize", [x, scale, shift], *last.outputs, **settings)
                 return
 
 
@@ -92,8 +89,7 @@ def _absorb_casts(patterns: Patterns, norm: Node) -> None:
         node = patterns.only_reader(last.outputs[0], op_type)
         if node and (constants := [x for x in node.inputs if x in patterns.graph.constants]):
             last, affine[op_type] = node, constants[0]
-    inputs = (widen.inputs[0], *affine.values())
-    patterns.replace(last, replace(norm, inputs=inputs, outputs=last.outputs))
+    patterns.replace(last).like(norm, [widen.inputs[0], *affine.values()], last.outputs)
 
 
 def _absorb_additions(patterns: Patterns, norm: Node) -> None:
@@ -120,5 +116,5 @@ def _absorb_additions(patterns: Patterns, norm: Node) -> None:
     settings.pop("stash_type", None)
     outputs = [norm.outputs[0], "" if patterns.is_private(total) else total]
     inputs = [terms[0], *affine, *terms[1:]]
-    patterns.replace(add, new_node("Normalize", inputs, outputs, norm, *absorbed, **settings))
+    patterns.replace(add, norm, *absorbed).emit_many("Normalize", inputs, outputs, **settings)
     patterns.replace(norm)

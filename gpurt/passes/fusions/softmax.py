@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpurt.graph import Graph, Node
 from gpurt.passes.matching.algebra import is_formula, uses, variable
-from gpurt.passes.matching.patterns import Patterns, new_node, rewritten
+from gpurt.passes.matching.patterns import Patterns, rewritten
 
 
 def fuse_softmax(graph: Graph) -> Graph:
@@ -30,6 +30,6 @@ def _fuse(patterns: Patterns, total: Node) -> None:
     for op_type, start, formula in forms:
         for last in uses(patterns, start):
             if is_formula(patterns, last.outputs[0], formula, x):
-                fused = new_node(op_type, [x], last.outputs, most, powers, last, axis=axes[0])
-                patterns.replace(last, fused)
+                builder = patterns.replace(last, most, powers, last)
+                builder.emit(op_type, [x], *last.outputs, axis=axes[0])
                 break

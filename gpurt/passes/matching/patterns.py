@@ -7,17 +7,16 @@ else reads them, so a value that has other readers, or is an output, always surv
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.graph import INTERNAL, Graph, Node
-from gpurt.types import TensorType, Type
+from gpurt.graph import Graph, Node
+from gpurt.ops.builder import Builder
+from gpurt.types import TensorType
 
-_FLOATS = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
-_VERSIONS = {"Add": 7, "Div": 7, "Gelu": 20, "Mul": 7, "Split": 2, "Transpose": 1, "MatMul": 1}
-_VERSIONS |= {"LogSoftmax": 13, "Softmax": 13, "Reshape": 5}
+# A narrow type is rounded after every node, which a fused one would skip.
+FLOATS = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
 
 
 class Patterns:
@@ -29,7 +28,7 @@ class Patterns:
         self._replacements: dict[Node, Sequence[Node]] = {}
 
     def nodes(self, *op_types: str) -> Iterator[Node]:
-        """The nodes of these kinds that give plain floats: narrow ones round at every step."""
+        """The nodes of these kinds that give plain floats."""
         for node in self.graph.nodes:
             if node.op_type in op_types and self.is_float(node.outputs[0]):
                 yield node
@@ -54,7 +53,7 @@ class Patterns:
 
     def is_float(self, name: str) -> bool:
         type_ = self.graph.types.get(name)
-        return isinstance(type_, TensorType) and type_.dtype in _FLOATS
+        return isinstance(type_, TensorType) and type_.dtype in FLOATS
 
     def dtype(self, name: str) -> np.dtype:
         return self.graph.tensor(name).dtype
@@ -83,14 +82,13 @@ class Patterns:
         listed = node.attributes.get("axes", ()) if axes is None else axes.ravel().tolist()
         return tuple(listed) if listed and node.attributes["keepdims"] else None
 
-    def replace(self, node: Node, *nodes: Node) -> None:
-        self._replacements[node] = nodes
+    def replace(self, node: Node, *stands_for: Node) -> Builder:
+        """Drop the node. What the builder emits takes its place."""
+        nodes = self._replacements[node] = list[Node]()
+        return Builder(self.graph, nodes=nodes).standing_for(*stands_for)
 
     def is_replaced(self, node: Node) -> bool:
         return node in self._replacements
-
-    def new_value(self, like: str, type_: Type | None = None) -> str:
-        return self.graph.add_value(like, type_ or self.graph.types[like])
 
     def result(self) -> Graph:
         nodes = (new for old in self.graph.nodes for new in self._replacements.get(old, (old,)))
@@ -105,19 +103,6 @@ def rewritten(graph: Graph, rewrite: Callable[[Patterns, Node], object], *op_typ
     for node in patterns.nodes(*op_types):
         rewrite(patterns, node)
     return patterns.result()
-
-
-def new_node(
-    op_type: str,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    *stands_for: Node,
-    **attributes: Any,
-) -> Node:
-    """A standard operator in a version that has the given attributes, or else an internal one."""
-    origins = tuple(dict.fromkeys(origin for node in stands_for for origin in node.origins))
-    domain, version = ("", _VERSIONS[op_type]) if op_type in _VERSIONS else (INTERNAL, 1)
-    return Node(op_type, tuple(inputs), tuple(outputs), attributes, domain, version, origins)
 
 
 def either_way(node: Node) -> tuple[tuple[str, str], tuple[str, str]]:

@@ -6,31 +6,25 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
+from gpurt.passes.matching.patterns import Patterns, rewritten
 
 
 def lower_batch_norm(graph: Graph) -> Graph:
-    lowered = graph.with_nodes([])
-    for node in graph.nodes:
-        replacement = _lowered(node, lowered) if node.op_type == "BatchNormalization" else None
-        lowered.nodes += replacement or [node]
-    return lowered
+    return rewritten(graph, _lower, "BatchNormalization")
 
 
-def _lowered(node: Node, graph: Graph) -> list[Node] | None:
-    x = graph.tensor(node.inputs[0])
+def _lower(patterns: Patterns, node: Node) -> None:
+    graph, x = patterns.graph, patterns.graph.tensor(node.inputs[0])
     channels = x.shape[1] if x.shape and len(x.shape) > 1 else None
     # A shorter type would round the product before the shift cancels most of it.
     if x.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64) or not isinstance(channels, int):
-        return None
+        return
     if (affine := scale_and_shift(node, graph, channels)) is None:
-        return None
+        return
     shape = (channels, *[1] * len((x.shape or ())[2:]))
     scale, shift = (graph.add_constant("affine", a.astype(x.dtype).reshape(shape)) for a in affine)
-    scaled = graph.add_value("scaled", x)
-    return [
-        Node("Mul", (node.inputs[0], scale), (scaled,), {}, "", 14, node.origins),
-        Node("Add", (scaled, shift), node.outputs[:1], {}, "", 14, node.origins),
-    ]
+    builder = patterns.replace(node, node)
+    builder.emit("Add", [builder.emit("Mul", [node.inputs[0], scale]), shift], node.outputs[0])
 
 
 @np.errstate(all="ignore")

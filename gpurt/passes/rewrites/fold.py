@@ -1,39 +1,62 @@
-"""Compute at load whatever depends only on constants."""
+"""Infer shapes afresh, and compute at load whatever then depends only on constants."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from gpurt.devices.cpu import CpuNamespace
+from gpurt.errors import DATA_ERRORS, Error
 from gpurt.graph import Graph, Node, frozen
-from gpurt.ops.binding import FAILURES, as_results, bind
+from gpurt.ops.binding import evaluate
+from gpurt.ops.facts import Unknown
+from gpurt.ops.inference import as_array, consult, infer, operands_of
 from gpurt.ops.registry import operator_of
+from gpurt.passes.rewrites.narrow_weights import widened_in_each_run
+from gpurt.symbols import Dim, Expr, symbols_in
 from gpurt.types import TensorType
 
 _MAX_GROWTH = 1 << 24  # elements; a larger fill or broadcast is cheaper to redo than to keep
 
 
-def fold_constants(graph: Graph) -> Graph:
-    folded, xp = graph.with_nodes([]), CpuNamespace()
+def fold_constants(graph: Graph, assume: bool = False) -> Graph:
+    """If it may `assume`, shapes are followed further, by taking some lengths to be positive."""
+    folded, kept, given = graph.with_nodes([]), widened_in_each_run(graph), graph.input_symbols()
     for node in graph.nodes:
-        if node.subgraphs:
-            folded.nodes.append(_with_constants_inside(node, folded))
-        elif (results := _evaluate(node, folded, xp)) is None:
+        lengths = _assumptions(node, folded) if assume else []
+        if lengths and given >= symbols_in(lengths):
+            node = replace(node, attributes=node.attributes | {"assumed": True})
+            folded.assumptions = folded.assumptions.union(lengths)
+        node = _with_constants_inside(node, folded) if node.subgraphs else node
+        infer(node, folded)
+        if node.subgraphs or node in kept or (results := _results(node, folded)) is None:
             folded.nodes.append(node)
-        else:
-            for name, array in zip(node.outputs, results, strict=False):
-                if name:
-                    folded.constants[name] = frozen(array)
-                    folded.types[name] = TensorType(folded.tensor(name).dtype, array.shape)
+            continue
+        for name, array in zip(node.outputs, results, strict=False):
+            if name:
+                folded.constants[name] = frozen(array)
+                folded.types[name] = TensorType(folded.tensor(name).dtype, array.shape)
     return folded
 
 
-def _evaluate(node: Node, graph: Graph, xp: CpuNamespace) -> tuple[np.ndarray, ...] | None:
+def _assumptions(node: Node, graph: Graph) -> list[Dim]:
+    rule = operator_of(node).assumes
+    try:
+        lengths = consult(rule, node, operands_of(node, graph)) if rule else []
+    except (Unknown, Error, *DATA_ERRORS):
+        return []
+    return lengths if all(isinstance(n, Expr) for n in lengths) else []
+
+
+def _results(node: Node, graph: Graph) -> tuple[np.ndarray, ...] | None:
     operator, inputs = operator_of(node), []
+    types = [graph.types[name] for name in node.outputs if name]
+    tensors = [type_ for type_ in types if isinstance(type_, TensorType)]
+    if operator.random or len(tensors) < len(types):
+        return None
+    if all(y.values is not None and not symbols_in(y.values) for y in tensors):
+        return tuple(as_array(y.values or (), y.shape, y.dtype) for y in tensors)
+
     for i, name in enumerate(node.inputs):
         value = graph.constants.get(name)
         if value is None and name and i in operator.shape_only:
@@ -41,33 +64,10 @@ def _evaluate(node: Node, graph: Graph, xp: CpuNamespace) -> tuple[np.ndarray, .
         if value is None and name:
             return None
         inputs.append(value)
-
-    tensors = [graph.types[name] for name in node.outputs if name]
-    if operator.random or not all(isinstance(type_, TensorType) for type_ in tensors):
-        return None
     limit = _MAX_GROWTH + 8 * sum(x.size for x in inputs if x is not None)
-    if any((graph.tensor(name).size or 0) > limit for name in node.outputs if name):
+    if any(operator.generates if y.size is None else y.size > limit for y in tensors):
         return None
-    if operator.generates and _could_be_large(node, graph, inputs, limit):
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            return as_results(bind(node, graph, xp)(*inputs))
-    except FAILURES:
-        return None  # it fails again if it ever runs, and it may be in a branch that never does
-
-
-def _could_be_large(node: Node, graph: Graph, inputs: list[Any], limit: int) -> bool:
-    """For a fill whose size inference has missed, a bound from the numbers that set the size."""
-    if all(graph.tensor(name).size is not None for name in node.outputs if name):
-        return False
-    given = [x for x in inputs if x is not None]
-    lengths = [x for x in given if x.dtype.kind in "iuf" and x.size <= 64]
-    if node.op_type == "Range":
-        start, stop, step = (float(x.flat[0]) if x.size else 0.0 for x in given)
-        return not abs(stop - start) <= limit * abs(step)
-    factors = [max(abs(float(n)), 1.0) for x in lengths for n in x.flat]
-    return not math.prod(factors) * max((x.size for x in given), default=1) <= limit
+    return evaluate(node, graph, inputs)
 
 
 def _placeholder(type_: object) -> np.ndarray | None:

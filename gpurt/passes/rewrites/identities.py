@@ -33,7 +33,7 @@ def drop_identities(graph: Graph) -> Graph:
 
 
 def _is_identity(node: Node, graph: Graph) -> bool:
-    if node.op_type in ("Cast", "CastLike"):
+    if node.op_type == "Cast":
         dtype = graph.tensor(node.inputs[0]).dtype
         # A saturating cast to a float8 type changes infinities, even from that same type.
         return dtype == graph.tensor(node.outputs[0]).dtype and "float8" not in dtype.name

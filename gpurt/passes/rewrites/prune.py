@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpurt.graph import Graph
 
 
@@ -14,4 +16,4 @@ def prune(graph: Graph) -> Graph:
     names = needed.union(graph.inputs, *(filter(None, node.outputs) for node in kept))
     constants = {name: graph.constants[name] for name in needed if name in graph.constants}
     types = {name: graph.types[name] for name in names}
-    return Graph(kept[::-1], graph.inputs, graph.outputs, constants, types)
+    return replace(graph, nodes=kept[::-1], constants=constants, types=types)

@@ -12,10 +12,8 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
-from gpurt.passes.movers import MOVED_INPUTS
-from gpurt.types import TensorType
-
-_DATA = MOVED_INPUTS | {"Equal": slice(None)}  # the inputs that can as well be codes
+from gpurt.ops.builder import Builder
+from gpurt.ops.registry import moved_inputs
 
 
 def defer_strings(graph: Graph) -> Graph:
@@ -33,7 +31,7 @@ def defer_strings(graph: Graph) -> Graph:
         )
 
     for node in graph.nodes:
-        data = node.inputs[_DATA.get(node.op_type, slice(0))]
+        data = node.inputs if node.op_type == "Equal" else moved_inputs(node)
         if node.op_type == "Encode" and (decoder := decoders.get(node.inputs[0])):
             codes, unknown = node.attributes["codes"], node.attributes["unknown"]
             table = np.array([codes.get(s, unknown) for s in decoder.attributes["table"]], np.int32)
@@ -48,28 +46,24 @@ def defer_strings(graph: Graph) -> Graph:
 
 def _on_codes(node: Node, graph: Graph, decoders: dict[str, Node]) -> list[Node]:
     """`node` working on codes in one common dictionary, and then the decoding of its results."""
-    vocabulary: dict[str, int] = {}
-    nodes, inputs = [], list(node.inputs)
+    vocabulary, builder = dict[str, int](), Builder(graph, node.origins, nodes=[])
 
     def codes_of(strings: np.ndarray) -> np.ndarray:
         found = [vocabulary.setdefault(s, len(vocabulary)) for s in strings.flat]
         return np.array(found, np.int32).reshape(strings.shape)
 
-    def coded_twin(name: str) -> str:
-        return graph.add_value(name, TensorType(dtypes.INT32, graph.tensor(name).shape))
+    def coded(name: str) -> str:
+        if decoder := decoders.get(name):
+            table, own = codes_of(decoder.attributes["table"]), builder.standing_for(decoder)
+            return own.emit("Take", decoder.inputs, dtypes.INT32, table=table)
+        is_text = name and graph.tensor(name).dtype == dtypes.STRING
+        return graph.add_constant(name, codes_of(graph.constants[name])) if is_text else name
 
-    for i in range(len(inputs))[_DATA[node.op_type]]:
-        if decoder := decoders.get(inputs[i]):
-            inputs[i], table = coded_twin(inputs[i]), codes_of(decoder.attributes["table"])
-            nodes.append(replace(decoder, outputs=(inputs[i],), attributes={"table": table}))
-        else:
-            inputs[i] = graph.add_constant(inputs[i], codes_of(graph.constants[inputs[i]]))
-    if node.op_type == "Equal":
-        return [*nodes, replace(node, inputs=tuple(inputs))]
-
-    # A spare entry keeps the table from being empty.
-    outputs, table = tuple(map(coded_twin, node.outputs)), np.array([*vocabulary, ""], object)
-    nodes.append(replace(node, inputs=tuple(inputs), outputs=outputs))
-    for codes, name in zip(outputs, node.outputs, strict=True):
-        nodes.append(Node("Take", (codes,), (name,), {"table": table}, origins=node.origins))
-    return nodes
+    inputs, compares = list(map(coded, node.inputs)), node.op_type == "Equal"
+    outputs = builder.like(
+        node, inputs, node.outputs if compares else [dtypes.INT32] * len(node.outputs)
+    )
+    table = np.array([*vocabulary, ""], object)  # a spare entry keeps it from being empty
+    for codes, name in () if compares else zip(outputs, node.outputs, strict=True):
+        builder.emit("Take", [codes], name, table=table)
+    return builder.nodes

@@ -12,14 +12,13 @@ from gpurt.devices.cuda.support import current
 from gpurt.devices.cuda.support.gpu import Gpu
 from gpurt.devices.cuda.support.namespace import CudaNamespace
 from gpurt.errors import InputError
-from gpurt.feeds import check_device_dtype
 
 
 def _view(value: Any, dtype: np.dtype) -> Any:
     """A CuPy view, ordered on the current stream after the producer's work on it."""
     if not isinstance(value, cupy.ndarray):
         value = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
-    check_device_dtype(value.dtype, dtype)
+    _check_device_dtype(value.dtype, dtype)
     return value
 
 
@@ -46,3 +45,18 @@ def bring_to_host(value: Any, dtype: np.dtype) -> np.ndarray:
     at = value.__dlpack_device__()[1] if says_where else cupy.cuda.runtime.getDevice()
     with current.device(at), np.errstate(all="ignore"):
         return _view(value, dtype).get().astype(dtypes.storage(dtype), copy=False)
+
+
+def _check_device_dtype(source: np.dtype, target: np.dtype) -> None:
+    """Values on a GPU cannot be looked at without waiting, so their dtype must always fit."""
+    if source == target:
+        return
+    wide, kind = dtypes.storage(source), dtypes.storage(target).kind
+    if (
+        target == dtypes.STRING
+        or dtypes.is_narrow(target)
+        or not dtypes.is_convertible(wide, target)
+    ):
+        raise InputError(f"got {source} on the GPU")
+    if kind in "iu" and not np.can_cast(wide, target):
+        raise InputError(f"got {source} on the GPU, whose values may not fit")

@@ -1,0 +1,51 @@
+"""The node that stands for all of a graph's arithmetic on shapes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.devices import Array, Namespace
+from gpurt.graph import INTERNAL, frozen
+from gpurt.limits import REMEMBERED
+from gpurt.ops.facts import ALL, Operand
+from gpurt.ops.inference import as_array
+from gpurt.ops.registry import op
+from gpurt.symbols import bindings, substitute
+from gpurt.types import Shape, TensorType
+
+
+def _values(*inputs: Operand, shapes: Sequence[Shape], results: Sequence[Any]) -> list[list[Any]]:
+    known = bindings(shapes, [x.shape for x in inputs])
+    return [[substitute(value, known) for value in type_.values] for type_ in results]
+
+
+@op(
+    "Dimensions",
+    domain=INTERNAL,
+    prepared=True,
+    host_only=True,
+    shape_only=ALL,
+    shape=lambda *, results: [type_.shape for type_ in results],
+    values=_values,
+)
+def dimensions(
+    xp: Namespace, *, shapes: Sequence[Shape], results: Sequence[TensorType]
+) -> Callable[..., tuple[np.ndarray, ...]]:
+    """The `values` of the results are expressions in the symbols of the inputs' `shapes`."""
+
+    @functools.lru_cache(REMEMBERED)
+    def evaluated(*actual: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+        known = bindings(shapes, actual)
+        return tuple(
+            frozen(as_array([substitute(x, known) for x in y.values or ()], y.shape, y.dtype))
+            for y in results
+        )
+
+    def run(*inputs: Array) -> tuple[np.ndarray, ...]:
+        return evaluated(*[x.shape for x in inputs])
+
+    return run

@@ -1,0 +1,47 @@
+"""Decide which narrow weights stay as they are stored. Constant folding widens the others.
+
+They stay if widening in each run adds only a share to what the run does anyway: a matrix product
+reads all of its weights, and a look-up needs only the rows that it picks.
+"""
+
+from __future__ import annotations
+
+from gpurt.graph import Graph, Node
+from gpurt.ops.registry import operator_of
+from gpurt.passes.matching.patterns import Patterns
+
+
+def gather_before_widening(graph: Graph) -> Graph:
+    patterns = Patterns(graph)
+    for gather in (node for node in graph.nodes if node.op_type == "Gather"):
+        widen = patterns.producer(gather.inputs[0], "Widen")
+        if widen and 0 <= gather.attributes["axis"] < (graph.tensor(widen.inputs[0]).rank or 0) - 1:
+            builder = patterns.replace(gather, gather)
+            rows = builder.like(gather, [*widen.inputs, gather.inputs[1]], [None])
+            builder.like(widen, rows, gather.outputs)
+    return patterns.result()
+
+
+def widened_in_each_run(graph: Graph) -> set[Node]:
+    """The nodes that widen weights which only ever go, by way of constant nodes, to products."""
+    readers, constant = graph.consumers(), {"", *graph.constants}
+    for node in graph.nodes:
+        constant.update(node.outputs if constant.issuperset(node.inputs) else ())
+    multiplied = set[str]()
+    for node in reversed(graph.nodes):
+        multiplied.update(
+            name
+            for name in constant.intersection(node.outputs)
+            if all(
+                _takes_as_weights(reader, name, constant, multiplied) for reader in readers[name]
+            )
+        )
+    return {n for n in graph.nodes if n.op_type == "Widen" and n.outputs[0] in multiplied}
+
+
+def _takes_as_weights(node: Node, name: str, constant: set[str], multiplied: set[str]) -> bool:
+    operator = operator_of(node)
+    fits = node.inputs.index(name) in ([0] if operator.views else operator.weights)
+    if constant.issuperset(node.inputs):
+        return fits and multiplied.issuperset(node.outputs)
+    return fits and not operator.views
