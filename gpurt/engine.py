@@ -55,9 +55,8 @@ class Request:
     @classmethod
     def of(cls, model: ModelLike, device: str | None) -> Request:
         """With the default options."""
-        return cls(
-            device=selection.requested(device), source=Source.read(model), options=SessionOptions()
-        )
+        requested = selection.requested(device)
+        return cls(Source.read(model), SessionOptions(), requested)
 
     def load(self) -> Engine:
         model, choice = importers.load(self.source), selection.choose(self.device)

@@ -62,10 +62,14 @@ class Expr:
         return _polynomial([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr):
+            return (
+                self if other == 1 else _polynomial((m, n * other) for m, n in self.terms.items())
+            )
         return _polynomial(
             (frozenset((Counter(dict(left)) + Counter(dict(right))).items()), a * b)
             for left, a in self.terms.items()
-            for right, b in _terms(other).items()
+            for right, b in other.terms.items()
         )
 
     __radd__, __rmul__ = __add__, __mul__
@@ -194,6 +198,8 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 def broadcast(*lengths: Dim) -> Dim:
     """The length that these stretch to, given that they do."""
+    if len(lengths) == 1:
+        return lengths[0]
     found = set[Dim]()
     for n in lengths:
         nested = isinstance(n, Expr) and n.atom and n.atom.function is broadcast and n.atom

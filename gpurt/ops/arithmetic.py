@@ -14,9 +14,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
-from gpurt.ops.facts import (
-    same_shape,
-)
+from gpurt.ops.facts import same_shape
 from gpurt.ops.narrow import converted
 from gpurt.ops.rules import MAX_INPUTS, RuleOperator, elementwise, widened
 from gpurt.symbols import Dim, is_nonnegative, maximum, minimum

@@ -15,12 +15,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.attention import Blank, ScoreMod, dot_products
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    batched,
-    broadcast_shapes,
-)
+from gpurt.ops.facts import Operand, Rows, batched, broadcast_shapes
 from gpurt.ops.matmul import product_shape
 from gpurt.ops.registry import op
 from gpurt.ops.softmax import softmax

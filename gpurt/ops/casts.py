@@ -17,9 +17,7 @@ from gpurt.devices.formula import Term
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import Node
 from gpurt.ops.builder import Builder
-from gpurt.ops.facts import (
-    POINTWISE,
-)
+from gpurt.ops.facts import POINTWISE
 from gpurt.ops.narrow import converted
 from gpurt.ops.registry import op
 from gpurt.ops.rules import RuleOperator, elementwise

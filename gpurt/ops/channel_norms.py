@@ -9,12 +9,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
-from gpurt.ops.facts import (
-    ROWWISE,
-    Operand,
-    Rows,
-    first_axis,
-)
+from gpurt.ops.facts import ROWWISE, Operand, Rows, first_axis
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.types import Shape, Type

@@ -19,16 +19,10 @@ from gpurt.graph import Graph
 from gpurt.ops import control_types as flow
 from gpurt.ops.axes import allocatable, axis_of, single
 from gpurt.ops.binding import HOST
-from gpurt.ops.facts import (
-    POINTWISE,
-    any_axis,
-)
+from gpurt.ops.facts import POINTWISE, any_axis
 from gpurt.ops.fills import blank
-from gpurt.ops.registry import op
-from gpurt.symbols import (
-    bindings,
-    substitute,
-)
+from gpurt.ops.registry import op, with_facts
+from gpurt.symbols import bindings, substitute
 from gpurt.types import OptionalType, Shape, Type, element
 
 Declared = Sequence[Shape | None]  # the shapes that the model gives for a body's outputs
@@ -45,13 +39,9 @@ def identity(xp: Namespace, x: Any) -> Any:
     return x
 
 
-@op(
-    "If",
-    host=[0],
-    exact=True,
-    formals=lambda *_: [],
-    types=flow.if_types,
-    rows=lambda _, *captured: [(), *any_axis(*captured)],
+@op("If", host=[0], exact=True)
+@with_facts(
+    formals=lambda *_: [], types=flow.if_types, rows=lambda _, *captured: [(), *any_axis(*captured)]
 )
 def if_(
     xp: Namespace,
@@ -92,14 +82,8 @@ def loop(
     return (*carried, *_stacked(xp, steps))
 
 
-@op(
-    "Scan",
-    since=9,
-    exact=True,
-    formals=flow.scan_formals,
-    types=flow.scan_types,
-    rows=flow.scan_rows,
-)
+@op("Scan", since=9, exact=True)
+@with_facts(formals=flow.scan_formals, types=flow.scan_types, rows=flow.scan_rows)
 def scan(
     xp: Namespace,
     *inputs: Any,
@@ -135,14 +119,8 @@ def scan(
     return (*states, *(_moved(y[::step], 0, axis) for y, axis, step in layouts))
 
 
-@op(
-    "Scan",
-    since=8,
-    host=[0],
-    exact=True,
-    formals=flow.batch_scan_formals,
-    types=flow.batch_scan_types,
-)
+@op("Scan", since=8, host=[0], exact=True)
+@with_facts(formals=flow.batch_scan_formals, types=flow.batch_scan_types)
 def scan_batches(
     xp: Namespace,
     lengths: Array | None,

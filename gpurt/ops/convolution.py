@@ -13,21 +13,15 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.epilogue import LINEAR, Activation, Epilogue, finish
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.graph import INTERNAL
-from gpurt.ops.facts import (
-    Operand,
-    any_axis,
-    batched,
-    broadcast_shapes,
-    first_axis,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import Operand, any_axis, batched, broadcast_shapes, first_axis
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
-from gpurt.windows import Ints, Window, slid_lengths, slide, slide_transposed, spread_lengths
+from gpurt.windows import Ints, Window, slide, slide_transposed
 
 
 def conv_shape(x: Operand, w: Operand, *, attributes: Any) -> Shape:
     batch, _, *image = x.shape_or(w.rank)
-    return batch, w.shape[0], *slid_lengths(image, w.shape[2:], attributes)
+    return batch, w.shape[0], *slide(image, w.shape[2:], **attributes).output
 
 
 def _fused_shape(x: Operand, w: Operand, _: Any, residual: Any, *, attributes: Any) -> Shape:
@@ -38,7 +32,7 @@ def _fused_shape(x: Operand, w: Operand, _: Any, residual: Any, *, attributes: A
 
 def _transposed_shape(x: Operand, w: Operand, *, group: int, attributes: Any) -> Shape:
     batch, _, *image = x.shape_or(w.rank)
-    return batch, w.shape[1] * group, *spread_lengths(image, w.shape[2:], attributes)
+    return batch, w.shape[1] * group, *slide_transposed(image, w.shape[2:], attributes).image
 
 
 def _image_shape(x: Operand, image: Operand, block: Operand) -> Shape:
@@ -66,15 +60,12 @@ def conv(
     *,
     group: int = 1,
     kernel_shape: Ints | None = None,
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str = "NOTSET",
     activation: Activation = LINEAR,
+    **sliding: Any,
 ) -> Array:
     """Only the fused form has a residual, which broadcasts as in Add, and an activation."""
     check_filters(x, w, bias, group, kernel_shape)
-    window = slide(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    window = slide(x.shape[2:], w.shape[2:], **sliding)
     shape, dtype = (len(x), len(w), *window.output), x.dtype
     x, w, bias, residual = _in_working_dtype(xp, x, w, bias, residual)
     if residual is None or residual.shape == shape:
@@ -105,17 +96,10 @@ def conv_transpose(
     *,
     group: int = 1,
     kernel_shape: Ints | None = None,
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str = "NOTSET",
-    output_padding: Ints | None = None,
-    output_shape: Ints | None = None,
+    **sliding: Any,
 ) -> Array:
     check_filters(x, w, bias, group, kernel_shape, transposed=True)
-    window = slide_transposed(
-        x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
-    )
+    window = slide_transposed(x.shape[2:], w.shape[2:], sliding)
     images, filters, dtype = len(x), w.shape[1], x.dtype
     x, w, bias = _in_working_dtype(xp, x, w, bias)
     y = _filled_with(xp, bias, (images, group * filters, *window.image), x.dtype)
@@ -136,20 +120,13 @@ def conv_transpose(
 
 @op("Col2Im", since=18, host=[1, 2], widen_half=True, shape=_image_shape, rows=first_axis)
 def col2im(
-    xp: Namespace,
-    x: Array,
-    image_shape: np.ndarray,
-    block_shape: np.ndarray,
-    *,
-    strides: Ints | None,
-    dilations: Ints | None,
-    pads: Ints | None,
+    xp: Namespace, x: Array, image_shape: np.ndarray, block_shape: np.ndarray, **sliding: Any
 ) -> Array:
     if x.dtype.kind not in "biuf":
         raise UnsupportedError("only real numbers and booleans can be summed into an image")
     if image_shape.ndim != 1 or block_shape.ndim != 1 or (image_shape < 0).any():
         raise InputError("image_shape and block_shape must each list lengths")
-    window = slide(image_shape.tolist(), block_shape.tolist(), strides, dilations, pads)
+    window = slide(image_shape.tolist(), block_shape.tolist(), **sliding)
     if x.ndim != 3 or x.shape[1] % window.taps or x.shape[2] != window.positions:
         expected = f"[N, C * {window.taps}, {window.positions}]"
         raise InputError(f"the input has shape {list(x.shape)}, expected {expected}")
@@ -159,13 +136,8 @@ def col2im(
     return y
 
 
-@op(
-    "CausalConvWithState",
-    since=27,
-    widen_half=True,
-    shape=_causal_shapes,
-    rows=lambda x, w, bias, past: batched(x, None, None, past),
-)
+@op("CausalConvWithState", since=27, widen_half=True)
+@with_facts(shape=_causal_shapes, rows=lambda x, w, bias, past: batched(x, None, None, past))
 def causal_conv_with_state(
     xp: Namespace,
     x: Array,

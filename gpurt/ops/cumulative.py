@@ -8,11 +8,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.ops.axes import along, axis_of, single
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    same_shape,
-)
+from gpurt.ops.facts import Operand, Rows, same_shape
 from gpurt.ops.registry import op
 
 

@@ -13,7 +13,7 @@ from gpurt.graph import INTERNAL, frozen
 from gpurt.limits import REMEMBERED
 from gpurt.ops.facts import ALL, Operand
 from gpurt.ops.inference import as_array
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import bindings, substitute
 from gpurt.types import Shape, TensorType
 
@@ -23,15 +23,8 @@ def _values(*inputs: Operand, shapes: Sequence[Shape], results: Sequence[Any]) -
     return [[substitute(value, known) for value in type_.values] for type_ in results]
 
 
-@op(
-    "Dimensions",
-    domain=INTERNAL,
-    prepared=True,
-    host_only=True,
-    shape_only=ALL,
-    shape=lambda *, results: [type_.shape for type_ in results],
-    values=_values,
-)
+@op("Dimensions", domain=INTERNAL, prepared=True, host_only=True, shape_only=ALL)
+@with_facts(shape=lambda *, results: [type_.shape for type_ in results], values=_values)
 def dimensions(
     xp: Namespace, *, shapes: Sequence[Shape], results: Sequence[TensorType]
 ) -> Callable[..., tuple[np.ndarray, ...]]:

@@ -11,21 +11,15 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.graph import INTERNAL
-from gpurt.ops.facts import (
-    first_axis,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import first_axis
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import TensorType, Type
 
 _METRICS = ("sqeuclidean", "euclidean")
 
 
-@op(
-    "Distances",
-    domain=INTERNAL,
-    shape=lambda x, points: (x.shape[0], points.shape[1]),
-    rows=first_axis,
-)
+@op("Distances", domain=INTERNAL)
+@with_facts(shape=lambda x, points: (x.shape[0], points.shape[1]), rows=first_axis)
 def distances(xp: Namespace, x: Array, points: Array, *, power: float) -> Array:
     """`sum(abs(x[i] - points[:, j]) ** power)` at `[i, j]`."""
     if x.shape[1] != len(points):
@@ -45,13 +39,8 @@ def _cdist_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Typ
     return [TensorType(types[0].dtype)]
 
 
-@op(
-    "CDist",
-    domain="com.microsoft",
-    types=_cdist_type,
-    shape=lambda a, b: (a.shape_or(2)[0], b.shape_or(2)[0]),
-    rows=first_axis,
-)
+@op("CDist", domain="com.microsoft", types=_cdist_type)
+@with_facts(shape=lambda a, b: (a.shape_or(2)[0], b.shape_or(2)[0]), rows=first_axis)
 def cdist(xp: Namespace, a: Array, b: Array, *, metric: str = "sqeuclidean") -> Array:
     if a.ndim != 2 or a.shape[1:] != b.shape[1:]:
         shapes = f"{list(a.shape)} and {list(b.shape)}"

@@ -12,10 +12,7 @@ from typing import Any, NamedTuple
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-)
+from gpurt.ops.facts import Operand, Rows
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.symbols import broadcast

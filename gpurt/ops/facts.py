@@ -56,7 +56,9 @@ class Operand:
 
     def shape_or(self, rank: int) -> Shape:
         """Its shape, or if even the rank is unknown, `rank` unknown lengths."""
-        return tuple(symbol() for _ in range(rank)) if self._shape is None else self._shape
+        if self._shape is None and rank <= limits.MAX_RANK:
+            return tuple(symbol() for _ in range(rank))
+        return self.shape
 
     @property
     def rank(self) -> int:
@@ -78,12 +80,8 @@ class Operand:
         """The elements of a small tensor, flat, with a new symbol for each that is not known."""
         if self._constant is not None and self.is_known:
             return self._constant.ravel().tolist()
-        size = self.size
-        if (
-            not isinstance(self.type, TensorType)
-            or isinstance(size, Expr)
-            or size > limits.SHAPE_LIKE
-        ):
+        size = getattr(self.type, "size", None)
+        if not isinstance(self.type, TensorType) or size is None or size > limits.SHAPE_LIKE:
             raise Unknown
         return list(self.type.values or (symbol(signed=True) for _ in range(size)))
 
@@ -101,10 +99,12 @@ class Operand:
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
-    columns = list(itertools.zip_longest(*map(reversed, shapes), fillvalue=1))[::-1]
-    for lengths in columns:
-        agreed(n for n in lengths if n != 1)
-    return tuple(broadcast(*lengths) for lengths in columns)
+    result = []
+    for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        if len(lengths := set(column) - {1}) > 1:
+            agreed(lengths)
+        result.append(broadcast(*lengths))
+    return tuple(result[::-1])
 
 
 def agreed(lengths: Iterable[Dim]) -> Dim:

@@ -12,25 +12,14 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, integers, single
-from gpurt.ops.facts import (
-    SIZES,
-    Operand,
-    same_shape,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import SIZES, Operand, same_shape
+from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import apply, maximum, symbol
 from gpurt.types import Shape, TensorType
 
 
-@op(
-    "ConstantOfShape",
-    since=9,
-    host=[0],
-    generates=True,
-    exact=True,
-    shape=lambda shape: tuple(shape.values),
-    rows=lambda: [SIZES],
-)
+@op("ConstantOfShape", since=9, host=[0], generates=True, exact=True)
+@with_facts(shape=lambda shape: tuple(shape.values), rows=lambda: [SIZES])
 def constant_of_shape(xp: Namespace, shape: np.ndarray, *, value: np.ndarray | None) -> Array:
     fill = np.zeros(1, np.float32) if value is None else dtypes.widen(value)
     if fill.size != 1:

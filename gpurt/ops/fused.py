@@ -8,10 +8,7 @@ from functools import partial
 from gpurt.devices import Array, Namespace
 from gpurt.devices.formula import REQUIREMENTS, Formula
 from gpurt.graph import INTERNAL
-from gpurt.ops.facts import (
-    Operand,
-    broadcast_shapes,
-)
+from gpurt.ops.facts import Operand, broadcast_shapes
 from gpurt.ops.registry import op
 from gpurt.types import Shape
 

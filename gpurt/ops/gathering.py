@@ -10,15 +10,8 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, around, axis_of, resized
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    Unknown,
-    all_beside_axis,
-    batched,
-    same_shape,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import Operand, Rows, Unknown, all_beside_axis, batched, same_shape
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
 
 
@@ -26,11 +19,9 @@ def _gathered(data: Operand, indices: Operand, *, axis: int) -> Shape:
     return resized(data.shape, axis_of(axis, data.rank), *indices.shape)
 
 
-@op(
-    "Gather",
-    moves=[0],
-    shape=_gathered,
-    rows=lambda data, indices, *, axis: [data.beside(axis), range(indices.rank)],
+@op("Gather", moves=[0])
+@with_facts(
+    shape=_gathered, rows=lambda data, indices, *, axis: [data.beside(axis), range(indices.rank)]
 )
 def gather(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_of(axis, data.ndim)
@@ -48,13 +39,8 @@ def check_fit(data: Array, indices: Array, axis: int) -> None:
         )
 
 
-@op(
-    "GatherElements",
-    since=11,
-    moves=[0],
-    shape=lambda data, indices: indices.shape,
-    rows=all_beside_axis,
-)
+@op("GatherElements", since=11, moves=[0])
+@with_facts(shape=lambda data, indices: indices.shape, rows=all_beside_axis)
 def gather_elements(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_of(axis, data.ndim)
     check_fit(data, indices, axis)

@@ -10,9 +10,7 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.errors import ModelError
-from gpurt.ops.facts import (
-    POINTWISE,
-)
+from gpurt.ops.facts import POINTWISE
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type
 

@@ -7,6 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -141,27 +142,20 @@ def _values(node: Node, graph: Graph, operands: list[Any]) -> Sequence[Sequence[
         raise Unknown  # left to constant folding
     if not symbolic or (all(i in operator.moves for i in symbolic) and not operator.elementwise):
         return _by_running(node, graph, arrays, kinds, operator.moves if symbolic else ())
-    counts = all(x.dtype in _COUNTING for x in (*outputs, *(x.type for x in given.values())))
-    if operator.values and counts and not operator.elementwise:
-        return consult(operator.values, node, operands)
-
     call = bind(node, graph, HOST)
+    shapes = [x and (() if operator.elementwise else x.shape) for x in operands]
+    pick = functools.partial(_element, call, node.label, list(zip(shapes, kinds, strict=True)))
     if not operator.elementwise:
-        forms = [x and (x.shape, kind) for x, kind in zip(operands, kinds, strict=True)]
         flat = [value for i in given for value in arrays[i].flat]
-        pick = functools.partial(_element, call, node.label, forms)
-        return [
-            [apply(pick, i, j, *flat) for j in range(y.size or 0)] for i, y in enumerate(outputs)
-        ]
+        sizes = enumerate(y.size or 0 for y in outputs)
+        return [[apply(pick, y, at, *flat) for at in range(size)] for y, size in sizes]
 
     # Each element then depends on its own operands alone.
-    pick = functools.partial(
-        _element, call, node.label, [None if x is None else ((), x) for x in kinds]
-    )
-    rule = operator.values if counts else None
+    counts = all(x.dtype in _COUNTING for x in (*outputs, *(x.type for x in given.values())))
 
     def element(*items: Any) -> Any:
-        found = consult(rule, node, items) if rule and symbols_in(items) else None
+        rule = operator.values if counts and symbols_in(items) else None
+        found = rule and consult(rule, node, items)
         return apply(pick, 0, 0, *items) if found is None else found
 
     spread = [x.flat for x in np.broadcast_arrays(*[arrays[i] for i in given])]
@@ -187,10 +181,12 @@ def _by_running(
 
 @np.errstate(all="ignore")
 def _element(call: Callable[..., Any], label: str, forms: Any, y: int, at: int, *flat: Any) -> Any:
-    rest, inputs = iter(flat), list[Any]()
-    for form in forms:
-        values = form and [next(rest) for _ in range(math.prod(form[0]))]
-        inputs.append(form and as_array(values, *form))
+    """Element `at` of result `y`. `flat` has the inputs' elements, and `forms` their types."""
+    rest = iter(flat)
+    inputs = [
+        None if shape is None else as_array([*islice(rest, math.prod(shape))], shape, dtype)
+        for shape, dtype in forms
+    ]
     try:
         return as_results(call(*inputs))[y].flat[at].item()
     except _MISFITS as error:

@@ -11,12 +11,7 @@ from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import InputError
 from gpurt.ops import activations, arithmetic
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    any_axis,
-    same_shape,
-)
+from gpurt.ops.facts import Operand, Rows, any_axis, same_shape
 from gpurt.ops.registry import op
 from gpurt.ops.rules import widened
 

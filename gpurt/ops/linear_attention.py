@@ -11,10 +11,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.attention import split_heads
-from gpurt.ops.facts import (
-    Operand,
-    batched,
-)
+from gpurt.ops.facts import Operand, batched
 from gpurt.ops.registry import op
 from gpurt.types import Shape
 

@@ -8,10 +8,8 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import axis_of, cut, resized
-from gpurt.ops.facts import (
-    Operand,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import Operand
+from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import Dim
 
 
@@ -59,13 +57,8 @@ def some_along(x: Operand, *, axis: int | None) -> tuple[Dim | None, ...]:
     return (None,) if axis is None else resized(x.shape, axis_of(axis, x.rank), None)
 
 
-@op(
-    "Compress",
-    since=9,
-    exact=True,
-    shape=some_along,
-    rows=lambda x, *, axis: [] if axis is None else [x.beside(axis)],
-)
+@op("Compress", since=9, exact=True)
+@with_facts(shape=some_along, rows=lambda x, *, axis: [] if axis is None else [x.beside(axis)])
 def compress(xp: Namespace, x: Array, condition: Array, *, axis: int | None) -> Array:
     if condition.ndim != 1:
         raise InputError(f"condition has shape {list(condition.shape)}, expected one axis")

@@ -16,15 +16,9 @@ from gpurt.devices.epilogue import Activation
 from gpurt.devices.formula import Term, clamp, evaluate, rint
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    agreed,
-    batched,
-    broadcast_shapes,
-)
+from gpurt.ops.facts import Operand, Rows, agreed, batched, broadcast_shapes
 from gpurt.ops.reductions import fold
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
 
 
@@ -42,7 +36,7 @@ def _rows(a: Operand, b: Operand) -> Rows:
 
 
 def gemm_shape(a: Operand, b: Operand, *, transA: int = 0, transB: int = 0) -> Shape:
-    left, right = a.shape_or(2), b.shape_or(2)
+    left, right = a.shape, b.shape_or(2)
     left = (*left[:-2], *left[-2:][::-1]) if transA else left
     return product_shape(left, right[::-1] if transB else right)
 
@@ -111,12 +105,8 @@ def _combined(y: Term, c: Term | None = None, *, alpha: float, beta: float, dtyp
     return total.astype(dtype)
 
 
-@op(
-    "MatMulInteger",
-    since=10,
-    shape=_shape,
-    rows=lambda a, b, a_zero, b_zero: _integer_rows(a, [a_zero], [b_zero]),
-)
+@op("MatMulInteger", since=10)
+@with_facts(shape=_shape, rows=lambda a, b, a_zero, b_zero: _integer_rows(a, [a_zero], [b_zero]))
 def matmul_integer(
     xp: Namespace, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
@@ -155,9 +145,8 @@ def _per_line(parameter: Array, x: Array, rows: bool = False) -> Array:
     return shaped
 
 
-@op(
-    "QLinearMatMul",
-    since=10,
+@op("QLinearMatMul", since=10)
+@with_facts(
     shape=lambda *inputs: _shape(inputs[0], inputs[3]),
     rows=lambda a, *rest: _integer_rows(a, [*rest[:2], *rest[5:]], rest[3:5]),
 )
@@ -197,9 +186,8 @@ def _requantized(product: Term, *parameters: Term, dtype: np.dtype) -> Term:
     return clamp(rint(y) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
-@op(
-    "GroupedMatMul",
-    since=29,
+@op("GroupedMatMul", since=29)
+@with_facts(
     shape=lambda x, w, groups, *, transB: (*groups.shape, w.shape[1 if transB else 2]),
     rows=lambda x, w, groups: batched(x, None, groups),
 )

@@ -15,7 +15,7 @@ from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 _MIN_STORED = 1 << 16  # elements; fewer are not worth widening in every run
@@ -37,14 +37,8 @@ def _widened_shape(words: Any, *, dtype: np.dtype) -> tuple[Any, ...]:
     return *words.shape[:-1], words.shape[-1] * max(8 // dtypes.bits(dtype), 1)
 
 
-@op(
-    "Widen",
-    domain=INTERNAL,
-    prepared=True,
-    exact=True,
-    shape=_widened_shape,
-    rows=lambda x: [range(x.rank - 1)],
-)
+@op("Widen", domain=INTERNAL, prepared=True, exact=True)
+@with_facts(shape=_widened_shape, rows=lambda x: [range(x.rank - 1)])
 def widen(xp: Namespace, *, dtype: np.dtype) -> Callable[[Array], Array]:
     """From what `as_stored` gives to the storage dtype."""
     if (width := dtypes.bits(dtype)) == 16:

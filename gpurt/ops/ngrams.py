@@ -14,13 +14,8 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.builder import Builder
-from gpurt.ops.facts import (
-    POINTWISE,
-    Operand,
-    Unknown,
-    first_axis,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import POINTWISE, Operand, Unknown, first_axis
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import describe
 
 UNKNOWN = -1  # the code of a token, or the node of a prefix, that the pool does not have
@@ -150,15 +145,8 @@ def token_codes(xp: Namespace, *, vocabulary: np.ndarray) -> Callable[[Array], A
     )
 
 
-@op(
-    "CountNgrams",
-    domain=INTERNAL,
-    prepared=True,
-    generates=True,
-    shape=lambda x, *, width: (*x.shape[:-1], width),
-    rows=first_axis,
-    padding=lambda: None,
-)
+@op("CountNgrams", domain=INTERNAL, prepared=True, generates=True)
+@with_facts(shape=lambda x, *, width: (*x.shape[:-1], width), rows=first_axis, padding=lambda: None)
 def count_ngrams(
     xp: Namespace,
     *,

@@ -16,16 +16,9 @@ from gpurt.devices.normalization import Normalization
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
 from gpurt.ops.axes import axes_of, axis_of
-from gpurt.ops.facts import (
-    ROWWISE,
-    Operand,
-    Rows,
-    beside_axis,
-    broadcast_shape,
-    same_shape,
-)
+from gpurt.ops.facts import ROWWISE, Operand, Rows, beside_axis, broadcast_shape, same_shape
 from gpurt.ops.reductions import fold
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
 
 
@@ -207,13 +200,8 @@ def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
     return xp.where(total == 0, x.dtype.type(0), x / (total if p == 1 else xp.sqrt(total)))
 
 
-@op(
-    "MeanVarianceNormalization",
-    since=9,
-    widen_half=True,
-    shape=same_shape,
-    rows=lambda x, *, axes: [x.beside(*axes)] if axes else [],
-)
+@op("MeanVarianceNormalization", since=9, widen_half=True)
+@with_facts(shape=same_shape, rows=lambda x, *, axes: [x.beside(*axes)] if axes else [])
 def mean_variance_normalization(
     xp: Namespace, x: Array, *, axes: Sequence[int], epsilon: float = 1e-9
 ) -> Array:

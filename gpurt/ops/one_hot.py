@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, axis_of
-from gpurt.ops.facts import (
-    Operand,
-    any_axis,
-)
+from gpurt.ops.facts import Operand, any_axis
 from gpurt.ops.registry import op
 from gpurt.symbols import Dim, apply
 
@@ -25,23 +23,8 @@ def _shape(indices: Operand, depth: Operand, *, axis: int) -> tuple[Dim | None, 
     return *indices.shape[:at], length, *indices.shape[at:]
 
 
-_FACTS: dict[str, Any] = {"host": [1], "generates": True, "moves": [2], "shape": _shape}
-
-
-@op("OneHot", since=11, rows=lambda x: any_axis(x), **_FACTS)
-def one_hot(xp: Namespace, indices: Array, depth: np.ndarray, values: Array, *, axis: int) -> Array:
-    return _one_hot(xp, indices, depth, values, axis, wraps=True)
-
-
-@op("OneHot", since=9, rows=lambda x: any_axis(x), **_FACTS)
-def one_hot_9(
-    xp: Namespace, indices: Array, depth: np.ndarray, values: Array, *, axis: int
-) -> Array:
-    return _one_hot(xp, indices, depth, values, axis, wraps=False)
-
-
-def _one_hot(
-    xp: Namespace, indices: Array, depth: np.ndarray, values: Array, axis: int, wraps: bool
+def one_hot(
+    wraps: bool, xp: Namespace, indices: Array, depth: np.ndarray, values: Array, *, axis: int
 ) -> Array:
     if depth.size != 1 or not 0 <= depth.item() < 2**62:
         raise InputError(f"depth is {depth}, expected one number from 0 up")
@@ -63,3 +46,9 @@ def _as_integers(xp: Namespace, indices: Array) -> Array:
         wide = indices.astype(np.float64)
         indices = xp.where(xp.abs(wide) < 2.0**62, wide, 2.0**62)
     return indices.astype(np.int64)
+
+
+_FACTS: dict[str, Any] = {"host": [1], "generates": True, "moves": [2], "shape": _shape}
+_FACTS["rows"] = lambda indices: any_axis(indices)
+op("OneHot", since=9, **_FACTS)(partial(one_hot, False))
+op("OneHot", since=11, **_FACTS)(partial(one_hot, True))

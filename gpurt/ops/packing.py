@@ -12,10 +12,7 @@ from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.axes import axis_of, resized
-from gpurt.ops.facts import (
-    Operand,
-    beside_axis,
-)
+from gpurt.ops.facts import Operand, beside_axis
 from gpurt.ops.registry import op
 from gpurt.types import Shape
 

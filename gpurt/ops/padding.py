@@ -10,12 +10,9 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, allocatable, axes_of, cut, integers, lengths_of
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-)
+from gpurt.ops.facts import Operand, Rows
 from gpurt.ops.fills import blank, filled
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
 
 Margins = Sequence[tuple[int, int]]  # before and after, for each axis; a negative one crops
@@ -111,15 +108,8 @@ def _centred(x: Operand, shape: Operand, *, axes: Sequence[int] | None) -> Shape
     return tuple(lengths.get(i, n) for i, n in enumerate(x.shape))
 
 
-@op(
-    "CenterCropPad",
-    since=18,
-    host=[1],
-    generates=True,
-    exact=True,
-    shape=_centred,
-    rows=lambda x, *, axes: [x.beside(*axes)] if axes else [],
-)
+@op("CenterCropPad", since=18, host=[1], generates=True, exact=True)
+@with_facts(shape=_centred, rows=lambda x, *, axes: [x.beside(*axes)] if axes else [])
 def center_crop_pad(xp: Namespace, x: Array, shape: np.ndarray, *, axes: Integers | None) -> Array:
     chosen = axes_of(range(x.ndim) if axes is None else axes, x.ndim)
     lengths = lengths_of(shape, "shape")

@@ -11,21 +11,17 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    first_axis,
-)
+from gpurt.ops.facts import Operand, Rows, first_axis
 from gpurt.ops.registry import op
 from gpurt.types import Shape, Type
-from gpurt.windows import Ints, slid_lengths, slide, slide_transposed, spread_lengths
+from gpurt.windows import Ints, slide, slide_transposed
 
 
 def pooled_shape(shape: Shape, attributes: Any) -> Shape:
     """With no kernel, over whole images."""
     if "kernel_shape" not in attributes:
         return *shape[:2], *[1] * len(shape[2:])
-    return *shape[:2], *slid_lengths(shape[2:], attributes["kernel_shape"], attributes)
+    return *shape[:2], *slide(shape[2:], attributes["kernel_shape"], **attributes).output
 
 
 def _shape(x: Operand, *, attributes: Any) -> Shape:
@@ -39,7 +35,8 @@ def _max_rows(x: Operand, *, outputs: Sequence[str]) -> Rows:
 def _unpooled(x: Operand, _: Any, output_shape: Operand | None, *, attributes: Any) -> Shape:
     if output_shape:
         return tuple(output_shape.values)
-    return *x.shape[:2], *spread_lengths(x.shape[2:], attributes["kernel_shape"], attributes)
+    window = slide_transposed(x.shape[2:], attributes["kernel_shape"], attributes)
+    return *x.shape[:2], *window.image
 
 
 @op("MaxPool", exact=True, shape=_shape, rows=_max_rows)
@@ -48,15 +45,11 @@ def max_pool(
     x: Array,
     *,
     kernel_shape: Ints,
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     storage_order: int = 0,
     out_types: Sequence[Type | None],
+    **sliding: Any,
 ) -> Array | tuple[Array, Array | None]:
-    window = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = slide(x.shape[2:], kernel_shape, **sliding)
     lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     with_indices = len(out_types) > 1 and out_types[1] is not None
     y, indices = xp.kernels.pooling.maximum(xp, x, window, lowest, with_indices)
@@ -75,36 +68,18 @@ def _column_major(indices: Array, image: Ints) -> Array:
 
 @op("AveragePool", shape=_shape, rows=first_axis)
 def average_pool(
-    xp: Namespace,
-    x: Array,
-    *,
-    kernel_shape: Ints,
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    xp: Namespace, x: Array, *, kernel_shape: Ints, count_include_pad: int = 0, **sliding: Any
 ) -> Array:
-    window = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = slide(x.shape[2:], kernel_shape, **sliding)
     # As in PyTorch and onnxruntime, what `ceil_mode` adds never counts as padding.
     return xp.kernels.pooling.average(xp, x, window, bool(count_include_pad))
 
 
 @op("LpPool", shape=_shape, rows=first_axis)
 def lp_pool(
-    xp: Namespace,
-    x: Array,
-    *,
-    kernel_shape: Ints = (),
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    p: float = 2,
+    xp: Namespace, x: Array, *, kernel_shape: Ints = (), p: float = 2, **sliding: Any
 ) -> Array:
-    window = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = slide(x.shape[2:], kernel_shape, **sliding)
     return xp.kernels.pooling.norm(xp, x, window, _order(p))
 
 
@@ -146,16 +121,12 @@ def max_unpool(
     output_shape: np.ndarray | None = None,
     *,
     kernel_shape: Ints,
-    strides: Ints | None,
-    pads: Ints | None,
+    **sliding: Any,
 ) -> Array:
     check_shape("I", indices, x.shape)
     check_shape("output_shape", output_shape, [x.ndim])
     if output_shape is None:
-        shape = (
-            *x.shape[:2],
-            *slide_transposed(x.shape[2:], kernel_shape, strides, None, pads).image,
-        )
+        shape = *x.shape[:2], *slide_transposed(x.shape[2:], kernel_shape, sliding).image
     else:
         shape = tuple(output_shape.tolist())
     # Each output takes the last input that names it, counted from 1, or the zero before them all.

@@ -19,12 +19,8 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.errors import InputError
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    any_axis,
-    same_shape,
-)
+from gpurt.ops.axes import axis_of
+from gpurt.ops.facts import Operand, Rows, any_axis, same_shape
 from gpurt.ops.narrow import converted
 from gpurt.ops.registry import op
 from gpurt.ops.rules import RuleOperator, widened
@@ -53,7 +49,7 @@ def along(parameter: A, shape: tuple[int, ...], axis: int) -> A:
     """A scale or zero point (or None), per tensor or per axis, made to broadcast to `shape`."""
     if parameter is None or parameter.size == 1:
         return parameter if parameter is None else parameter.reshape(())
-    axis = _checked_axis(axis, shape)
+    axis = axis_of(axis, len(shape))
     if parameter.shape != (shape[axis],):
         raise InputError(
             f"expected 1 or {shape[axis]} scales and zero points, got shape {list(parameter.shape)}"
@@ -63,12 +59,6 @@ def along(parameter: A, shape: tuple[int, ...], axis: int) -> A:
 
 def _present(array: Array | None) -> tuple[Array, ...]:
     return () if array is None else (array,)
-
-
-def _checked_axis(axis: int, shape: tuple[int, ...]) -> int:
-    if not -len(shape) <= axis < len(shape):
-        raise InputError(f"axis {axis} is out of range for rank {len(shape)}")
-    return axis % len(shape)
 
 
 def _quantized(
@@ -127,7 +117,7 @@ def _spread(
     if not block_size or all(p.size == 1 and p.ndim <= 1 for p in given):
         return f.evaluate(xp, rule, x, *[along(p, x.shape, axis) for p in given])
 
-    axis = _checked_axis(axis, x.shape)
+    axis = axis_of(axis, x.ndim)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     blocks = -(-length // block_size)
     for p in given:

@@ -26,7 +26,7 @@ from gpurt.ops.facts import (
 from gpurt.ops.matmul import gemm_rows, gemm_shape
 from gpurt.ops.quantize import along, dequantize, quantize
 from gpurt.ops.quantized_layers import BYTE, DOMAIN, FLOAT, check_inputs
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.ops.slicing import concat, joined_shape
 from gpurt.ops.softmax import softmax
 from gpurt.types import TensorType, Type
@@ -106,13 +106,8 @@ def _concat_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ty
     return [TensorType(types[1].dtype)]
 
 
-@op(
-    "QLinearConcat",
-    domain=DOMAIN,
-    types=_concat_type,
-    shape=lambda *inputs, axis: joined_shape(*inputs[2::3], axis=axis),
-    rows=_concat_rows,
-)
+@op("QLinearConcat", domain=DOMAIN, types=_concat_type)
+@with_facts(shape=lambda *inputs, axis: joined_shape(*inputs[2::3], axis=axis), rows=_concat_rows)
 def qlinear_concat(
     xp: Namespace, scale: Array, zero_point: Array, *inputs: Array, axis: int
 ) -> Array:
@@ -128,10 +123,8 @@ def _gemm_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type
     return [TensorType(zero_point.dtype if zero_point else FLOAT32)]
 
 
-@op(
-    "QGemm",
-    domain=DOMAIN,
-    types=_gemm_type,
+@op("QGemm", domain=DOMAIN, types=_gemm_type)
+@with_facts(
     shape=lambda *inputs, transA, transB: gemm_shape(
         inputs[0], inputs[3], transA=transA, transB=transB
     ),

@@ -10,10 +10,8 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.convolution import check_shape, conv, conv_shape, per_channel
-from gpurt.ops.facts import (
-    first_axis,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import first_axis
+from gpurt.ops.registry import op, with_facts
 
 _FLOAT32_DEPTH = 2**24 // 255**2  # how many products of two 8-bit differences float32 can sum
 
@@ -40,9 +38,8 @@ def conv_integer(
     return (sums.astype(np.int64) if may_overflow else sums).astype(np.int32)
 
 
-@op(
-    "QLinearConv",
-    since=10,
+@op("QLinearConv", since=10)
+@with_facts(
     shape=lambda *inputs, attributes: conv_shape(inputs[0], inputs[3], attributes=attributes),
     rows=first_axis,
 )

@@ -15,15 +15,13 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.facts import (
-    Operand,
-    first_axis,
-)
+from gpurt.ops.facts import Operand, first_axis
 from gpurt.ops.pooling import average_pool, global_average_pool, pooled_shape
 from gpurt.ops.quantize import dynamic_quantize_linear, quantize
 from gpurt.ops.recurrent import LSTM_KEYWORDS, layer_shapes, lstm
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape, TensorType, Type
+from gpurt.windows import slide
 
 DOMAIN = "com.microsoft"
 FLOAT, BYTE = (FLOAT32,), (np.dtype(np.uint8), np.dtype(np.int8))
@@ -64,14 +62,8 @@ def _lstm_types(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Typ
     return [TensorType(FLOAT32)] * 3
 
 
-@op(
-    "QLinearAveragePool",
-    domain=DOMAIN,
-    types=_pool_type,
-    forwards=[average_pool],
-    shape=_pool_shape,
-    rows=first_axis,
-)
+@op("QLinearAveragePool", domain=DOMAIN, forwards=[average_pool, slide])
+@with_facts(types=_pool_type, shape=_pool_shape, rows=first_axis)
 def qlinear_average_pool(
     xp: Namespace, *inputs: Any, channels_last: int = 0, **attributes: Any
 ) -> Array:
@@ -103,13 +95,8 @@ def _pooled(
     return xp.moveaxis(y, 1, -1) if channels_last else y
 
 
-@op(
-    "DynamicQuantizeLSTM",
-    domain=DOMAIN,
-    types=_lstm_types,
-    forwards=LSTM_KEYWORDS,
-    shape=_lstm_shapes,
-)
+@op("DynamicQuantizeLSTM", domain=DOMAIN, forwards=LSTM_KEYWORDS)
+@with_facts(types=_lstm_types, shape=_lstm_shapes)
 def dynamic_quantize_lstm(
     xp: Namespace, x: Array, w: Array, r: Array, *others: Array, **attributes: Any
 ) -> tuple[Array, ...]:

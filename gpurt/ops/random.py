@@ -10,6 +10,7 @@ import math
 import os
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,9 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.builder import Builder
-from gpurt.ops.facts import (
-    POINTWISE,
-    same_shape,
-)
+from gpurt.ops.facts import POINTWISE, same_shape
 from gpurt.ops.reductions import fold
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import TensorType, describe
 
 Draw = Callable[[tuple[int, ...]], Array]  # from a shape to fresh numbers
@@ -42,80 +40,40 @@ def _uniforms(xp: Namespace, seed: float | None) -> Draw:
     return draw
 
 
-def _uniform(xp: Namespace, low: float, high: float, seed: float | None, dtype: np.dtype) -> Draw:
-    uniforms, storage = _uniforms(xp, seed), dtypes.storage(dtype)
+def _uniform(xp: Namespace, draw: Draw, dtype: np.dtype, *, low: float, high: float) -> Draw:
     # Rounding to the output's type must not reach `high`, which the range leaves out.
     top = float(np.nextafter(dtype.type(high), dtype.type(low))) if low < high else math.inf
-    return lambda shape: xp.minimum(low + (high - low) * uniforms(shape), top).astype(storage)
+    return lambda shape: xp.minimum(low + (high - low) * draw(shape), top)
 
 
-def _normal(xp: Namespace, mean: float, scale: float, seed: float | None, dtype: np.dtype) -> Draw:
-    uniforms = _uniforms(xp, seed)
-
+def _normal(xp: Namespace, draw: Draw, dtype: np.dtype, *, mean: float, scale: float) -> Draw:
     def box_muller(shape: tuple[int, ...]) -> Array:
-        u = uniforms((2, *shape))
-        standard = xp.sqrt(-2 * xp.log1p(-u[0])) * xp.cos(math.tau * u[1])
-        return (mean + scale * standard).astype(dtypes.storage(dtype))
+        u = draw((2, *shape))
+        return mean + scale * (xp.sqrt(-2 * xp.log1p(-u[0])) * xp.cos(math.tau * u[1]))
 
     return box_muller
 
 
-@op("RandomUniform", prepared=True, random=True, shape=lambda *, shape: shape)
-def random_uniform(
+def _random(
+    distribution: Callable[..., Draw],
     xp: Namespace,
     *,
-    shape: tuple[int, ...],
-    low: float,
-    high: float,
+    shape: Any,
     seed: float | None,
+    dtype: int | None,
     out_types: Sequence[TensorType],
-    **_: Any,
-) -> Callable[[], Array]:
-    draw = _uniform(xp, low, high, seed, out_types[0].dtype)
-    return lambda: draw(shape)
+    **parameters: float,
+) -> Callable[..., Array]:
+    """A tensor of the given `shape`, or else of its input's."""
+    draw = distribution(xp, _uniforms(xp, seed), out_types[0].dtype, **parameters)
+    storage = dtypes.storage(out_types[0].dtype)
+    return lambda x=None: draw(shape if x is None else x.shape).astype(storage)
 
 
-@op("RandomUniformLike", prepared=True, random=True, shape_only=[0], shape=same_shape)
-def random_uniform_like(
-    xp: Namespace,
-    *,
-    low: float,
-    high: float,
-    seed: float | None,
-    out_types: Sequence[TensorType],
-    **_: Any,
-) -> Callable[[Array], Array]:
-    draw = _uniform(xp, low, high, seed, out_types[0].dtype)
-    return lambda x: draw(x.shape)
-
-
-@op("RandomNormal", prepared=True, random=True, shape=lambda *, shape: shape)
-def random_normal(
-    xp: Namespace,
-    *,
-    shape: tuple[int, ...],
-    mean: float,
-    scale: float,
-    seed: float | None,
-    out_types: Sequence[TensorType],
-    **_: Any,
-) -> Callable[[], Array]:
-    draw = _normal(xp, mean, scale, seed, out_types[0].dtype)
-    return lambda: draw(shape)
-
-
-@op("RandomNormalLike", prepared=True, random=True, shape_only=[0], shape=same_shape)
-def random_normal_like(
-    xp: Namespace,
-    *,
-    mean: float,
-    scale: float,
-    seed: float | None,
-    out_types: Sequence[TensorType],
-    **_: Any,
-) -> Callable[[Array], Array]:
-    draw = _normal(xp, mean, scale, seed, out_types[0].dtype)
-    return lambda x: draw(x.shape)
+for _name, _distribution in ("RandomUniform", _uniform), ("RandomNormal", _normal):
+    _prepare = partial(_random, _distribution)
+    op(_name, prepared=True, random=True, shape=lambda *, shape: shape)(_prepare)
+    op(f"{_name}Like", prepared=True, random=True, shape_only=[0], shape=same_shape)(_prepare)
 
 
 @op("Bernoulli", since=15, prepared=True, random=True, exact=True, shape=same_shape)
@@ -126,13 +84,8 @@ def bernoulli(
     return lambda p: (uniforms(p.shape) < p).astype(dtype)
 
 
-@op(
-    "Multinomial",
-    since=7,
-    prepared=True,
-    random=True,
-    shape=lambda x, *, sample_size: (x.shape_or(2)[0], sample_size),
-)
+@op("Multinomial", since=7, prepared=True, random=True)
+@with_facts(shape=lambda x, *, sample_size: (x.shape_or(2)[0], sample_size))
 def multinomial(
     xp: Namespace, *, dtype: int, sample_size: int, seed: float | None
 ) -> Callable[[Array], Array]:

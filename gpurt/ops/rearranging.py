@@ -7,13 +7,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import allocatable, lengths_of, single
-from gpurt.ops.facts import (
-    SIZES,
-    Operand,
-    Rows,
-    first_axis,
-    same_shape,
-)
+from gpurt.ops.facts import SIZES, Operand, Rows, first_axis, same_shape
 from gpurt.ops.fills import blank
 from gpurt.ops.registry import op
 from gpurt.types import Shape

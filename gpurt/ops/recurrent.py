@@ -10,10 +10,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.recurrent import ACTIVATIONS, Function, TimeStep
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.convolution import check_shape
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-)
+from gpurt.ops.facts import Operand, Rows
 from gpurt.ops.registry import op
 from gpurt.ops.resize import check_choice
 from gpurt.types import Shape

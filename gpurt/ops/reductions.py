@@ -15,13 +15,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, around, axis_of, integers, resized
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    before_axis,
-    beside_axis,
-    same_shape,
-)
+from gpurt.ops.facts import Operand, Rows, before_axis, beside_axis, same_shape
 from gpurt.ops.registry import op
 from gpurt.types import Shape
 
@@ -116,17 +110,15 @@ def _position_shape(x: Operand, axis: Operand, *, keepdims: int) -> Shape:
     return _reduced(x, axis, keepdims=keepdims)
 
 
-def _register(name: str, reduction: Reduction, axes_input_since: int = 18) -> None:
-    facts: dict[str, Any] = {"widen_half": True, "shape": _reduced, "rows": _kept_axes}
-
-    @op(name, since=axes_input_since, host=[1], **facts)
+def _register(name: str, reduction: Reduction) -> None:
+    @op(name, host=[1], widen_half=True, shape=_reduced, rows=_kept_axes)
     def reduce(
         xp: Namespace,
         x: Array,
         axes: Integers | None = None,
         *,
         keepdims: int,
-        noop_with_empty_axes: int,
+        noop_with_empty_axes: int = 0,
     ) -> Array:
         chosen = [] if axes is None else sorted({axis_of(axis, x.ndim) for axis in integers(axes)})
         if not chosen and not noop_with_empty_axes:
@@ -134,12 +126,8 @@ def _register(name: str, reduction: Reduction, axes_input_since: int = 18) -> No
         result = reduction(xp, x, chosen)
         return result if keepdims else result.squeeze(tuple(chosen))
 
-    @op(name, **facts)
-    def reduce_1(xp: Namespace, x: Array, *, axes: Integers | None, keepdims: int) -> Array:
-        return reduce(xp, x, axes, keepdims=keepdims, noop_with_empty_axes=0)
 
-
-_register("ReduceSum", partial(fold, how="add"), axes_input_since=13)
+_register("ReduceSum", partial(fold, how="add"))
 _register("ReduceProd", partial(fold, how="mul"))
 _register("ReduceMax", partial(fold, how="max"))
 _register("ReduceMin", partial(fold, how="min"))

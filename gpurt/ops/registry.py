@@ -8,12 +8,14 @@ then the attributes as keywords. It returns one value, or a tuple of several.
 
 It never writes to an input, but may return one or a view of one. Every attribute that has a value
 (its schema's default counts) must be accepted by name or by `**_`; a keyword with no value and no
-Python default receives None. Two keywords are not attributes: `in_types` and `out_types` receive
-the node's types, with None for an omitted input or output.
+Python default receives None. Where a later opset made an input of an attribute, one parameter takes
+both. Two keywords are not attributes: `in_types` and `out_types` receive the node's types, with
+None for an omitted input or output.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -93,7 +95,7 @@ class Operator:
         return dict(attributes if takes_all else {}) | {
             p.name: offered.get(p.name)
             for p in self.parameters
-            if p.kind is p.KEYWORD_ONLY and (p.name in offered or p.default is p.empty)
+            if p.name in offered or (p.kind is p.KEYWORD_ONLY and p.default is p.empty)
         }
 
 
@@ -102,15 +104,9 @@ OPERATORS: defaultdict[tuple[str, str], dict[int, Operator]] = defaultdict(dict)
 
 def op(name: str, **facts: Any) -> Callable[[F], F]:
     """Register the decorated function. `facts` are the fields of `Operator`."""
-    if facts.get("elementwise"):
-        facts = {"shape": broadcast_shape, "rows": any_axis} | facts
-    if facts.get("reshapes"):
-        facts = {"moves": [0], "views": True, "rows": lambda x: [range(x.rank), SIZES]} | facts
-    if facts.get("moves"):
-        facts["exact"] = True
 
     def register(function: F) -> F:
-        operator = Operator(name, function, **facts)
+        operator = Operator(name, function, **_implied(getattr(function, "facts", {}) | facts))
         versions = OPERATORS[operator.domain, name]
         if operator.since in versions:
             raise RuntimeError(f"{name}-{operator.since} is registered twice")
@@ -120,6 +116,25 @@ def op(name: str, **facts: Any) -> Callable[[F], F]:
     return register
 
 
+def with_facts(**facts: Any) -> Callable[[F], F]:
+    """More fields of `Operator`, for each `op` above it."""
+
+    def mark(function: F) -> F:
+        vars(function)["facts"] = facts
+        return function
+
+    return mark
+
+
+def _implied(facts: dict[str, Any]) -> dict[str, Any]:
+    if facts.get("elementwise"):
+        facts = {"shape": broadcast_shape, "rows": any_axis} | facts
+    if facts.get("reshapes"):
+        facts = {"moves": [0], "views": True, "rows": lambda x: [range(x.rank), SIZES]} | facts
+    return {"exact": bool(facts.get("moves"))} | facts
+
+
+@functools.lru_cache(4096)
 def find(domain: str, name: str, version: int) -> Operator | None:
     versions = OPERATORS.get((domain, name), {})
     return versions.get(max((since for since in versions if since <= version), default=-1))

@@ -8,18 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.ops import resize_filters
 from gpurt.ops.axes import allocatable
 from gpurt.ops.convolution import check_shape
-from gpurt.ops.facts import (
-    SIZES,
-    Operand,
-    Rows,
-    Unknown,
-)
+from gpurt.ops.facts import SIZES, Operand, Rows, Unknown
 from gpurt.ops.registry import op
 from gpurt.ops.resize_filters import ROUNDINGS, TRANSFORMS, Axis
 from gpurt.symbols import Expr, apply
@@ -123,15 +119,11 @@ def resize(
 
 
 @op("Resize", since=10, host=[1], **_BY_SCALES)
-@op("Upsample", since=9, host=[1], **_BY_SCALES)
-def resize_by_scales(xp: Namespace, x: Array, scales: np.ndarray, *, mode: str) -> Array:
+@op("Upsample", since=7, host=[1], **_BY_SCALES)
+def resize_by_scales(xp: Namespace, x: Array, scales: ArrayLike, *, mode: str) -> Array:
     fixed: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": None}
-    return resize(xp, x, None, scales, mode="linear" if mode == "bilinear" else mode, **fixed)
-
-
-@op("Upsample", since=7, **_BY_SCALES)
-def upsample(xp: Namespace, x: Array, *, mode: str, scales: tuple[float, ...]) -> Array:
-    return resize_by_scales(xp, x, np.array(scales, np.float32), mode=mode)
+    mode = "linear" if mode == "bilinear" else mode
+    return resize(xp, x, None, np.asarray(scales, np.float32), mode=mode, **fixed)
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:

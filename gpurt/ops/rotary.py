@@ -8,12 +8,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.formula import Term, evaluate
 from gpurt.errors import InputError
 from gpurt.ops.attention import split_heads
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    batched,
-    same_shape,
-)
+from gpurt.ops.facts import Operand, Rows, batched, same_shape
 from gpurt.ops.registry import op
 from gpurt.ops.rules import widened
 

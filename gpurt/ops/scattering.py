@@ -12,13 +12,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import around, axis_of, resized
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    all_beside_axis,
-    batched,
-    same_shape,
-)
+from gpurt.ops.facts import Operand, Rows, all_beside_axis, batched, same_shape
 from gpurt.ops.gathering import check_fit, flat_indices
 from gpurt.ops.registry import op
 

@@ -9,12 +9,8 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import along, axis_of, resized, single
-from gpurt.ops.facts import (
-    Operand,
-    Unknown,
-    same_shape,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import Operand, Unknown, same_shape
+from gpurt.ops.registry import op, with_facts
 from gpurt.ops.shapes import unsqueeze
 from gpurt.ops.slicing import concat, pieces
 from gpurt.symbols import Dim
@@ -46,11 +42,8 @@ def sequence_empty(xp: Namespace, *, dtype: int | None) -> list[Array]:
     return []
 
 
-@op(
-    "SequenceConstruct",
-    since=11,
-    shape=lambda *items: _stacked(len(items), *(x.shape for x in items)),
-)
+@op("SequenceConstruct", since=11)
+@with_facts(shape=lambda *items: _stacked(len(items), *(x.shape for x in items)))
 def sequence_construct(xp: Namespace, *items: Array) -> list[Array]:
     return list(items)
 
@@ -65,12 +58,8 @@ def sequence_at(xp: Namespace, items: list[Array], position: np.ndarray) -> Arra
     return items[_index(position, items, len(items) - 1)]
 
 
-@op(
-    "SequenceInsert",
-    since=11,
-    host=[2],
-    shape=lambda items, item: _stacked(items.shape[0] + 1, items.shape[1:], item.shape),
-)
+@op("SequenceInsert", since=11, host=[2])
+@with_facts(shape=lambda items, item: _stacked(items.shape[0] + 1, items.shape[1:], item.shape))
 def sequence_insert(
     xp: Namespace, items: list[Array], item: Array, position: np.ndarray | None = None
 ) -> list[Array]:

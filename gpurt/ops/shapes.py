@@ -12,15 +12,8 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, allocatable, axes_of, axis_of, integers
-from gpurt.ops.facts import (
-    SIZES,
-    Operand,
-    Unknown,
-    agreed,
-    any_axis,
-    broadcast_shapes,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import SIZES, Operand, Unknown, agreed, any_axis, broadcast_shapes
+from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import Dim, Expr, is_nonnegative, symbol
 from gpurt.types import Shape
 
@@ -107,7 +100,7 @@ def _squeezed(x: Operand, axes: Operand | None) -> Shape:
     return tuple(n for n in x.shape if n != 1)
 
 
-@op("Squeeze", since=13, host=[1], reshapes=True, shape=_squeezed)
+@op("Squeeze", host=[1], reshapes=True, shape=_squeezed)
 def squeeze(xp: Namespace, x: Array, axes: Integers | None = None) -> Array:
     if axes is None or not integers(axes):
         return x.squeeze()
@@ -115,11 +108,6 @@ def squeeze(xp: Namespace, x: Array, axes: Integers | None = None) -> Array:
     if any(x.shape[axis] != 1 for axis in dropped):
         raise InputError(f"axes {integers(axes)} of {list(x.shape)} must have length 1")
     return x.squeeze(tuple(dropped))
-
-
-@op("Squeeze", reshapes=True, shape=_squeezed)
-def squeeze_1(xp: Namespace, x: Array, *, axes: Integers | None) -> Array:
-    return squeeze(xp, x, axes)
 
 
 def _with_ones(shape: Sequence[Any], axes: list[int]) -> tuple[Any, ...]:
@@ -133,14 +121,9 @@ def _unsqueezed(x: Operand, axes: Operand) -> Shape:
     return _with_ones(x.shape, axes.numbers)
 
 
-@op("Unsqueeze", since=13, host=[1], reshapes=True, shape=_unsqueezed)
+@op("Unsqueeze", host=[1], reshapes=True, shape=_unsqueezed)
 def unsqueeze(xp: Namespace, x: Array, axes: Integers) -> Array:
     return x.reshape(_with_ones(x.shape, integers(axes)))
-
-
-@op("Unsqueeze", reshapes=True, shape=_unsqueezed)
-def unsqueeze_1(xp: Namespace, x: Array, *, axes: Integers) -> Array:
-    return unsqueeze(xp, x, axes)
 
 
 def _transposed(x: Operand, *, perm: Sequence[int] | None) -> Shape:
@@ -156,13 +139,8 @@ def transpose(xp: Namespace, x: Array, *, perm: Integers | None) -> Array:
     return x.transpose(perm)
 
 
-@op(
-    "Expand",
-    since=8,
-    host=[1],
-    generates=True,
-    moves=[0],
-    views=True,
+@op("Expand", since=8, host=[1], generates=True, moves=[0], views=True)
+@with_facts(
     shape=lambda x, shape: broadcast_shapes(x.shape, shape.values),
     rows=lambda x: [range(x.rank), SIZES],
 )

@@ -11,13 +11,9 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import axis_of
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    first_axis,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.axes import axis_of, single
+from gpurt.ops.facts import Operand, Rows, first_axis
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
 
 
@@ -69,17 +65,17 @@ def _window_shape(size: Operand) -> Shape:
     return tuple(size.values)
 
 
-@op("DFT", since=17, host=[1], widen_half=True, shape=_dft_shape, rows=_dft_rows)
-def dft_17(
+@op("DFT", since=17, host=[1, 2], widen_half=True, shape=_dft_shape, rows=_dft_rows)
+def dft(
     xp: Namespace,
     x: Array,
     dft_length: np.ndarray | None = None,
+    axis: Any = -2,
     *,
-    axis: int,
     inverse: int,
     onesided: int,
 ) -> Array:
-    signal = _from_parts(xp, x)
+    signal, axis = _from_parts(xp, x), single(-2 if axis is None else axis, "axis")
     if not -x.ndim <= axis < x.ndim - 1 or axis == -1:
         raise InputError(f"axis is {axis}, expected any but the last of {x.ndim} axes")
     if onesided and (signal.dtype.kind == "c") != bool(inverse):
@@ -92,20 +88,6 @@ def dft_17(
     forward, backward = (fft.rfft, fft.irfft) if onesided else (fft.fft, fft.ifft)
     y = (backward if inverse else forward)(xp, xp.moveaxis(signal, axis, -1), length)
     return _to_parts(xp, xp.moveaxis(y, -1, axis), x.dtype)
-
-
-@op("DFT", since=20, host=[1, 2], widen_half=True, shape=_dft_shape, rows=_dft_rows)
-def dft(
-    xp: Namespace,
-    x: Array,
-    dft_length: np.ndarray | None = None,
-    axis: np.ndarray | None = None,
-    *,
-    inverse: int,
-    onesided: int,
-) -> Array:
-    along = -2 if axis is None else _integer("axis", axis, -x.ndim)
-    return dft_17(xp, x, dft_length, axis=along, inverse=inverse, onesided=onesided)
 
 
 @op("STFT", since=17, host=[1, 3], widen_half=True, shape=_stft_shape, rows=first_axis)
@@ -141,12 +123,12 @@ def stft(
 
 
 def _cosine_window(
-    xp: Namespace, size: np.ndarray, coefficients: Sequence[float], periodic: int, code: int
+    xp: Namespace, size: np.ndarray, weights: Sequence[float], periodic: int, code: int
 ) -> Array:
     length = _integer("size", size, 0)
     period = length if periodic else length - 1
     angles = xp.arange(length, dtype=np.float64) * (math.tau / period if period else math.nan)
-    window: Any = sum(c * xp.cos(k * angles) for k, c in enumerate(coefficients))
+    window: Any = sum(c * xp.cos(k * angles) for k, c in enumerate(weights))
     dtype = dtypes.storage(dtypes.from_onnx(code))
     # An integer window is 1 at its peak alone, which float64 may miss by a rounding error.
     return (window if dtype.kind == "f" else window.astype(np.float32)).astype(dtype)
@@ -177,13 +159,8 @@ def blackman_window(
     return _cosine_window(xp, size, (0.42, -0.5, 0.08), periodic, output_datatype)
 
 
-@op(
-    "MelWeightMatrix",
-    since=17,
-    host=[0, 1, 2, 3, 4],
-    generates=True,
-    shape=lambda bands, length: (length.values[0] // 2 + 1, bands.values[0]),
-)
+@op("MelWeightMatrix", since=17, host=[0, 1, 2, 3, 4], generates=True)
+@with_facts(shape=lambda bands, length: (length.values[0] // 2 + 1, bands.values[0]))
 def mel_weight_matrix(
     xp: Namespace,
     num_mel_bins: np.ndarray,

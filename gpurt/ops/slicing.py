@@ -11,16 +11,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, along, axes_of, axis_of, cut, integers, lengths_of, resized
-from gpurt.ops.facts import (
-    ALL,
-    SIZES,
-    Operand,
-    Rows,
-    Unknown,
-    agreed,
-    all_beside_axis,
-    beside_axis,
-)
+from gpurt.ops.facts import ALL, SIZES, Operand, Rows, Unknown, agreed, all_beside_axis, beside_axis
 from gpurt.ops.registry import op
 from gpurt.symbols import Dim, apply, is_nonnegative, maximum, minimum
 from gpurt.types import Shape, Type
@@ -100,7 +91,7 @@ def _unsliced(x: Operand, starts: Any, ends: Any, axes: Any, steps: Any) -> Rows
     return [x.beside(*cuts), (), SIZES] if x.rows is not None else []
 
 
-@op("Slice", since=10, host=[1, 2, 3, 4], moves=[0], views=True, shape=_sliced, rows=_unsliced)
+@op("Slice", host=[1, 2, 3, 4], moves=[0], views=True, shape=_sliced, rows=_unsliced)
 def slice_(
     xp: Namespace,
     x: Array,
@@ -130,13 +121,6 @@ def _clamped(start: int, end: int, step: int, length: int) -> slice:
     return slice(picked.start, picked.stop if picked.stop >= 0 else None, step)
 
 
-@op("Slice", moves=[0], views=True, shape=_sliced, rows=_unsliced)
-def slice_1(
-    xp: Namespace, x: Array, *, starts: Integers, ends: Integers, axes: Integers | None
-) -> Array:
-    return slice_(xp, x, starts, ends, axes)
-
-
 def pieces(x: Array, axis: int, lengths: Integers) -> list[Array]:
     """Views of consecutive stretches of an axis, which they must cover."""
     lengths = lengths_of(lengths, "split")
@@ -156,7 +140,7 @@ def _parts(x: Operand, split: Operand | None, *, axis: int, outputs: Sequence[st
     return [resized(x.shape, axis, n) for n in given or _even_lengths(x.shape[axis], len(outputs))]
 
 
-@op("Split", since=13, host=[1], moves=[0], views=True, shape=_parts, rows=beside_axis)
+@op("Split", since=2, host=[1], moves=[0], views=True, shape=_parts, rows=beside_axis)
 def split_(
     xp: Namespace,
     x: Array,
@@ -175,10 +159,3 @@ def split_(
     if np.size(split) != count:
         raise InputError(f"split has {np.size(split)} lengths, but it has {count} outputs")
     return tuple(pieces(x, axis, split))
-
-
-@op("Split", since=2, moves=[0], views=True, shape=_parts, rows=beside_axis)
-def split_2(
-    xp: Namespace, x: Array, *, axis: int, split: Integers | None, out_types: Sequence[Type | None]
-) -> tuple[Array, ...]:
-    return split_(xp, x, split, axis=axis, out_types=out_types)

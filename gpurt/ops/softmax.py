@@ -8,11 +8,7 @@ from functools import partial
 from numpy.lib.array_utils import normalize_axis_index
 
 from gpurt.devices import Array, Namespace
-from gpurt.ops.facts import (
-    before_axis,
-    beside_axis,
-    same_shape,
-)
+from gpurt.ops.facts import before_axis, beside_axis, same_shape
 from gpurt.ops.registry import op
 
 

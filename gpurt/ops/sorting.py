@@ -9,13 +9,10 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import axis_of, resized, single
-from gpurt.ops.facts import (
-    Operand,
-    beside_axis,
-)
+from gpurt.ops.facts import Operand, beside_axis
 from gpurt.ops.masks import order_keys, some_along, true_positions, will_wait
 from gpurt.ops.reductions import fold
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import Dim
 
 
@@ -23,7 +20,7 @@ def _top_shape(x: Operand, k: Operand, *, axis: int) -> tuple[Dim | None, ...]:
     return resized(x.shape, axis_of(axis, x.rank), k.values[0] if k.is_known else None)
 
 
-@op("TopK", since=10, host=[1], widen_half=True, exact=True, shape=_top_shape, rows=beside_axis)
+@op("TopK", host=[1], widen_half=True, exact=True, shape=_top_shape, rows=beside_axis)
 def top_k(
     xp: Namespace, x: Array, k: np.ndarray | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
@@ -39,17 +36,8 @@ def top_k(
     return values, indices
 
 
-@op("TopK", widen_half=True, exact=True, shape=_top_shape, rows=beside_axis)
-def top_k_1(xp: Namespace, x: Array, *, axis: int, k: int) -> tuple[Array, Array]:
-    return top_k(xp, x, k, axis=axis)
-
-
-@op(
-    "Unique",
-    since=11,
-    exact=True,
-    shape=lambda x, *, axis: [some_along(x, axis=axis), *[(None,)] * 3],
-)
+@op("Unique", since=11, exact=True)
+@with_facts(shape=lambda x, *, axis: [some_along(x, axis=axis), *[(None,)] * 3])
 def unique(xp: Namespace, x: Array, *, axis: int | None, sorted: int) -> tuple[Array, ...]:
     x, axis = (x.reshape(-1), 0) if axis is None else (x, axis_of(axis, x.ndim))
     count, take = x.shape[axis], xp.kernels.gather.take

@@ -13,12 +13,8 @@ from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops import regexes
-from gpurt.ops.facts import (
-    POINTWISE,
-    any_axis,
-    broadcast_shape,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import POINTWISE, any_axis, broadcast_shape
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import TensorType, Type, describe
 
 _START_MARK, _END_MARK = "\x02", "\x03"
@@ -53,13 +49,8 @@ def string_concat(xp: Namespace, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return x + y
 
 
-@op(
-    "StringSplit",
-    since=20,
-    shape=lambda x: [(*x.shape, None), x.shape],
-    rows=any_axis,
-    padding=lambda: "",
-)
+@op("StringSplit", since=20)
+@with_facts(shape=lambda x: [(*x.shape, None), x.shape], rows=any_axis, padding=lambda: "")
 def string_split(
     xp: Namespace, x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -101,11 +92,8 @@ def _case_changer(upper: bool, turkic: bool) -> Callable[[str], str]:
     return lambda text: plain(text) if text.isascii() and not turkic else text.translate(table)
 
 
-@op(
-    "StringNormalizer",
-    since=10,
-    prepared=True,
-    types=_strings_type,
+@op("StringNormalizer", since=10, prepared=True, types=_strings_type)
+@with_facts(
     shape=lambda x, *, stopwords: (*x.shape[:-1], None) if stopwords else x.shape,
     rows=lambda x, *, stopwords: [] if stopwords else any_axis(x),
 )
@@ -137,12 +125,8 @@ def string_normalizer(
     return normalize
 
 
-@op(
-    "Tokenizer",
-    domain="com.microsoft",
-    prepared=True,
-    host_only=True,
-    types=_strings_type,
+@op("Tokenizer", domain="com.microsoft", prepared=True, host_only=True, types=_strings_type)
+@with_facts(
     shape=lambda x: (*x.shape, None),
     rows=lambda x, *, mark: [] if mark else any_axis(x),
     padding=lambda *, pad_value="": pad_value,

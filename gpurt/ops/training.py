@@ -12,12 +12,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.facts import (
-    Operand,
-    Rows,
-    batched,
-    broadcast_shape,
-)
+from gpurt.ops.facts import Operand, Rows, batched, broadcast_shape
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.types import Shape

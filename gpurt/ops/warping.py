@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.ops.convolution import blocks, check_filters, check_shape, conv_shape, per_channel
-from gpurt.ops.facts import (
-    SIZES,
-    Operand,
-    batched,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import SIZES, Operand, batched
+from gpurt.ops.registry import op, with_facts
 from gpurt.ops.resize import as_integers, check_choice
 from gpurt.ops.resize_filters import cubic
 from gpurt.types import Shape
@@ -26,13 +23,8 @@ _MODES = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}  #
 _INDEX_BYTES = 32  # of the indices and weights, and their temporaries, for each pixel read
 
 
-@op(
-    "GridSample",
-    since=16,
-    widen_half=True,
-    shape=lambda x, grid: (*x.shape[:2], *grid.shape[1:-1]),
-    rows=batched,
-)
+@op("GridSample", since=16, widen_half=True)
+@with_facts(shape=lambda x, grid: (*x.shape[:2], *grid.shape[1:-1]), rows=batched)
 def grid_sample(
     xp: Namespace, x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int
 ) -> Array:
@@ -64,15 +56,8 @@ def _grid_shape(theta: Operand, size: Operand) -> Shape:
     return images, *image, len(image)
 
 
-@op(
-    "AffineGrid",
-    since=20,
-    host=[1],
-    widen_half=True,
-    generates=True,
-    shape=_grid_shape,
-    rows=lambda theta, size: [[0], SIZES] if theta.rows == 0 else [],
-)
+@op("AffineGrid", since=20, host=[1], widen_half=True, generates=True)
+@with_facts(shape=_grid_shape, rows=lambda theta, size: [[0], SIZES] if theta.rows == 0 else [])
 def affine_grid(xp: Namespace, theta: Array, size: np.ndarray, *, align_corners: int) -> Array:
     if size.shape not in ((4,), (5,)) or size.min() < 0:
         raise InputError(f"size is {size.tolist()}, expected [N, C, H, W] or [N, C, D, H, W]")
@@ -89,12 +74,9 @@ def affine_grid(xp: Namespace, theta: Array, size: np.ndarray, *, align_corners:
     return grid
 
 
-@op(
-    "DeformConv",
-    since=19,
-    widen_half=True,
-    shape=conv_shape,
-    rows=lambda x, w, offsets, bias, mask: batched(x, None, offsets, None, mask),
+@op("DeformConv", since=19, widen_half=True)
+@with_facts(
+    shape=conv_shape, rows=lambda x, w, offsets, bias, mask: batched(x, None, offsets, None, mask)
 )
 def deform_conv(
     xp: Namespace,
@@ -107,12 +89,10 @@ def deform_conv(
     group: int,
     offset_group: int,
     kernel_shape: Ints | None,
-    strides: Ints | None,
-    dilations: Ints | None,
-    pads: Ints | None,
+    **sliding: Any,
 ) -> Array:
     check_filters(x, w, bias, group, kernel_shape)
-    window = slide(x.shape[2:], w.shape[2:], strides, dilations, pads)
+    window = slide(x.shape[2:], w.shape[2:], **sliding)
     (images, channels), rank, taps = x.shape[:2], x.ndim - 2, window.taps
     if offset_group < 1 or channels % offset_group:
         raise ModelError(f"offset_group is {offset_group}, expected a divisor of {channels}")

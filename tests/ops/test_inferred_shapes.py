@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import gpurt
+
 from models import graph, session
 
 HEADS = "<q_num_heads = 2, kv_num_heads = 2>"
@@ -36,3 +38,21 @@ def test_a_folded_shape_is_the_true_one(opset, declared, shape, nodes, expected)
     feeds = {"x": np.ones(shape, np.float32)}
     y, folded = session(graph(source, opset=opset), "cpu").run(None, feeds)
     assert list(y.shape) == list(folded) == expected
+
+
+def test_a_batched_gemm_of_unknown_rank_is_not_taken_for_a_matrix():
+    source = "g (float[] a, float[3, 2] b) => (shape) { y = Gemm(a, b) shape = Shape(y) }"
+    feeds = {"a": np.ones((4, 5, 3), np.float32), "b": np.ones((3, 2), np.float32)}
+    assert session(graph(source, opset=29), "cpu").run(None, feeds)[0].tolist() == [4, 5, 2]
+
+
+def test_an_empty_tensor_of_symbolic_shape_has_no_known_elements():
+    source = "g (int64[N, 0] x) => (y) { k = Constant <value = int64[0] {}> () y = Gather(x, k) }"
+    feeds = {"x": np.zeros((2, 0), np.int64)}
+    assert session(graph(source), "cpu").run(None, feeds)[0].shape == (0, 0)
+
+
+def test_an_absurd_axis_of_an_unknown_rank_costs_nothing():
+    loaded = session(graph("g (float[] x) => (y) { y = Flatten <axis = 4294967296> (x) }"), "cpu")
+    with pytest.raises(gpurt.InputError, match="out of range"):
+        loaded.run(None, {"x": np.ones(2, np.float32)})

@@ -12,10 +12,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ml.columns import SOURCE_DTYPES
 from gpurt.ops.builder import Builder
-from gpurt.ops.facts import (
-    Operand,
-    first_axis,
-)
+from gpurt.ops.facts import Operand, first_axis
 from gpurt.ops.ml.encoders import emit_take
 from gpurt.symbols import Dim
 from gpurt.types import Shape, TensorType, Type

@@ -20,11 +20,8 @@ from gpurt.graph import INTERNAL, ML
 from gpurt.ml.keys import LookupTable
 from gpurt.ml.vocabulary import MANY_STRINGS, Vocabulary
 from gpurt.ops.builder import Builder
-from gpurt.ops.facts import (
-    POINTWISE,
-    any_axis,
-)
-from gpurt.ops.registry import op
+from gpurt.ops.facts import POINTWISE, any_axis
+from gpurt.ops.registry import op, with_facts
 
 _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64)))
 
@@ -60,13 +57,8 @@ def take(xp: Namespace, *, table: np.ndarray) -> Callable[[Array], Array]:
     return xp.upload(table).take
 
 
-@op(
-    "Indicator",
-    domain=INTERNAL,
-    prepared=True,
-    shape=lambda x, *, depth: (*x.shape, depth),
-    rows=any_axis,
-)
+@op("Indicator", domain=INTERNAL, prepared=True)
+@with_facts(shape=lambda x, *, depth: (*x.shape, depth), rows=any_axis)
 def indicator(
     xp: Namespace, *, depth: int, strict: bool, out_types: Any
 ) -> Callable[[Array], Array]:

@@ -14,11 +14,9 @@ from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import ML
-from gpurt.ops.facts import (
-    first_axis,
-)
+from gpurt.ops.facts import first_axis
 from gpurt.ops.ml.common import class_labels, numeric, row_count
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.types import MapType, SequenceType, TensorType, Type, element
 
 _CASTS = {"TO_FLOAT": dtypes.FLOAT32, "TO_STRING": dtypes.STRING, "TO_INT64": dtypes.INT64}
@@ -29,13 +27,9 @@ def _zipmap_type(types: Sequence[Type], attributes: Any) -> list[Type]:
     return [SequenceType(MapType(class_labels(attributes).dtype, item))]
 
 
-@op(
-    "ZipMap",
-    domain=ML,
-    prepared=True,
-    types=_zipmap_type,
-    shape=lambda x, *, attributes: (row_count(x), len(class_labels(attributes))),
-    rows=first_axis,
+@op("ZipMap", domain=ML, prepared=True, types=_zipmap_type)
+@with_facts(
+    shape=lambda x, *, attributes: (row_count(x), len(class_labels(attributes))), rows=first_axis
 )
 def zip_map(xp: Namespace, **attributes: Any) -> Callable[[np.ndarray], list[dict[Any, float]]]:
     keys = class_labels(attributes).tolist()
@@ -74,13 +68,8 @@ def _vectorizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
     return [TensorType(element(types[0]))]
 
 
-@op(
-    "DictVectorizer",
-    domain=ML,
-    prepared=True,
-    types=_vectorizer_type,
-    shape=lambda x, *, attributes: (1, len(_vocabulary(x.type, attributes))),
-)
+@op("DictVectorizer", domain=ML, prepared=True, types=_vectorizer_type)
+@with_facts(shape=lambda x, *, attributes: (1, len(_vocabulary(x.type, attributes))))
 def dict_vectorizer(
     xp: Namespace, *, in_types: Any, **attributes: Any
 ) -> Callable[[dict[Any, Any]], np.ndarray]:
@@ -99,12 +88,8 @@ def _cast_map_type(types: Sequence[Type], attributes: Any) -> list[Type]:
     return [TensorType(_CASTS[to])]
 
 
-@op(
-    "CastMap",
-    domain=ML,
-    types=_cast_map_type,
-    shape=lambda x, *, map_form, max_map: (1, max_map if map_form == "SPARSE" else None),
-)
+@op("CastMap", domain=ML, types=_cast_map_type)
+@with_facts(shape=lambda x, *, map_form, max_map: (1, max_map if map_form == "SPARSE" else None))
 def cast_map(
     xp: Namespace, x: dict[int, Any], *, cast_to: str, map_form: str, max_map: int
 ) -> np.ndarray:

@@ -15,18 +15,10 @@ from gpurt.graph import INTERNAL, ML
 from gpurt.ml import columns as recipes
 from gpurt.ml.columns import ROUND, Action, Column, ColumnOp, in_dtype
 from gpurt.ops.builder import Builder
-from gpurt.ops.facts import (
-    POINTWISE,
-    ROWWISE,
-    Operand,
-    Rows,
-    any_axis,
-    batched,
-    same_shape,
-)
+from gpurt.ops.facts import POINTWISE, ROWWISE, Operand, Rows, any_axis, batched, same_shape
 from gpurt.ops.ml.common import numeric, row_count, working_dtype
 from gpurt.ops.reductions import fold
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import Dim
 from gpurt.types import TensorType, Type
 
@@ -35,13 +27,8 @@ def _featurewise_rows(x: Operand, *, steps: Any = (), new: Any = ()) -> Rows:
     return any_axis(x) if len(steps) + len(new) == 1 else [x.beside(-1)]
 
 
-@op(
-    "Columns",
-    domain=INTERNAL,
-    prepared=True,
-    shape=lambda x, *, columns: (x.shape[0], len(columns)),
-    rows=batched,
-)
+@op("Columns", domain=INTERNAL, prepared=True)
+@with_facts(shape=lambda x, *, columns: (x.shape[0], len(columns)), rows=batched)
 def make_columns(
     xp: Namespace, *, columns: Sequence[Column], in_types: Any, out_types: Any
 ) -> Callable[..., Array]:
@@ -167,14 +154,8 @@ def _extracted(x: Operand, indices: Operand) -> tuple[Dim | None, ...]:
     return *(x.shape[:-1] or (1,)), indices.size if indices.has_rank else None
 
 
-@op(
-    "ArrayFeatureExtractor",
-    domain=ML,
-    types=_extractor_type,
-    moves=[0],
-    shape=_extracted,
-    rows=lambda x: [x.beside(-1), [0]],
-)
+@op("ArrayFeatureExtractor", domain=ML, moves=[0])
+@with_facts(types=_extractor_type, shape=_extracted, rows=lambda x: [x.beside(-1), [0]])
 def array_feature_extractor(xp: Namespace, x: Array, indices: Array) -> Array:
     if not x.ndim:
         raise InputError("its input is a scalar, expected at least a vector")
@@ -193,10 +174,8 @@ def _vectorized(x: Operand, *, inputdimensions: np.ndarray | None) -> tuple[Dim 
     return row_count(x), None if inputdimensions is None else sum(inputdimensions.tolist())
 
 
-@op(
-    "FeatureVectorizer",
-    domain=ML,
-    types=_vectorizer_type,
+@op("FeatureVectorizer", domain=ML, types=_vectorizer_type)
+@with_facts(
     shape=_vectorized,
     rows=lambda *inputs: batched(*inputs) if min(x.rank for x in inputs) > 1 else [],
 )

@@ -12,6 +12,8 @@ from gpurt.passes.matching.patterns import Patterns
 
 
 def gather_before_widening(graph: Graph) -> Graph:
+    if not any(node.op_type == "Widen" for node in graph.nodes):
+        return graph
     patterns = Patterns(graph)
     for gather in (node for node in graph.nodes if node.op_type == "Gather"):
         widen = patterns.producer(gather.inputs[0], "Widen")
