@@ -22,7 +22,7 @@ from gpurt.types import TensorType
 OPSET = 23
 
 # A list is an int64 vector; a number takes the dtype of the node's last `Value`; None is omitted.
-Operand = Value | np.ndarray | list[int] | float | None
+Input = Value | np.ndarray | list[int] | float | None
 
 
 class Emitter:
@@ -37,36 +37,29 @@ class Emitter:
         self.graph.types[name] = tensor_type(dtype, shape)
         return Value.named(name, dtype, shape)
 
-    def op(
-        self, op_type: str, *operands: Operand, rank: int | None = None, **attributes: Any
-    ) -> Value:
-        """The result of one node. `rank` is for where only the run can tell its shape."""
-        return self.ops(1, op_type, *operands, rank=rank, **attributes)[0]
+    def op(self, op_type: str, *inputs: Input, rank: int | None = None, **attributes: Any) -> Value:
+        """The result of one node. `rank` is for where only the run can tell even that."""
+        return self.ops(1, op_type, *inputs, rank=rank, **attributes)[0]
 
     def ops(
-        self,
-        count: int,
-        op_type: str,
-        *operands: Operand,
-        rank: int | None = None,
-        **attributes: Any,
+        self, count: int, op_type: str, *inputs: Input, rank: int | None = None, **attributes: Any
     ) -> list[Value]:
         """The results of a node that has several."""
-        inputs = [self._realise(x) if x else "" for x in _values(operands)]
-        node, types = typed_node(op_type, OPSET, self.graph.types_of(inputs), count, attributes)
+        names = tuple(self._realise(x) if x else "" for x in _values(inputs))
+        node, types = typed_node(op_type, OPSET, self.graph.types_of(names), count, attributes)
         outputs = tuple(self.graph.add_value(op_type.lower(), type_) for type_ in types if type_)
-        if misfit := self._builder().add(replace(node, inputs=tuple(inputs), outputs=outputs)):
+        if misfit := self._builder().add(replace(node, inputs=names, outputs=outputs)):
             raise ModelError(f"its inputs do not fit: {misfit}") from misfit
         return [self._value(name, rank) for name in outputs]
 
-    def map(self, op_type: str, *operands: Operand, **attributes: Any) -> Value:
+    def map(self, op_type: str, *inputs: Input, **attributes: Any) -> Value:
         """An elementwise node, computed in whichever layout its inputs already have."""
-        inputs = _values(operands)
-        layout = common_layout([x for x in inputs if x])
+        values = _values(inputs)
+        layout = common_layout([x for x in values if x])
         if layout == tuple(sorted(layout)):
-            return self.op(op_type, *inputs, **attributes)
+            return self.op(op_type, *values, **attributes)
         stored = [
-            self.with_rank(x, len(layout)).stored_as(layout) if x and x.rank else x for x in inputs
+            self.with_rank(x, len(layout)).stored_as(layout) if x and x.rank else x for x in values
         ]
         return self.op(op_type, *stored, **attributes).transposed(layout)
 
@@ -89,8 +82,15 @@ class Emitter:
     def reshape(self, x: Value, shape: Value | list[int], rank: int | None = None) -> Value:
         return self.op("Reshape", x, shape, rank=rank, allowzero=1)
 
+    def join(self, *vectors: Input) -> Value:
+        return self.op("Concat", *vectors, axis=0)
+
+    def gather(self, x: Value, indices: Value, axis: int) -> Value:
+        """Pick along an axis by a vector of indices, in whichever layout `x` has."""
+        return self.op("Gather", x.stored(), indices, axis=x.layout[axis]).transposed(x.layout)
+
     def vector(self, x: Value) -> Value:
-        """The elements of `x` as the int64 vector that ONNX wants for shapes and axes."""
+        """The elements of `x` as the int64 vector that operators want for shapes and axes."""
         return self.cast(x if x.rank == 1 else self.reshape(x, [-1]), np.int64)
 
     def lengths(self, x: Value, axes: Iterable[int] | None = None) -> Value:
@@ -118,9 +118,8 @@ class Emitter:
         body.inputs += captures
         settings = {"body": body, "num_scan_inputs": 1, "captures": len(captures)}
         kinds = [x.dtype for x in (*results, results[0])]
-        return self._value(
-            self._builder().emit_many("Scan", names + captures, kinds, **settings)[-1]
-        )
+        *_, stacked = self._builder().emit_many("Scan", names + captures, kinds, **settings)
+        return self._value(stacked)
 
     def publish(self, name: str, value: Value) -> None:
         """Give a value a name of the model's. It costs nothing unless a run asks for it."""
@@ -136,14 +135,12 @@ class Emitter:
         type_ = self.graph.tensor(name)
         if type_.values is not None and not symbols_in(type_.values):
             return Value.constant(as_array(type_.values, type_.shape, type_.dtype))
-        shape = (None,) * rank if type_.shape is None and rank is not None else type_.shape
-        if shape is None or len(shape) > MAX_RANK:
+        if type_.shape is None and rank is not None:
+            type_ = self.graph.types[name] = tensor_type(type_.dtype, (None,) * rank)
+        if type_.shape is None or len(type_.shape) > MAX_RANK:
             raise ModelError(f"its result must have a known rank of at most {MAX_RANK}")
-        if type_.shape is None:
-            self.graph.types[name] = tensor_type(type_.dtype, (None,) * len(shape))
-        return Value.named(
-            name, type_.dtype, tuple(n if isinstance(n, int) else None for n in shape)
-        )
+        shape = tuple(n if isinstance(n, int) else None for n in type_.shape)
+        return Value.named(name, type_.dtype, shape)
 
     def _realise(self, value: Value) -> str:
         """The name of a value of the graph that holds `value` in its own order of axes."""
@@ -162,14 +159,14 @@ def tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
     return TensorType(dtype, tuple(symbol() if n is None else n for n in shape))
 
 
-def _values(operands: Sequence[Operand]) -> list[Value | None]:
-    dtype = next((x.dtype for x in reversed(operands) if isinstance(x, Value)), None)
+def _values(inputs: Sequence[Input]) -> list[Value | None]:
+    dtype = next((x.dtype for x in reversed(inputs) if isinstance(x, Value)), None)
 
-    def convert(x: Operand) -> Value | None:
+    def convert(x: Input) -> Value | None:
         if x is None or isinstance(x, Value):
             return x
         if isinstance(x, np.ndarray):
             return Value.constant(x)
         return Value.constant(np.array(x, np.int64 if isinstance(x, list) else dtype))
 
-    return list(map(convert, operands))
+    return list(map(convert, inputs))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +13,8 @@ from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
 from gpurt.importers.circle import quantisation
 from gpurt.importers.circle.emitter import Emitter, tensor_type
 from gpurt.importers.circle.network import Network, Operator, Quantisation, Shape, Tensor
-from gpurt.importers.circle.operators import BUILDERS, activations
-from gpurt.importers.circle.reader import default_options
-from gpurt.importers.circle.registry import Builder, Numbers
+from gpurt.importers.circle.operators import RECIPES, activations
+from gpurt.importers.circle.registry import Numbers, Recipe
 from gpurt.importers.circle.rules import require
 from gpurt.importers.circle.values import Value
 from gpurt.importers.model import NO_VERSION, Model, ModelMetadata
@@ -24,17 +23,12 @@ from gpurt.types import Type
 
 
 def lower(network: Network) -> Model:
-    _refuse_unsupported(network.operators)
-    require(network.outputs, "the model has no outputs")
-    return _Lowering(network).run()
-
-
-def _refuse_unsupported(operators: Sequence[Operator]) -> None:
-    """Raise one error that lists every kind of operator that has no builder."""
-    first = {op.name: op for op in reversed(operators) if op.name not in BUILDERS}
-    if first:
+    first = {op.name: op for op in reversed(network.operators) if op.name not in RECIPES}
+    if first:  # one error lists every kind of operator that has no recipe
         listed = ", ".join(op.label for op in sorted(first.values(), key=lambda op: op.position))
         raise UnsupportedError(f"unsupported operators: {listed}")
+    require(network.outputs, "the model has no outputs")
+    return _Lowering(network).run()
 
 
 class _Lowering:
@@ -61,7 +55,7 @@ class _Lowering:
         for op in network.operators:
             self._g.label = op.label
             try:
-                self._lower(op, BUILDERS[op.name])
+                self._lower(op, RECIPES[op.name])
             except (Error, *DATA_ERRORS) as error:
                 raise blame(error, op.label, default=ModelError) from error
 
@@ -84,18 +78,18 @@ class _Lowering:
         metadata = ModelMetadata("", network.name, "", "", network.description, NO_VERSION, scales)
         return Model(graph, {}, declared, metadata)
 
-    def _lower(self, op: Operator, builder: Builder) -> None:
-        op = _completed(op, builder)
-        real = _computes_on_reals(op, builder)
-        inputs = [self._input(op, builder, i, real) for i in range(len(op.inputs))]
-        builder.validate(op, *inputs)
-        if builder.fused:
+    def _lower(self, op: Operator, recipe: Recipe) -> None:
+        op = _completed(op, recipe)
+        real = _computes_on_reals(op, recipe)
+        inputs = [self._input(op, recipe, i, real) for i in range(len(op.inputs))]
+        recipe.validate(op, *inputs)
+        if recipe.fused:
             activations.require_known(op.options.fusedActivationFunction)
 
-        results = builder.build(self._g, op, *inputs)
+        results = recipe.build(self._g, op, *inputs)
         results = [results] if isinstance(results, Value) else results
         for tensor, result in zip(op.outputs, results, strict=True):
-            if builder.fused:
+            if recipe.fused:
                 result = activations.apply(self._g, op.options.fusedActivationFunction, result)
             if real and (scale := _scale_of(tensor)):
                 result = quantisation.quantise(self._g, result, scale)
@@ -119,8 +113,8 @@ class _Lowering:
             self._values[tensor] = Value.constant(tensor.data)
         return self._values[tensor]
 
-    def _input(self, op: Operator, builder: Builder, index: int, real: bool) -> Value | None:
-        tensor, role = op.inputs[index], builder.role(index)
+    def _input(self, op: Operator, recipe: Recipe, index: int, real: bool) -> Value | None:
+        tensor, role = op.inputs[index], recipe.role(index)
         if tensor is None or (tensor.is_variable and role.endswith("_state")):
             return None  # a recurrent layer starts every run afresh
         value = self._value(tensor)
@@ -140,28 +134,24 @@ class _Lowering:
         return self._reals.get(tensor, value)
 
 
-def _completed(op: Operator, builder: Builder) -> Operator:
-    """The operator with its counts checked, and omitted inputs and options filled in."""
+def _completed(op: Operator, recipe: Recipe) -> Operator:
+    """The operator with its counts checked, and None for each omitted input."""
     if op.refusal:
         raise UnsupportedError(f"{op.refusal} is not supported")
-    count, most = len(op.inputs), len(builder.inputs)
-    optional = [role.endswith("?") for role in builder.inputs]
+    count, most = len(op.inputs), len(recipe.inputs)
+    optional = [role.endswith("?") for role in recipe.inputs]
     least = most - optional[::-1].index(False)
-    if count < least or (count > most and not builder.is_variadic):
+    if count < least or (count > most and not recipe.is_variadic):
         wanted = f"{least} to {most}" if least < most else f"{most}"
-        wanted += " or more" if builder.is_variadic else ""
-        raise ModelError(f"it takes {wanted} inputs ({', '.join(builder.inputs)}), not {count}")
+        wanted += " or more" if recipe.is_variadic else ""
+        raise ModelError(f"it takes {wanted} inputs ({', '.join(recipe.inputs)}), not {count}")
     for i, tensor in enumerate(op.inputs):
-        require(tensor or optional[min(i, most - 1)], f"its input {builder.role(i)} is missing")
-    outputs = builder.outputs or max(len(op.outputs), 1)
+        require(tensor or optional[min(i, most - 1)], f"its input {recipe.role(i)} is missing")
+    outputs = recipe.outputs or max(len(op.outputs), 1)
     require(len(op.outputs) == outputs, f"it has {len(op.outputs)} outputs, expected {outputs}")
     for tensor in op.outputs:
         _check_supported(tensor)
-
-    options = op.options
-    if builder.options and type(options).__name__ != f"{builder.options}T":
-        options = default_options(builder.options)
-    return replace(op, inputs=op.inputs + (None,) * (most - count), options=options)
+    return replace(op, inputs=op.inputs + (None,) * (most - count))
 
 
 def _check_supported(tensor: Tensor) -> None:
@@ -185,10 +175,10 @@ def _is_mislabelled_int8(op: Operator, role: str, tensor: Tensor) -> bool:
     )
 
 
-def _computes_on_reals(op: Operator, builder: Builder) -> bool:
-    if builder.numbers is not Numbers.MOVED:
-        return builder.numbers is Numbers.REAL
-    if op.outputs[0].dtype.kind == "f" or (builder.fused and op.options.fusedActivationFunction):
+def _computes_on_reals(op: Operator, recipe: Recipe) -> bool:
+    if recipe.numbers is not Numbers.MOVED:
+        return recipe.numbers is Numbers.REAL
+    if op.outputs[0].dtype.kind == "f" or (recipe.fused and op.options.fusedActivationFunction):
         return True
     sides = [[s for t in side if (s := _scale_of(t))] for side in (op.inputs, op.outputs)]
     return all(sides) and any(scale != sides[1][0] for scale in itertools.chain(*sides))

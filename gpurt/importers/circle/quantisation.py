@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gpurt.importers.circle.emitter import Emitter
@@ -27,10 +25,8 @@ def quantise(g: Emitter, x: Value, quantisation: Quantisation) -> Value:
 
 
 def _convert(g: Emitter, op_type: str, x: Value, quantisation: Quantisation) -> Value:
-    along: dict[str, Any] = {}
-    if quantisation.axis is not None:
-        along["axis"] = x.layout[quantisation.axis]
-    result = g.op(op_type, x.stored(), quantisation.scale, quantisation.zero_point, **along)
+    axis = 1 if quantisation.axis is None else x.layout[quantisation.axis]  # one scale ignores it
+    result = g.op(op_type, x.stored(), quantisation.scale, quantisation.zero_point, axis=axis)
     return result.transposed(x.layout)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,8 +21,16 @@ def _names(enum: type) -> dict[int, str]:
     return {code: name for name, code in vars(enum).items() if name.isupper()}
 
 
-OPERATOR_NAMES = _names(circle.BuiltinOperator.BuiltinOperator)
+_OPERATOR_NAMES = _names(circle.BuiltinOperator.BuiltinOperator)
 _TYPE_NAMES = _names(circle.TensorType.TensorType)
+
+# An operator's options are in the table that bears its name, apart from these.
+_OPTIONS = {name.upper(): name for name in vars(circle.BuiltinOptions.BuiltinOptions)}
+_OTHER_OPTIONS = (
+    {"L2_NORMALIZATION": "L2NormOptions", "MEAN": "ReducerOptions", "SUM": "ReducerOptions"}
+    | {f"REDUCE_{kind}": "ReducerOptions" for kind in ("ALL", "ANY", "MAX", "MIN", "PROD")}
+    | {f"{kind}_POOL_2D": "Pool2DOptions" for kind in ("AVERAGE", "L2", "MAX")}
+)
 
 # Where the two schemas have parted ways, circle-schema misreads or overlooks what TFLite writes.
 _TFLITE_TYPE_NAMES = {code: name for code, name in _TYPE_NAMES.items() if code >= 0} | {
@@ -55,25 +63,22 @@ def read(content: bytes) -> Network:
         raise ModelError(f"the {kind} file is cut short or damaged ({error})") from error
 
 
-def default_options(table: str) -> Any:
-    """The options that hold for an operator which has none in the file."""
-    return getattr(getattr(circle, table), f"{table}T")()
-
-
 class _Reader:
     def __init__(self, content: bytes) -> None:
         self._bytes = np.frombuffer(content, np.uint8).view(_Bytes)
         self._in_circle = content[4:8] == CIRCLE
         self._model = model = circle.Model.Model.GetRootAs(self._bytes)
-        self._buffers = self._vector(model.Buffers, model.BuffersLength(), self._buffer)
-        self._codes = self._vector(model.OperatorCodes, model.OperatorCodesLength(), _operator_name)
+        self._buffers = list(map(self._buffer, self._tables(model, "Buffers")))
+        self._codes = list(map(_operator_name, self._tables(model, "OperatorCodes")))
 
     def network(self) -> Network:
-        model, signature = self._model, self._signature()
+        model, listed = self._model, self._tables(self._model, "SignatureDefs")
+        # The default signature, else the first, else None.
+        signature = min(listed, key=lambda s: s.SignatureKey() != b"serving_default", default=None)
         index = signature.SubgraphIndex() if signature else 0
         graph = model.Subgraphs(_item(range(model.SubgraphsLength()), index, "subgraph"))
-        tensors = self._vector(graph.Tensors, graph.TensorsLength(), self._tensor)
-        tables = self._vector(graph.Operators, graph.OperatorsLength(), lambda table: table)
+        tensors = list(map(self._tensor, self._tables(graph, "Tensors")))
+        tables = self._tables(graph, "Operators")
         operators = [self._operator(table, i, tensors) for i, table in enumerate(tables)]
 
         def by_tensor_name(indices: Any) -> list[tuple[str, Tensor]]:
@@ -87,27 +92,18 @@ class _Reader:
         inputs = by_tensor_name(graph.InputsAsNumpy())
         outputs = by_tensor_name(graph.OutputsAsNumpy())
         if signature:
-            named = self._vector(signature.Inputs, signature.InputsLength(), by_alias)
+            named = list(map(by_alias, self._tables(signature, "Inputs")))
             covered = {tensor for _, tensor in named}
             inputs = named + [pair for pair in inputs if pair[1] not in covered]
-            outputs = (
-                self._vector(signature.Outputs, signature.OutputsLength(), by_alias) or outputs
-            )
+            outputs = list(map(by_alias, self._tables(signature, "Outputs"))) or outputs
         name = _text(graph.Name()) or "main"
         return Network(name, _text(model.Description()), inputs, outputs, operators)
 
-    def _vector(
-        self, get: Callable[[int], Any], count: int, convert: Callable[[Any], T]
-    ) -> list[T]:
+    def _tables(self, owner: Any, field: str) -> Iterator[Any]:
+        count = getattr(owner, f"{field}Length")()
         if 4 * count > len(self._bytes):
             raise ValueError(f"a list claims {count} entries")
-        return [convert(get(i)) for i in range(count)]
-
-    def _signature(self) -> Any:
-        """The default signature, else the first, else None."""
-        model = self._model
-        found = self._vector(model.SignatureDefs, model.SignatureDefsLength(), lambda table: table)
-        return min(found, key=lambda s: s.SignatureKey() != b"serving_default", default=None)
+        return map(getattr(owner, field), range(count))
 
     def _buffer(self, table: Any) -> np.ndarray:
         if (offset := table.Offset()) > 1:  # past 2 GB, weights follow the flatbuffer
@@ -159,17 +155,14 @@ class _Reader:
 
     def _operator(self, table: Any, position: int, tensors: list[Tensor]) -> Operator:
         name = _item(self._codes, table.OpcodeIndex(), "operator code")
-        inputs = [
-            None if i == -1 else _item(tensors, i, "tensor") for i in _ints(table.InputsAsNumpy())
-        ]
-        outputs = [_item(tensors, i, "tensor") for i in _ints(table.OutputsAsNumpy())]
+        read, written = _ints(table.InputsAsNumpy()), _ints(table.OutputsAsNumpy())
+        inputs = tuple(None if i == -1 else _item(tensors, i, "tensor") for i in read)
+        outputs = tuple(_item(tensors, i, "tensor") for i in written)
         raw = table.BuiltinOptions()
-        options = circle.BuiltinOptions.BuiltinOptionsCreator(table.BuiltinOptionsType(), raw)
+        options = _options(name, table.BuiltinOptionsType(), raw)
         unseen = name == "FULLY_CONNECTED" and raw and raw.Offset(_QUANT_SPEC)
         refusal = "quant_spec" if unseen else ""
-        return Operator(
-            name, position, tuple(inputs), tuple(outputs), options, self._in_circle, refusal
-        )
+        return Operator(name, position, inputs, outputs, options, self._in_circle, refusal)
 
 
 def _operator_name(table: Any) -> str:
@@ -177,8 +170,17 @@ def _operator_name(table: Any) -> str:
     code = table.DeprecatedBuiltinCode()
     if code in (0, 127):
         code = table.BuiltinCode()
-    name = OPERATOR_NAMES.get(code, f"operator code {code}")
+    name = _OPERATOR_NAMES.get(code, f"operator code {code}")
     return f"custom operator '{_text(table.CustomCode())}'" if name == "CUSTOM" else name
+
+
+def _options(operator: str, code: int, table: Any) -> Any:
+    """The operator's options: the defaults, if the file has none or has those of another."""
+    given = circle.BuiltinOptions.BuiltinOptionsCreator(code, table)
+    kind = _OTHER_OPTIONS.get(operator) or _OPTIONS.get(f"{operator.replace('_', '')}OPTIONS")
+    if kind is None or type(given).__name__ == f"{kind}T":
+        return given
+    return getattr(getattr(circle, kind), f"{kind}T")()
 
 
 def _item(items: Sequence[T], index: int, what: str) -> T:

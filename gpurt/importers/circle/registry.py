@@ -1,4 +1,4 @@
-"""The table of builders: for each operator, how to validate it and how to build it."""
+"""The table of recipes: for each operator, how to validate it and how to build it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Build)
 
 
 class Numbers(enum.Enum):
-    """What a builder is given for a quantised input."""
+    """What a recipe is given for a quantised input."""
 
     REAL = enum.auto()  # the real numbers that it stands for; the result is quantised again
     MOVED = enum.auto()  # the integers, unless the output is on another scale
@@ -22,12 +22,11 @@ class Numbers(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Builder:
+class Recipe:
     validate: Callable[..., None]  # (operator, *inputs); raises with the rule that is broken
     build: Build  # (emitter, operator, *inputs) -> outputs
     inputs: tuple[str, ...]  # "bias?" may be omitted; "values..." takes all that remain
     outputs: int | None  # None leaves it to `validate`
-    options: str | None  # the name of its table of options
     numbers: Numbers
     fused: bool  # whether the activation in its options is applied to its result
 
@@ -40,7 +39,7 @@ class Builder:
         return self.inputs[min(index, len(self.inputs) - 1)].rstrip("?.")
 
 
-BUILDERS: dict[str, Builder] = {}
+RECIPES: dict[str, Recipe] = {}
 
 
 def builds(
@@ -48,16 +47,15 @@ def builds(
     inputs: str,
     validate: Callable[..., None],
     *,
-    options: str | None = None,
     outputs: int | None = 1,
     numbers: Numbers = Numbers.REAL,
     fused: bool = False,
 ) -> Callable[[F], F]:
-    """Register a function as the builder of some operators. Names are separated by spaces."""
+    """Register a function as the recipe of some operators. Names are separated by spaces."""
 
     def register(build: F) -> F:
-        builder = Builder(validate, build, tuple(inputs.split()), outputs, options, numbers, fused)
-        BUILDERS.update(dict.fromkeys(names.split(), builder))
+        recipe = Recipe(validate, build, tuple(inputs.split()), outputs, numbers, fused)
+        RECIPES.update(dict.fromkeys(names.split(), recipe))
         return build
 
     return register

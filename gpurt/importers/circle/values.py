@@ -1,6 +1,6 @@
-"""The values that builders pass around. Transposing one is free until a node has to read it.
+"""The values that recipes pass around. Transposing one is free until a node has to read it.
 
-Circle's images are NHWC and ONNX's are NCHW. A convolution transposes its input and its result,
+Circle's images are NHWC and ours are NCHW. A convolution transposes its input and its result,
 but only on paper: between two neighbours the permutations cancel, and no node is emitted.
 """
 

@@ -18,7 +18,7 @@ from gpurt.importers.onnx.tensors import TensorReader
 from gpurt.types import OptionalType, Type, element
 
 
-def parse_onnx(content: bytes) -> onnx.ModelProto:
+def _parse(content: bytes) -> onnx.ModelProto:
     if not content:
         raise ModelError("the file is empty")
     if content.startswith(b"version https://git-lfs"):
@@ -33,7 +33,8 @@ def parse_onnx(content: bytes) -> onnx.ModelProto:
     return proto
 
 
-def import_onnx(proto: onnx.ModelProto, folders: tuple[Path, ...] = ()) -> Model:
+def import_onnx(content: bytes, folders: tuple[Path, ...]) -> Model:
+    proto = _parse(content)
     opsets = opsets_of(proto.opset_import)
     for domain, (_, installed) in onnx.defs.C.schema_version_map().items():
         newest = min(installed, limits.NEWEST_OPSETS.get(domain, installed))

@@ -25,15 +25,10 @@ def with_defaults(node: NodeProto, schema: OpSchema | None) -> dict[str, Attribu
     if schema is None:
         return given
     formals: dict[str, Any] = schema.attributes
-    for name, attribute in given.items():
-        if name not in formals:
-            raise ModelError(f"version {schema.since_version} has no attribute '{name}'")
-        if attribute.type != int(formals[name].type):
-            found = AttributeProto.AttributeType.Name(attribute.type)
-            raise ModelError(f"attribute '{name}' is {found}, expected {formals[name].type.name}")
+    if unknown := [name for name in given if name not in formals]:
+        raise ModelError(f"version {schema.since_version} has no attribute '{unknown[0]}'")
     for name, formal in formals.items():
-        if name not in given and formal.required:
-            raise ModelError(f"attribute '{name}' is required")
+        _check(given.get(name), name, formal.type.name, formal.required)
         if name not in given and formal.default_value.type:
             given[name] = formal.default_value
     return given
@@ -48,11 +43,14 @@ def check_against(functions: Iterable[Callable[..., Any]], given: Mapping[str, A
         raise UnsupportedError(f"its attributes {unknown} are not supported")
     for name, formal in formals.items():
         kind = _KINDS[formal.annotation.removesuffix(" | None")]
-        if name in given and given[name].type != AttributeProto.AttributeType.Value(kind):
-            found = AttributeProto.AttributeType.Name(given[name].type)
-            raise ModelError(f"attribute '{name}' is {found}, expected {kind}")
-        if name not in given and formal.default is formal.empty:
-            raise ModelError(f"attribute '{name}' is required")
+        _check(given.get(name), name, kind, required=formal.default is formal.empty)
+
+
+def _check(attribute: AttributeProto | None, name: str, kind: str, required: bool) -> None:
+    if attribute is None and required:
+        raise ModelError(f"attribute '{name}' is required")
+    if attribute and (found := AttributeProto.AttributeType.Name(attribute.type)) != kind:
+        raise ModelError(f"attribute '{name}' is {found}, expected {kind}")
 
 
 def decode(attribute: AttributeProto, domain: str, reader: TensorReader) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto
@@ -53,8 +54,7 @@ def with_arguments(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> 
     """The node of a function body, with references to the caller's attributes filled in."""
     if not any(attribute.ref_attr_name for attribute in node.attribute):
         return node
-    filled = NodeProto()
-    filled.CopyFrom(node)
+    filled = copy.deepcopy(node)
     del filled.attribute[:]
     for attribute in node.attribute:
         value = arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
@@ -72,7 +72,6 @@ def without_omitted(node: NodeProto, inputs: Sequence[str]) -> NodeProto:
     names = [actual and formal for formal, actual in zip(node.input, inputs, strict=True)]
     if names == node.input:
         return node
-    cleared = NodeProto()
-    cleared.CopyFrom(node)
+    cleared = copy.deepcopy(node)
     cleared.input[:] = names
     return cleared

@@ -22,17 +22,6 @@ _OMISSIBLE = {"input": [_Option.Optional], "output": [_Option.Optional, _Option.
 
 def check_node(node: NodeProto, schema: OpSchema) -> None:
     """Refuse what ONNX's inference would crash on or misread."""
-    _check_arity(node, schema)
-    if bytes in map(type, (*node.input, *node.output)):
-        raise ModelError("the name of an input or an output is not UTF-8")
-    for attribute in node.attribute:
-        if attribute.name == "num_outputs" and attribute.i != len(node.output):
-            raise ModelError(f"num_outputs is {attribute.i}, but it has {len(node.output)} outputs")
-        if attribute.name == "keepdims" and attribute.i not in (0, 1):
-            raise ModelError(f"keepdims is {attribute.i}, expected 0 or 1")
-
-
-def _check_arity(node: NodeProto, schema: OpSchema) -> None:
     sides = (
         ("input", node.input, schema.inputs, schema.min_input, schema.max_input),
         ("output", node.output, schema.outputs, schema.min_output, schema.max_output),
@@ -45,6 +34,13 @@ def _check_arity(node: NodeProto, schema: OpSchema) -> None:
             formal = formals[min(position, len(formals) - 1)]
             if not name and formal.option not in _OMISSIBLE[side]:
                 raise ModelError(f"its {side} '{formal.name}' is required")
+    if bytes in map(type, (*node.input, *node.output)):
+        raise ModelError("the name of an input or an output is not UTF-8")
+    for attribute in node.attribute:
+        if attribute.name == "num_outputs" and attribute.i != len(node.output):
+            raise ModelError(f"num_outputs is {attribute.i}, but it has {len(node.output)} outputs")
+        if attribute.name == "keepdims" and attribute.i not in (0, 1):
+            raise ModelError(f"keepdims is {attribute.i}, expected 0 or 1")
 
 
 def output_types(

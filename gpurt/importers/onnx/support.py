@@ -11,13 +11,8 @@ from onnx.defs import OpSchema
 
 from gpurt import limits
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.importers.onnx.functions import (
-    FunctionKey,
-    domain_of,
-    has_body,
-    local_functions,
-    opsets_of,
-)
+from gpurt.importers.onnx import functions
+from gpurt.importers.onnx.functions import FunctionKey, domain_of, opsets_of
 from gpurt.ops import registry
 
 DEFAULT_OPSET = 13  # for the standard operators of a model that imports only `ai.onnx.ml`
@@ -43,7 +38,7 @@ def refuse_unsupported(model: ModelProto, opsets: Mapping[str, int]) -> None:
 
     This reads each function once, so it also finds at no cost those that would expand without end.
     """
-    local, missing = local_functions(model), set()
+    local, missing = functions.local_functions(model), set()
     sizes: dict[FunctionKey, int] = {}
 
     def expanded_size(
@@ -76,7 +71,8 @@ def is_supported(domain: str, op_type: str, opset: int) -> bool:
     operator = registry.find(domain, op_type, version)
     if schema is None:  # outside ONNX's own domains, an operator brings its own type rule
         return operator is not None and domain == "com.microsoft"
-    return operator is not None or has_body(schema) or (domain, op_type) == ("", "Constant")
+    is_constant = (domain, op_type) == ("", "Constant")
+    return operator is not None or is_constant or functions.has_body(schema)
 
 
 def _with_subgraphs(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

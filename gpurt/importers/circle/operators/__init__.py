@@ -1,4 +1,4 @@
-"""One validator and one builder for each operator, a family to a file."""
+"""A recipe for each operator, a family to a file."""
 
 from gpurt.importers.circle.operators import (  # noqa: F401
     activations,
@@ -16,6 +16,6 @@ from gpurt.importers.circle.operators import (  # noqa: F401
     shapes,
     slicing,
 )
-from gpurt.importers.circle.registry import BUILDERS
+from gpurt.importers.circle.registry import RECIPES
 
-__all__ = ["BUILDERS"]
+__all__ = ["RECIPES"]

@@ -45,12 +45,12 @@ def _activation(g: Emitter, op: Operator, x: Value) -> Value:
     return _activate(g, op.name, x)
 
 
-@builds("LEAKY_RELU", "input", _validate, options="LeakyReluOptions")
+@builds("LEAKY_RELU", "input", _validate)
 def _leaky_relu(g: Emitter, op: Operator, x: Value) -> Value:
     return g.map("LeakyRelu", x, alpha=op.options.alpha)
 
 
-@builds("GELU", "input", _validate, options="GeluOptions")
+@builds("GELU", "input", _validate)
 def _gelu(g: Emitter, op: Operator, x: Value) -> Value:
     return g.map("Gelu", x, approximate="tanh" if op.options.approximate else "none")
 
@@ -71,7 +71,7 @@ def _validate_softmax(op: Operator, x: Value) -> None:
     rules.require_rank(1, MAX_RANK, input=x)
 
 
-@builds("SOFTMAX", "input", _validate_softmax, options="SoftmaxOptions")
+@builds("SOFTMAX", "input", _validate_softmax)
 def _softmax(g: Emitter, op: Operator, x: Value) -> Value:
     if op.options.beta != 1:
         x = g.map("Mul", x, op.options.beta)

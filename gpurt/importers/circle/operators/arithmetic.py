@@ -30,8 +30,8 @@ _BINARY = {
     "POW": "Pow",
 }
 _LOGICAL = {"LOGICAL_AND": "And", "LOGICAL_OR": "Or"}
-_ONNX = _UNARY_REAL | _UNARY | _FUSING | _BINARY | _LOGICAL
-_ONNX |= {"EQUAL": "Equal", "LOGICAL_NOT": "Not"}
+_STANDARD = _UNARY_REAL | _UNARY | _FUSING | _BINARY | _LOGICAL
+_STANDARD |= {"EQUAL": "Equal", "LOGICAL_NOT": "Not"}
 
 
 def _validate_real(op: Operator, x: Value) -> None:
@@ -59,16 +59,13 @@ def _validate_logical(op: Operator, x: Value, y: Value | None = None) -> None:
 
 @builds(" ".join(_UNARY_REAL), "input", _validate_real)
 @builds(" ".join(_UNARY), "input", _validate_unary)
-@builds("ADD", "x y", _validate_binary, options="AddOptions", fused=True)
-@builds("SUB", "x y", _validate_binary, options="SubOptions", fused=True)
-@builds("MUL", "x y", _validate_binary, options="MulOptions", fused=True)
-@builds("DIV", "x y", _validate_binary, options="DivOptions", fused=True)
+@builds(" ".join(_FUSING), "x y", _validate_binary, fused=True)
 @builds(" ".join(_BINARY), "x y", _validate_binary)
 @builds("EQUAL", "x y", _validate_equality)
 @builds(" ".join(_LOGICAL), "x y", _validate_logical)
 @builds("LOGICAL_NOT", "x", _validate_logical)
-def _same_in_onnx(g: Emitter, op: Operator, *inputs: Value) -> Value:
-    return g.map(_ONNX[op.name], *inputs)
+def _standard(g: Emitter, op: Operator, *inputs: Value) -> Value:
+    return g.map(_STANDARD[op.name], *inputs)
 
 
 @builds("NOT_EQUAL", "x y", _validate_equality)

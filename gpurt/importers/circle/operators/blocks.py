@@ -25,16 +25,12 @@ def _validate_depth(op: Operator, x: Value) -> None:
     rules.require(whole, f"input {rules.spell(x.shape)} must divide into blocks of {size}")
 
 
-@builds(
-    "DEPTH_TO_SPACE", "input", _validate_depth, options="DepthToSpaceOptions", numbers=Numbers.RAW
-)
+@builds("DEPTH_TO_SPACE", "input", _validate_depth, numbers=Numbers.RAW)
 def _depth_to_space(g: Emitter, op: Operator, x: Value) -> Value:
     return g.op("DepthToSpace", x.channels_first(), blocksize=op.options.blockSize).channels_last()
 
 
-@builds(
-    "SPACE_TO_DEPTH", "input", _validate_depth, options="SpaceToDepthOptions", numbers=Numbers.RAW
-)
+@builds("SPACE_TO_DEPTH", "input", _validate_depth, numbers=Numbers.RAW)
 def _space_to_depth(g: Emitter, op: Operator, x: Value) -> Value:
     return g.op("SpaceToDepth", x.channels_first(), blocksize=op.options.blockSize).channels_last()
 
@@ -49,21 +45,17 @@ def _validate_batch(op: Operator, x: Value, block: Value, margins: Value) -> Non
     rules.require_at_least(0, margins=margins)
 
 
-def _join(g: Emitter, *parts: Value | list[int]) -> Value:
-    return g.op("Concat", *parts, axis=0)
-
-
 @builds("SPACE_TO_BATCH_ND", "input block_shape paddings", _validate_batch, numbers=Numbers.RAW)
 def _space_to_batch(g: Emitter, op: Operator, x: Value, block: Value, paddings: Value) -> Value:
     sizes, count = block.tolist(), x.rank - 2
-    x = pad_with_zero(g, op, x, _join(g, [0, 0], g.vector(paddings), [0, 0]))
+    x = pad_with_zero(g, op, x, g.join([0, 0], g.vector(paddings), [0, 0]))
     batch, channels = g.lengths(x, [0]), g.lengths(x, [-1])
     blocks = [g.op("Div", g.lengths(x, [1 + i]), size) for i, size in enumerate(sizes)]
-    pairs = [_join(g, n, [size]) for n, size in zip(blocks, sizes, strict=True)]
-    y = g.reshape(x, _join(g, batch, *pairs, channels), rank=2 * count + 2)
+    pairs = [g.join(n, [size]) for n, size in zip(blocks, sizes, strict=True)]
+    y = g.reshape(x, g.join(batch, *pairs, channels))
     y = y.transposed((*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)))
     batch = g.op("Mul", batch, math.prod(sizes))
-    return g.reshape(y, _join(g, batch, *blocks, channels), rank=x.rank)
+    return g.reshape(y, g.join(batch, *blocks, channels))
 
 
 @builds("BATCH_TO_SPACE_ND", "input block_shape crops", _validate_batch, numbers=Numbers.RAW)
@@ -72,10 +64,10 @@ def _batch_to_space(g: Emitter, op: Operator, x: Value, block: Value, crops: Val
     space = list(range(1, count + 1))
     batch, channels = g.op("Div", g.lengths(x, [0]), math.prod(sizes)), g.lengths(x, [-1])
     blocks = g.lengths(x, space)
-    y = g.reshape(x, _join(g, sizes, batch, blocks, channels), rank=2 * count + 2)
+    y = g.reshape(x, g.join(sizes, batch, blocks, channels))
     paired = [axis for i in range(count) for axis in (count + 1 + i, i)]
     lengths = g.op("Mul", blocks, sizes)
     y = y.transposed((count, *paired, 2 * count + 1))
-    y = g.reshape(y, _join(g, batch, lengths, channels), rank=x.rank)
+    y = g.reshape(y, g.join(batch, lengths, channels))
     before, after = (g.op("Gather", g.vector(crops), list(range(i, 2 * count, 2))) for i in (0, 1))
-    return g.op("Slice", y, before, g.op("Sub", lengths, after), space, rank=x.rank)
+    return g.op("Slice", y, before, g.op("Sub", lengths, after), space)

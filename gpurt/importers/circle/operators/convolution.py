@@ -71,7 +71,7 @@ def _convolve(
     return g.op("Conv", x.channels_first(), w, bias, **geometry).channels_last()
 
 
-@builds("CONV_2D", "input filter bias?", _validate_conv, options="Conv2DOptions", fused=True)
+@builds("CONV_2D", "input filter bias?", _validate_conv, fused=True)
 def _conv(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
     return _convolve(g, op, x, w.channels_first(), bias, _groups(op, x, w))
 
@@ -90,13 +90,7 @@ def _depthwise_groups(op: Operator, x: Value, w: Value) -> int:
     return _channels(op, x) or (w.shape[3] or 0) // max(op.options.depthMultiplier, 1)
 
 
-@builds(
-    "DEPTHWISE_CONV_2D",
-    "input filter bias?",
-    _validate_depthwise,
-    options="DepthwiseConv2DOptions",
-    fused=True,
-)
+@builds("DEPTHWISE_CONV_2D", "input filter bias?", _validate_depthwise, fused=True)
 def _depthwise(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
     return _convolve(g, op, x, w.transposed((3, 0, 1, 2)), bias, _depthwise_groups(op, x, w))
 
@@ -116,13 +110,7 @@ def _validate_transposed(
         rules.require(reached, f"output_shape {shape.tolist()} is too large for the input")
 
 
-@builds(
-    "TRANSPOSE_CONV",
-    "output_shape filter input bias?",
-    _validate_transposed,
-    options="TransposeConvOptions",
-    fused=True,
-)
+@builds("TRANSPOSE_CONV", "output_shape filter input bias?", _validate_transposed, fused=True)
 def _transposed(
     g: Emitter, op: Operator, shape: Value, w: Value, x: Value, bias: Value | None
 ) -> Value:
@@ -148,7 +136,7 @@ def _transposed(
     else:
         extra = [stride - 1 for stride in strides]
         y = g.op("ConvTranspose", *inputs, strides=strides, output_padding=extra)
-        y = g.op("Slice", y, begin, end, [2, 3], rank=4)
+        y = g.op("Slice", y, begin, end, [2, 3])
     return y.channels_last()
 
 
@@ -163,16 +151,16 @@ def _pool(g: Emitter, op: Operator, op_type: str, x: Value) -> Value:
     return g.op(op_type, x.channels_first(), kernel_shape=kernel, **_window(op)).channels_last()
 
 
-@builds("MAX_POOL_2D", "input", _validate_pool, options="Pool2DOptions", fused=True)
+@builds("MAX_POOL_2D", "input", _validate_pool, fused=True)
 def _max_pool(g: Emitter, op: Operator, x: Value) -> Value:
     return _pool(g, op, "MaxPool", x)
 
 
-@builds("AVERAGE_POOL_2D", "input", _validate_pool, options="Pool2DOptions", fused=True)
+@builds("AVERAGE_POOL_2D", "input", _validate_pool, fused=True)
 def _average_pool(g: Emitter, op: Operator, x: Value) -> Value:
     return _pool(g, op, "AveragePool", x)
 
 
-@builds("L2_POOL_2D", "input", _validate_pool, options="Pool2DOptions", fused=True)
+@builds("L2_POOL_2D", "input", _validate_pool, fused=True)
 def _l2_pool(g: Emitter, op: Operator, x: Value) -> Value:
     return g.map("Sqrt", _pool(g, op, "AveragePool", g.map("Mul", x, x)))

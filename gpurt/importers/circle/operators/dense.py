@@ -27,17 +27,11 @@ def _validate_fully_connected(op: Operator, x: Value, w: Value, bias: Value | No
         rules.require(x.size % width == 0, rule)
 
 
-@builds(
-    "FULLY_CONNECTED",
-    "input weights bias?",
-    _validate_fully_connected,
-    options="FullyConnectedOptions",
-    fused=True,
-)
+@builds("FULLY_CONNECTED", "input weights bias?", _validate_fully_connected, fused=True)
 def _fully_connected(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
     in_rows = x.rank == 2 and x.shape[1] is not None and x.shape[1] == w.shape[1]
     if not (op.options.keepNumDims or in_rows):
-        x = g.reshape(x, g.op("Concat", [-1], g.lengths(w, [1]), axis=0), rank=2)
+        x = g.reshape(x, g.join([-1], g.lengths(w, [1])))
     y = g.op("MatMul", x, w.transposed((1, 0)))
     if bias is None:
         return y
@@ -60,6 +54,6 @@ def _validate_batch_matmul(op: Operator, a: Value, b: Value) -> None:
     rules.require_broadcast(a.shape[:-2], b.shape[:-2])
 
 
-@builds("BATCH_MATMUL", "x y", _validate_batch_matmul, options="BatchMatMulOptions")
+@builds("BATCH_MATMUL", "x y", _validate_batch_matmul)
 def _batch_matmul(g: Emitter, op: Operator, a: Value, b: Value) -> Value:
     return g.op("MatMul", *_factors(op, a, b))

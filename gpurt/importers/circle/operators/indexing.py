@@ -26,13 +26,13 @@ def _validate_gather(op: Operator, x: Value, indices: Value) -> None:
     rules.require_shape((*x.shape[:batch], *indices.shape[batch:]), indices=indices)
 
 
-@builds("GATHER", "input indices", _validate_gather, options="GatherOptions", numbers=Numbers.MOVED)
+@builds("GATHER", "input indices", _validate_gather, numbers=Numbers.MOVED)
 def _gather(g: Emitter, op: Operator, x: Value, indices: Value) -> Value:
     axis, batch = _gather_axes(op, x, indices)
     if not batch:
         indices = g.cast(indices, np.promote_types(indices.dtype, np.int32))
         if indices.rank == 1:
-            return g.op("Gather", x.stored(), indices, axis=x.layout[axis]).transposed(x.layout)
+            return g.gather(x, indices, axis)
         return g.op("Gather", x, indices, axis=axis)
 
     # GatherND indexes the axis right after the batches, so the axes in between step aside.

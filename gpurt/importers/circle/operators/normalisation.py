@@ -16,7 +16,7 @@ def _validate_l2(op: Operator, x: Value) -> None:
     rules.require_rank(1, MAX_RANK, input=x)
 
 
-@builds("L2_NORMALIZATION", "input", _validate_l2, options="L2NormOptions", fused=True)
+@builds("L2_NORMALIZATION", "input", _validate_l2, fused=True)
 def _l2(g: Emitter, op: Operator, x: Value) -> Value:
     norm = g.op("ReduceL2", x.stored(), [x.layout[-1]]).transposed(x.layout)
     return g.map("Div", x, g.map("Max", norm, _SMALLEST_NORM))
@@ -40,13 +40,7 @@ def _validate_instance(op: Operator, x: Value, gamma: Value, beta: Value) -> Non
     _require_per_channel(x.shape[3 if x.rank == 4 else 1], gamma=gamma, beta=beta)
 
 
-@builds(
-    "INSTANCE_NORM",
-    "input gamma beta",
-    _validate_instance,
-    options="InstanceNormOptions",
-    fused=True,
-)
+@builds("INSTANCE_NORM", "input gamma beta", _validate_instance, fused=True)
 def _instance(g: Emitter, op: Operator, x: Value, gamma: Value, beta: Value) -> Value:
     """An image has its channels last, but a sequence has them first."""
     x = x.channels_first() if x.rank == 4 else x
@@ -61,7 +55,7 @@ def _validate_rms(op: Operator, x: Value, gamma: Value) -> None:
     _require_per_channel(x.shape[-1], gamma=gamma)
 
 
-@builds("RMS_NORM", "input gamma", _validate_rms, options="RmsNormOptions")
+@builds("RMS_NORM", "input gamma", _validate_rms)
 def _rms(g: Emitter, op: Operator, x: Value, gamma: Value) -> Value:
     gamma = _per_channel(g, gamma, x, -1)
     return g.op("RMSNormalization", x, gamma, epsilon=op.options.epsilon)
@@ -73,12 +67,7 @@ def _validate_local_response(op: Operator, x: Value) -> None:
     rules.require_at_least(0, radius=op.options.radius)
 
 
-@builds(
-    "LOCAL_RESPONSE_NORMALIZATION",
-    "input",
-    _validate_local_response,
-    options="LocalResponseNormalizationOptions",
-)
+@builds("LOCAL_RESPONSE_NORMALIZATION", "input", _validate_local_response)
 def _local_response(g: Emitter, op: Operator, x: Value) -> Value:
     options, size = op.options, 2 * op.options.radius + 1
     alpha = options.alpha * size  # ONNX weighs the mean of the squares, not their sum

@@ -23,20 +23,14 @@ def _validate(op: Operator, indices: Value, depth: Value, on: Value, off: Value)
     rules.require(-1 <= axis <= indices.rank, rule)
 
 
-@builds(
-    "ONE_HOT",
-    "indices depth on_value off_value",
-    _validate,
-    options="OneHotOptions",
-    numbers=Numbers.RAW,
-)
+@builds("ONE_HOT", "indices depth on_value off_value", _validate, numbers=Numbers.RAW)
 def _one_hot(
     g: Emitter, op: Operator, indices: Value, depth: Value, on: Value, off: Value
 ) -> Value:
     # A negative index selects nothing here. ONNX would count it from the end.
     indices = g.cast(indices, np.promote_types(indices.dtype, np.int32))
     indices = g.map("Where", g.map("Less", indices, 0), np.iinfo(indices.dtype).max, indices)
-    values = g.op("Concat", g.reshape(off, [1]), g.reshape(on, [1]), axis=0)
+    values = g.join(g.reshape(off, [1]), g.reshape(on, [1]))
     depth = g.reshape(depth, []) if depth.rank else depth
     if indices.rank:
         return g.op("OneHot", indices, depth, values, axis=op.options.axis)

@@ -23,7 +23,7 @@ def _pad_stored(g: Emitter, x: Value, paddings: Value, value: Value | None, mode
     """Circle lists a pair for each axis; ONNX all the beginnings, and then all the ends."""
     axes = [x.layout.index(place) for place in range(x.rank)]
     pads = g.op("Gather", g.vector(paddings), [2 * axis + end for end in (0, 1) for axis in axes])
-    return g.op("Pad", x.stored(), pads, value, mode=mode, rank=x.rank).transposed(x.layout)
+    return g.op("Pad", x.stored(), pads, value, mode=mode).transposed(x.layout)
 
 
 def pad_with_zero(g: Emitter, op: Operator, x: Value, paddings: Value) -> Value:
@@ -50,13 +50,7 @@ def _validate_mirror(op: Operator, x: Value, paddings: Value) -> None:
             rules.require(fits, f"paddings {pair} are too wide to mirror a length of {n}")
 
 
-@builds(
-    "MIRROR_PAD",
-    "input paddings",
-    _validate_mirror,
-    options="MirrorPadOptions",
-    numbers=Numbers.RAW,
-)
+@builds("MIRROR_PAD", "input paddings", _validate_mirror, numbers=Numbers.RAW)
 def _mirror(g: Emitter, op: Operator, x: Value, paddings: Value) -> Value:
     if op.options.mode == _REFLECT:
         return _pad_stored(g, x, paddings, None, "reflect")
@@ -68,5 +62,5 @@ def _mirror(g: Emitter, op: Operator, x: Value, paddings: Value) -> Value:
         place = g.op("Range", g.op("Sub", 0, before), g.op("Add", length, after), 1)
         place = g.op("Max", place, g.op("Sub", -1, place))
         place = g.op("Min", place, g.op("Sub", g.op("Sub", g.op("Mul", length, 2), 1), place))
-        x = g.op("Gather", x.stored(), place, axis=x.layout[axis]).transposed(x.layout)
+        x = g.gather(x, place, axis)
     return x

@@ -72,12 +72,7 @@ def _validate(op: Operator, *inputs: Value | None) -> None:
         rules.require_shape(shape, **{role: given[role]})
 
 
-@builds(
-    "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    _SIGNATURE,
-    _validate,
-    options="UnidirectionalSequenceLSTMOptions",
-)
+@builds("UNIDIRECTIONAL_SEQUENCE_LSTM", _SIGNATURE, _validate)
 def _lstm(g: Emitter, op: Operator, *inputs: Value | None) -> Value:
     given, options = _given(inputs), op.options
     gates, swap = _gates(given), (0, 1, 2) if options.timeMajor else (1, 0, 2)
@@ -89,8 +84,8 @@ def _lstm(g: Emitter, op: Operator, *inputs: Value | None) -> Value:
         return g.op("Concat", *weights, axis=1)
 
     def initial(role: str, length: int | None) -> Value:
-        shape = g.op("Concat", g.lengths(x, [1]), [length or 0], axis=0)
-        return given.get(role) or g.op("Expand", np.zeros((), x.dtype), shape, rank=2)
+        shape = g.join(g.lengths(x, [1]), [length or 0])
+        return given.get(role) or g.op("Expand", np.zeros((), x.dtype), shape)
 
     recurrent = side_by_side("recurrent")
 

@@ -18,7 +18,7 @@ _NUMERIC = {
     "SUM": "ReduceSum",
 }
 _LOGICAL = {"REDUCE_ALL": "ReduceMin", "REDUCE_ANY": "ReduceMax"}
-_ONNX = _NUMERIC | _LOGICAL
+_STANDARD = _NUMERIC | _LOGICAL
 
 
 def _validate_reduce(op: Operator, x: Value, axes: Value) -> None:
@@ -31,9 +31,9 @@ def _validate_reduce(op: Operator, x: Value, axes: Value) -> None:
         rules.require_axes(x.rank, axis=axes)
 
 
-@builds(" ".join(_ONNX), "input axes", _validate_reduce, options="ReducerOptions")
+@builds(" ".join(_STANDARD), "input axes", _validate_reduce)
 def _reduce(g: Emitter, op: Operator, x: Value, axes: Value) -> Value:
-    op_type, keep = _ONNX[op.name], int(op.options.keepDims)
+    op_type, keep = _STANDARD[op.name], int(op.options.keepDims)
     if x.rank == 0 or axes.size == 0:
         return x
     if not axes.is_constant:
@@ -68,7 +68,7 @@ def _validate_cumsum(op: Operator, x: Value, axis: Value) -> None:
     _validate_along(op, x, axis)
 
 
-@builds("CUMSUM", "input axis", _validate_cumsum, options="CumsumOptions")
+@builds("CUMSUM", "input axis", _validate_cumsum)
 def _cumsum(g: Emitter, op: Operator, x: Value, axis: Value) -> Value:
     along = np.array(x.layout[axis.tolist()[0]], np.int64)
     exclusive, reverse = int(op.options.exclusive), int(op.options.reverse)

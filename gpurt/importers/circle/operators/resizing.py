@@ -29,33 +29,23 @@ def _validate_bilinear(op: Operator, x: Value, size: Value) -> None:
     rules.require(not both, "align_corners and half_pixel_centers exclude each other")
 
 
-@builds("RESIZE_BILINEAR", "input size", _validate_bilinear, options="ResizeBilinearOptions")
+@builds("RESIZE_BILINEAR", "input size", _validate_bilinear)
 def _bilinear(g: Emitter, op: Operator, x: Value, size: Value) -> Value:
     mapping = "half_pixel" if op.options.halfPixelCenters else "asymmetric"
-    return g.op(
-        "Resize",
-        *(x.channels_first(), None, None, g.vector(size)),
-        axes=[2, 3],
-        mode="linear",
-        coordinate_transformation_mode="align_corners" if op.options.alignCorners else mapping,
-        rank=4,
-    ).channels_last()
+    mapping = "align_corners" if op.options.alignCorners else mapping
+    inputs = x.channels_first(), None, None, g.vector(size)
+    y = g.op("Resize", *inputs, axes=[2, 3], mode="linear", coordinate_transformation_mode=mapping)
+    return y.channels_last()
 
 
-@builds(
-    "RESIZE_NEAREST_NEIGHBOR",
-    "input size",
-    _validate,
-    options="ResizeNearestNeighborOptions",
-    numbers=Numbers.MOVED,
-)
+@builds("RESIZE_NEAREST_NEIGHBOR", "input size", _validate, numbers=Numbers.MOVED)
 def _nearest(g: Emitter, op: Operator, x: Value, size: Value) -> Value:
     """Gathers rows and columns: ONNX's Resize lacks the half-pixel mode, and rounds otherwise."""
     for axis in (2, 1):
         old = g.op("Squeeze", g.lengths(x, [axis]), [0])
         new = g.op("Gather", g.vector(size), axis - 1)
         sources = _nearest_sources(g, op, old, new)
-        x = g.op("Gather", x.stored(), sources, axis=x.layout[axis]).transposed(x.layout)
+        x = g.gather(x, sources, axis)
     return x
 
 

@@ -40,7 +40,7 @@ def _validate_reshape(op: Operator, x: Value, shape: Value | None) -> None:
             rules.require(fits, f"input {rules.spell(x.shape)} does not fit the shape {lengths}")
 
 
-@builds("RESHAPE", "input shape?", _validate_reshape, options="ReshapeOptions", numbers=_RAW)
+@builds("RESHAPE", "input shape?", _validate_reshape, numbers=_RAW)
 def _reshape(g: Emitter, op: Operator, x: Value, shape: Value | None) -> Value:
     return g.reshape(x, g.vector(_new_shape(op, shape)), rank=len(op.outputs[0].shape))
 
@@ -62,7 +62,7 @@ def _validate_squeeze(op: Operator, x: Value) -> None:
         rules.require(rules.may_equal(x.shape[axis], 1), rule)
 
 
-@builds("SQUEEZE", "input", _validate_squeeze, options="SqueezeOptions", numbers=_RAW)
+@builds("SQUEEZE", "input", _validate_squeeze, numbers=_RAW)
 def _squeeze(g: Emitter, op: Operator, x: Value) -> Value:
     return drop_axes(g, x, sorted({axis % x.rank for axis in _squeezed_axes(op, x)}))
 
@@ -106,14 +106,7 @@ def _validate_concatenation(op: Operator, first: Value, *others: Value) -> None:
         rules.require_shape(tuple(shape), **{"every input": other})
 
 
-@builds(
-    "CONCATENATION",
-    "inputs...",
-    _validate_concatenation,
-    options="ConcatenationOptions",
-    numbers=_MOVED,
-    fused=True,
-)
+@builds("CONCATENATION", "inputs...", _validate_concatenation, numbers=_MOVED, fused=True)
 def _concatenation(g: Emitter, op: Operator, *parts: Value) -> Value:
     layout = common_layout(parts)
     stored = [x.stored_as(layout) for x in parts]
@@ -129,7 +122,7 @@ def _validate_pack(op: Operator, first: Value, *others: Value) -> None:
         rules.require_shape(first.shape, **{"every input": other})
 
 
-@builds("PACK", "inputs...", _validate_pack, options="PackOptions", numbers=_MOVED)
+@builds("PACK", "inputs...", _validate_pack, numbers=_MOVED)
 def _pack(g: Emitter, op: Operator, *parts: Value) -> Value:
     axis = op.options.axis
     return g.op("Concat", *(g.op("Unsqueeze", x, [axis]) for x in parts), axis=axis)
@@ -147,7 +140,7 @@ def _validate_unpack(op: Operator, x: Value) -> None:
     rules.require(rules.may_equal(length, count), f"it has {count} outputs for {length} slices")
 
 
-@builds("UNPACK", "input", _validate_unpack, options="UnpackOptions", outputs=None, numbers=_RAW)
+@builds("UNPACK", "input", _validate_unpack, outputs=None, numbers=_RAW)
 def _unpack(g: Emitter, op: Operator, x: Value) -> list[Value]:
     axis = op.options.axis % x.rank
     return [drop_axes(g, part, [axis]) for part in _cut(g, x, axis, len(op.outputs))]
@@ -223,7 +216,7 @@ def _validate_broadcast_args(op: Operator, a: Value, b: Value) -> None:
 @builds("BROADCAST_ARGS", "first second", _validate_broadcast_args)
 def _broadcast_args(g: Emitter, op: Operator, a: Value, b: Value) -> Value:
     rank = max(a.size or 0, b.size or 0)
-    a, b = (g.op("Concat", np.ones(rank - (x.size or 0), x.dtype), x, axis=0) for x in (a, b))
+    a, b = (g.join(np.ones(rank - (x.size or 0), x.dtype), x) for x in (a, b))
     return g.op("Where", g.op("Equal", a, 1), b, a)
 
 
@@ -239,7 +232,7 @@ def _fill(g: Emitter, op: Operator, shape: Value, value: Value) -> Value:
 
 @builds("ZEROS_LIKE", "input", rules.no_rules)
 def _zeros_like(g: Emitter, op: Operator, x: Value) -> Value:
-    return g.op("Expand", np.zeros((), x.dtype), g.lengths(x), rank=x.rank)
+    return g.op("Expand", np.zeros((), x.dtype), g.lengths(x))
 
 
 def _validate_range(op: Operator, start: Value, limit: Value, delta: Value) -> None:
@@ -250,7 +243,7 @@ def _validate_range(op: Operator, start: Value, limit: Value, delta: Value) -> N
 
 @builds("RANGE", "start limit delta", _validate_range)
 def _range(g: Emitter, op: Operator, start: Value, limit: Value, delta: Value) -> Value:
-    return g.op("Range", start, limit, delta, rank=1)
+    return g.op("Range", start, limit, delta)
 
 
 def _validate_measure(op: Operator, x: Value) -> None:

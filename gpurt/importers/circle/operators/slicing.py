@@ -27,7 +27,7 @@ def _take(
     if not axes:
         return x
     places = [x.layout[axis] for axis in axes]
-    return g.op("Slice", x.stored(), begin, end, places, steps, rank=x.rank).transposed(x.layout)
+    return g.op("Slice", x.stored(), begin, end, places, steps).transposed(x.layout)
 
 
 def _validate_slice(op: Operator, x: Value, begin: Value, size: Value) -> None:
@@ -82,13 +82,7 @@ def _validate_strided(op: Operator, x: Value, begin: Value, end: Value, strides:
     rules.require(all(steps[entry] for entry in axes), "a stride must not be 0")
 
 
-@builds(
-    "STRIDED_SLICE",
-    "input begin end strides",
-    _validate_strided,
-    options="StridedSliceOptions",
-    numbers=Numbers.RAW,
-)
+@builds("STRIDED_SLICE", "input begin end strides", _validate_strided, numbers=Numbers.RAW)
 def _strided(g: Emitter, op: Operator, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     options = op.options
     axis_of, added = _interpret(op, x.rank, len(strides.array))
