@@ -1,4 +1,4 @@
-"""Turn a network into a graph: validate each operator, then build it."""
+"""Turn a network into a graph: build each operator by its recipe."""
 
 from __future__ import annotations
 
@@ -82,10 +82,6 @@ class _Lowering:
         op = _completed(op, recipe)
         real = _computes_on_reals(op, recipe)
         inputs = [self._input(op, recipe, i, real) for i in range(len(op.inputs))]
-        recipe.validate(op, *inputs)
-        if recipe.fused:
-            activations.require_known(op.options.fusedActivationFunction)
-
         results = recipe.build(self._g, op, *inputs)
         results = [results] if isinstance(results, Value) else results
         for tensor, result in zip(op.outputs, results, strict=True):

@@ -1,4 +1,4 @@
-"""The table of recipes: for each operator, how to validate it and how to build it."""
+"""The table of recipes: for each operator, what it takes and how it is built."""
 
 from __future__ import annotations
 
@@ -23,10 +23,9 @@ class Numbers(enum.Enum):
 
 @dataclass(frozen=True)
 class Recipe:
-    validate: Callable[..., None]  # (operator, *inputs); raises with the rule that is broken
-    build: Build  # (emitter, operator, *inputs) -> outputs
+    build: Build  # (emitter, operator, *inputs) -> outputs; raises with any rule that is broken
     inputs: tuple[str, ...]  # "bias?" may be omitted; "values..." takes all that remain
-    outputs: int | None  # None leaves it to `validate`
+    outputs: int | None  # None leaves it to `build`
     numbers: Numbers
     fused: bool  # whether the activation in its options is applied to its result
 
@@ -45,7 +44,6 @@ RECIPES: dict[str, Recipe] = {}
 def builds(
     names: str,
     inputs: str,
-    validate: Callable[..., None],
     *,
     outputs: int | None = 1,
     numbers: Numbers = Numbers.REAL,
@@ -54,7 +52,7 @@ def builds(
     """Register a function as the recipe of some operators. Names are separated by spaces."""
 
     def register(build: F) -> F:
-        recipe = Recipe(validate, build, tuple(inputs.split()), outputs, numbers, fused)
+        recipe = Recipe(build, tuple(inputs.split()), outputs, numbers, fused)
         RECIPES.update(dict.fromkeys(names.split(), recipe))
         return build
 

@@ -1,4 +1,4 @@
-"""The checks that validators share. Keywords give each input the name that a refusal calls it by.
+"""The checks that recipes share. Keywords give each input the name that a refusal calls it by.
 
 An optional input that is omitted passes every check.
 """
@@ -7,18 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.importers.circle.network import MAX_RANK, Shape
+from gpurt.importers.circle.network import MAX_RANK, Operator, Shape
 from gpurt.importers.circle.values import Value
 
 
 def require(condition: object, rule: str) -> None:
     if not condition:
         raise ModelError(rule)
-
-
-def no_rules(*_: object) -> None:
-    """For an operator that takes any tensor."""
 
 
 def spell(shape: Shape) -> str:
@@ -121,3 +119,17 @@ def require_broadcast(*shapes: Shape) -> None:
     for i in range(1, max(map(len, shapes)) + 1):
         if len({shape[-i] for shape in shapes if i <= len(shape)} - {1, None}) > 1:
             raise ModelError(f"shapes {' and '.join(map(spell, shapes))} do not broadcast")
+
+
+def single_axis(rank: int, axis: Value) -> int:
+    """The one axis that a constant names, counted from the front."""
+    require_single(axis=axis)
+    require_axes(rank, axis=axis)
+    return axis.tolist()[0] % rank
+
+
+def index_type(op: Operator) -> np.dtype:
+    """The type of an output that holds positions or lengths."""
+    dtype = op.outputs[0].dtype
+    require(dtype in (np.int32, np.int64), "its output must be int32 or int64")
+    return dtype

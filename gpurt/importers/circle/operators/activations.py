@@ -21,14 +21,11 @@ _PLAIN = {
 }
 
 
-def require_known(code: int) -> None:
+def apply(g: Emitter, code: int, x: Value) -> Value:
+    """Apply an `ActivationFunctionType`."""
     if code not in _FUSED:
         name = "SIGN_BIT" if code == _SIGN_BIT else code
         raise UnsupportedError(f"the fused activation {name} is not supported")
-
-
-def apply(g: Emitter, code: int, x: Value) -> Value:
-    """Apply an `ActivationFunctionType`."""
     return _activate(g, _FUSED[code], x) if code else x
 
 
@@ -36,48 +33,43 @@ def _activate(g: Emitter, name: str, x: Value) -> Value:
     return g.map("Clip", x, *_BOUNDS[name]) if name in _BOUNDS else g.map(_PLAIN[name], x)
 
 
-def _validate(op: Operator, x: Value) -> None:
-    rules.require_real(input=x)
-
-
-@builds(" ".join([*_PLAIN, *_BOUNDS]), "input", _validate)
+@builds(" ".join([*_PLAIN, *_BOUNDS]), "input")
 def _activation(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_real(input=x)
     return _activate(g, op.name, x)
 
 
-@builds("LEAKY_RELU", "input", _validate)
+@builds("LEAKY_RELU", "input")
 def _leaky_relu(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_real(input=x)
     return g.map("LeakyRelu", x, alpha=op.options.alpha)
 
 
-@builds("GELU", "input", _validate)
+@builds("GELU", "input")
 def _gelu(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_real(input=x)
     return g.map("Gelu", x, approximate="tanh" if op.options.approximate else "none")
 
 
-def _validate_prelu(op: Operator, x: Value, alpha: Value) -> None:
+@builds("PRELU", "input alpha")
+def _prelu(g: Emitter, op: Operator, x: Value, alpha: Value) -> Value:
     rules.require_real(input=x, alpha=alpha)
     rules.require_rank(0, x.rank, alpha=alpha)
     rules.require_broadcast(x.shape, alpha.shape)
-
-
-@builds("PRELU", "input alpha", _validate_prelu)
-def _prelu(g: Emitter, op: Operator, x: Value, alpha: Value) -> Value:
     return g.map("PRelu", x, alpha)
 
 
-def _validate_softmax(op: Operator, x: Value) -> None:
+@builds("SOFTMAX", "input")
+def _softmax(g: Emitter, op: Operator, x: Value) -> Value:
     rules.require_real(input=x)
     rules.require_rank(1, MAX_RANK, input=x)
-
-
-@builds("SOFTMAX", "input", _validate_softmax)
-def _softmax(g: Emitter, op: Operator, x: Value) -> Value:
     if op.options.beta != 1:
         x = g.map("Mul", x, op.options.beta)
     return g.op("Softmax", x, axis=-1)
 
 
-@builds("LOG_SOFTMAX", "input", _validate_softmax)
+@builds("LOG_SOFTMAX", "input")
 def _log_softmax(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_real(input=x)
+    rules.require_rank(1, MAX_RANK, input=x)
     return g.op("LogSoftmax", x, axis=-1)

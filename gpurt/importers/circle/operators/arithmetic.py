@@ -30,66 +30,74 @@ _BINARY = {
     "POW": "Pow",
 }
 _LOGICAL = {"LOGICAL_AND": "And", "LOGICAL_OR": "Or"}
-_STANDARD = _UNARY_REAL | _UNARY | _FUSING | _BINARY | _LOGICAL
-_STANDARD |= {"EQUAL": "Equal", "LOGICAL_NOT": "Not"}
 
 
-def _validate_real(op: Operator, x: Value) -> None:
-    rules.require_real(input=x)
-
-
-def _validate_unary(op: Operator, x: Value) -> None:
-    rules.require_numbers(input=x)
-
-
-def _validate_binary(op: Operator, x: Value, y: Value) -> None:
+def _require_operands(x: Value, y: Value) -> None:
     rules.require_numbers(x=x, y=y)
     rules.require_broadcast(x.shape, y.shape)
 
 
-def _validate_equality(op: Operator, x: Value, y: Value) -> None:
+@builds(" ".join(_UNARY_REAL), "input")
+def _unary_real(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_real(input=x)
+    return g.map(_UNARY_REAL[op.name], x)
+
+
+@builds(" ".join(_UNARY), "input")
+def _unary(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_numbers(input=x)
+    return g.map(_UNARY[op.name], x)
+
+
+@builds(" ".join(_FUSING), "x y", fused=True)
+@builds(" ".join(_BINARY), "x y")
+def _binary(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
+    _require_operands(x, y)
+    return g.map((_FUSING | _BINARY)[op.name], x, y)
+
+
+@builds("EQUAL NOT_EQUAL", "x y")
+def _equal(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
     rules.require_one_type(x=x, y=y)
     rules.require_broadcast(x.shape, y.shape)
+    equal = g.map("Equal", x, y)
+    return equal if op.name == "EQUAL" else g.map("Not", equal)
 
 
-def _validate_logical(op: Operator, x: Value, y: Value | None = None) -> None:
+@builds(" ".join(_LOGICAL), "x y")
+def _logical(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
     rules.require_bool(x=x, y=y)
-    rules.require_broadcast(x.shape, y.shape if y else ())
+    rules.require_broadcast(x.shape, y.shape)
+    return g.map(_LOGICAL[op.name], x, y)
 
 
-@builds(" ".join(_UNARY_REAL), "input", _validate_real)
-@builds(" ".join(_UNARY), "input", _validate_unary)
-@builds(" ".join(_FUSING), "x y", _validate_binary, fused=True)
-@builds(" ".join(_BINARY), "x y", _validate_binary)
-@builds("EQUAL", "x y", _validate_equality)
-@builds(" ".join(_LOGICAL), "x y", _validate_logical)
-@builds("LOGICAL_NOT", "x", _validate_logical)
-def _standard(g: Emitter, op: Operator, *inputs: Value) -> Value:
-    return g.map(_STANDARD[op.name], *inputs)
+@builds("LOGICAL_NOT", "x")
+def _not(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_bool(x=x)
+    return g.map("Not", x)
 
 
-@builds("NOT_EQUAL", "x y", _validate_equality)
-def _not_equal(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
-    return g.map("Not", g.map("Equal", x, y))
-
-
-@builds("RSQRT", "input", _validate_real)
+@builds("RSQRT", "input")
 def _rsqrt(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_real(input=x)
     return g.map("Reciprocal", g.map("Sqrt", x))
 
 
-@builds("SQUARE", "input", _validate_unary)
+@builds("SQUARE", "input")
 def _square(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_numbers(input=x)
     return g.map("Mul", x, x)
 
 
-@builds("SQUARED_DIFFERENCE", "x y", _validate_binary)
+@builds("SQUARED_DIFFERENCE", "x y")
 def _squared_difference(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
+    _require_operands(x, y)
     return _square(g, op, g.map("Sub", x, y))
 
 
-@builds("FLOOR_DIV", "x y", _validate_binary)
+@builds("FLOOR_DIV", "x y")
 def _floor_div(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
+    _require_operands(x, y)
     quotient = g.map("Div", x, y)
     if x.dtype.kind == "f":
         return g.map("Floor", quotient)
@@ -99,8 +107,9 @@ def _floor_div(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
     return g.map("Where", went_down, quotient, g.map("Sub", quotient, 1))
 
 
-@builds("FLOOR_MOD", "x y", _validate_binary)
+@builds("FLOOR_MOD", "x y")
 def _floor_mod(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
+    _require_operands(x, y)
     if x.dtype.kind != "f":
         return g.map("Mod", x, y)
     remainder = g.map("Mod", x, y, fmod=1)
@@ -108,51 +117,46 @@ def _floor_mod(g: Emitter, op: Operator, x: Value, y: Value) -> Value:
     return g.map("Where", opposed, g.map("Add", remainder, y), remainder)
 
 
-def _validate_add_n(op: Operator, *terms: Value) -> None:
+@builds("ADD_N", "terms...")
+def _add_n(g: Emitter, op: Operator, first: Value, *terms: Value) -> Value:
+    rules.require_numbers(first=first)
+    total = first
     for term in terms:
-        rules.require_numbers(first=terms[0], term=term)
-        rules.require_shape(terms[0].shape, term=term)
-
-
-@builds("ADD_N", "terms...", _validate_add_n)
-def _add_n(g: Emitter, op: Operator, total: Value, *terms: Value) -> Value:
-    for term in terms:
+        rules.require_numbers(first=first, term=term)
+        rules.require_shape(first.shape, term=term)
         total = g.map("Add", total, term)
     return total
 
 
-def _validate_select(op: Operator, condition: Value, x: Value, y: Value) -> None:
+@builds("SELECT SELECT_V2", "condition x y", numbers=Numbers.MOVED)
+def _select(g: Emitter, op: Operator, condition: Value, x: Value, y: Value) -> Value:
     rules.require_bool(condition=condition)
     rules.require_one_type(x=x, y=y)
-    chooses_rows = op.name == "SELECT" and condition.rank == 1
-    shape = (*condition.shape, *(1,) * (x.rank - 1)) if chooses_rows else condition.shape
-    rules.require_broadcast(shape, x.shape, y.shape)
-
-
-@builds("SELECT SELECT_V2", "condition x y", _validate_select, numbers=Numbers.MOVED)
-def _select(g: Emitter, op: Operator, condition: Value, x: Value, y: Value) -> Value:
-    if op.name == "SELECT" and condition.rank == 1 < x.rank:
+    if op.name == "SELECT" and condition.rank == 1 < x.rank:  # it chooses whole rows
         condition = g.op("Unsqueeze", condition, list(range(1, x.rank)))
+    rules.require_broadcast(condition.shape, x.shape, y.shape)
     return g.map("Where", condition, x, y)
 
 
-@builds("CAST", "input", rules.no_rules, numbers=Numbers.RAW)
-@builds("DEQUANTIZE", "input", _validate_real)
+@builds("CAST", "input", numbers=Numbers.RAW)
 def _cast(g: Emitter, op: Operator, x: Value) -> Value:
     return g.cast(x, op.outputs[0].dtype)
 
 
-def _validate_quantize(op: Operator, x: Value) -> None:
+@builds("DEQUANTIZE", "input")
+def _dequantize(g: Emitter, op: Operator, x: Value) -> Value:
+    rules.require_real(input=x)
+    return g.cast(x, op.outputs[0].dtype)
+
+
+@builds("QUANTIZE", "input")
+def _quantize(g: Emitter, op: Operator, x: Value) -> Value:
     rules.require_real(input=x)
     rules.require(op.outputs[0].quantisation, "its output must have a scale")
+    return x  # every operator's result is quantised as its output says
 
 
-def _validate_densify(op: Operator, x: Value) -> None:
+@builds("DENSIFY", "input", numbers=Numbers.RAW)
+def _densify(g: Emitter, op: Operator, x: Value) -> Value:
     rules.require_constant(input=x)
-
-
-@builds("QUANTIZE", "input", _validate_quantize)
-@builds("DENSIFY", "input", _validate_densify, numbers=Numbers.RAW)
-def _unchanged(g: Emitter, op: Operator, x: Value) -> Value:
-    """Every operator's result is quantised as its output says, and every constant is read dense."""
-    return x
+    return x  # every constant is read dense

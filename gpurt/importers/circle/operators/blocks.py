@@ -12,30 +12,20 @@ from gpurt.importers.circle.registry import Numbers, builds
 from gpurt.importers.circle.values import Value
 
 
-def _validate_depth(op: Operator, x: Value) -> None:
+@builds("DEPTH_TO_SPACE SPACE_TO_DEPTH", "input", numbers=Numbers.RAW)
+def _depth(g: Emitter, op: Operator, x: Value) -> Value:
     size = op.options.blockSize
     rules.require_rank(4, input=x)
     rules.require_at_least(1, block_size=size)
-    divided = (
-        [(x.shape[3], size**2)]
-        if op.name == "DEPTH_TO_SPACE"
-        else [(n, size) for n in x.shape[1:3]]
-    )
-    whole = all((length or 0) % block == 0 for length, block in divided)
+    if op.name == "DEPTH_TO_SPACE":
+        op_type, whole = "DepthToSpace", (x.shape[3] or 0) % size**2 == 0
+    else:
+        op_type, whole = "SpaceToDepth", all((n or 0) % size == 0 for n in x.shape[1:3])
     rules.require(whole, f"input {rules.spell(x.shape)} must divide into blocks of {size}")
+    return g.op(op_type, x.channels_first(), blocksize=size).channels_last()
 
 
-@builds("DEPTH_TO_SPACE", "input", _validate_depth, numbers=Numbers.RAW)
-def _depth_to_space(g: Emitter, op: Operator, x: Value) -> Value:
-    return g.op("DepthToSpace", x.channels_first(), blocksize=op.options.blockSize).channels_last()
-
-
-@builds("SPACE_TO_DEPTH", "input", _validate_depth, numbers=Numbers.RAW)
-def _space_to_depth(g: Emitter, op: Operator, x: Value) -> Value:
-    return g.op("SpaceToDepth", x.channels_first(), blocksize=op.options.blockSize).channels_last()
-
-
-def _validate_batch(op: Operator, x: Value, block: Value, margins: Value) -> None:
+def _require_blocks(x: Value, block: Value, margins: Value) -> None:
     rules.require_rank(3, 4, input=x)
     rules.require_integers(block_shape=block, margins=margins)
     rules.require_constant(block_shape=block)
@@ -45,8 +35,9 @@ def _validate_batch(op: Operator, x: Value, block: Value, margins: Value) -> Non
     rules.require_at_least(0, margins=margins)
 
 
-@builds("SPACE_TO_BATCH_ND", "input block_shape paddings", _validate_batch, numbers=Numbers.RAW)
+@builds("SPACE_TO_BATCH_ND", "input block_shape paddings", numbers=Numbers.RAW)
 def _space_to_batch(g: Emitter, op: Operator, x: Value, block: Value, paddings: Value) -> Value:
+    _require_blocks(x, block, paddings)
     sizes, count = block.tolist(), x.rank - 2
     x = pad_with_zero(g, op, x, g.join([0, 0], g.vector(paddings), [0, 0]))
     batch, channels = g.lengths(x, [0]), g.lengths(x, [-1])
@@ -58,8 +49,9 @@ def _space_to_batch(g: Emitter, op: Operator, x: Value, block: Value, paddings: 
     return g.reshape(y, g.join(batch, *blocks, channels))
 
 
-@builds("BATCH_TO_SPACE_ND", "input block_shape crops", _validate_batch, numbers=Numbers.RAW)
+@builds("BATCH_TO_SPACE_ND", "input block_shape crops", numbers=Numbers.RAW)
 def _batch_to_space(g: Emitter, op: Operator, x: Value, block: Value, crops: Value) -> Value:
+    _require_blocks(x, block, crops)
     sizes, count = block.tolist(), x.rank - 2
     space = list(range(1, count + 1))
     batch, channels = g.op("Div", g.lengths(x, [0]), math.prod(sizes)), g.lengths(x, [-1])

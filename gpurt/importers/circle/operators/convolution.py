@@ -16,30 +16,28 @@ _PADDINGS = {0: "SAME_UPPER", 1: "VALID"}
 _SAME = 0
 
 
-def _validate_window(op: Operator, x: Value) -> None:
+def _window(op: Operator, x: Value) -> dict[str, Any]:
+    """The attributes that move a window over the image `x`."""
     options = op.options
     rules.require_real(input=x)
     rules.require_rank(4, input=x)
     rules.require(options.padding in _PADDINGS, "padding must be SAME or VALID")
     rules.require_at_least(1, stride_h=options.strideH, stride_w=options.strideW)
-
-
-def _window(op: Operator) -> dict[str, Any]:
-    options = op.options
     return {"auto_pad": _PADDINGS[options.padding], "strides": [options.strideH, options.strideW]}
 
 
-def _validate_filter(op: Operator, x: Value, w: Value, bias: Value | None, outputs: int) -> None:
+def _require_filter(x: Value, w: Value, bias: Value | None, outputs: int) -> None:
     """`outputs` is the filter's axis of output channels."""
-    _validate_window(op, x)
     rules.require_real(input=x, filter=w, bias=bias)
     rules.require_rank(4, filter=w)
     rules.require(0 not in w.shape, "filter must not be empty")
     rules.require_shape((w.shape[outputs],), bias=bias)
 
 
-def _dilations(op: Operator) -> list[int]:
-    return [op.options.dilationHFactor, op.options.dilationWFactor]
+def _dilated_window(op: Operator, x: Value) -> dict[str, Any]:
+    window, dilations = _window(op, x), [op.options.dilationHFactor, op.options.dilationWFactor]
+    rules.require_at_least(1, dilation=min(dilations))
+    return window | {"dilations": dilations}
 
 
 def _channels(op: Operator, x: Value) -> int | None:
@@ -48,75 +46,50 @@ def _channels(op: Operator, x: Value) -> int | None:
     return x.shape[3] or (declared[3] if len(declared) == 4 else None)
 
 
-def _groups(op: Operator, x: Value, w: Value) -> int:
+@builds("CONV_2D", "input filter bias?", fused=True)
+def _conv(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
+    window = _dilated_window(op, x)
+    _require_filter(x, w, bias, outputs=0)
     channels, each = _channels(op, x), w.shape[3]
-    return channels // each if channels and each else 1
-
-
-def _validate_conv(op: Operator, x: Value, w: Value, bias: Value | None) -> None:
-    _validate_filter(op, x, w, bias, outputs=0)
-    rules.require_at_least(1, dilation=min(_dilations(op)))
-    channels, each = _channels(op, x), w.shape[3]
-    whole = not (channels and each and channels % each)
-    rules.require(whole, f"input has {channels} channels, not a multiple of the filter's {each}")
-    groups = _groups(op, x, w)
+    groups, rest = divmod(channels, each) if channels and each else (1, 0)
+    rules.require(not rest, f"input has {channels} channels, not a multiple of the filter's {each}")
     shared = (w.shape[0] or 0) % groups == 0
     rules.require(shared, f"{w.shape[0]} filters cannot be shared among {groups} groups")
+    y = g.op("Conv", x.channels_first(), w.channels_first(), bias, group=groups, **window)
+    return y.channels_last()
 
 
-def _convolve(
-    g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None, group: int
-) -> Value:
-    geometry: dict[str, Any] = _window(op) | {"dilations": _dilations(op), "group": group}
-    return g.op("Conv", x.channels_first(), w, bias, **geometry).channels_last()
-
-
-@builds("CONV_2D", "input filter bias?", _validate_conv, fused=True)
-def _conv(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
-    return _convolve(g, op, x, w.channels_first(), bias, _groups(op, x, w))
-
-
-def _validate_depthwise(op: Operator, x: Value, w: Value, bias: Value | None) -> None:
-    _validate_filter(op, x, w, bias, outputs=3)
-    rules.require_at_least(1, dilation=min(_dilations(op)))
+@builds("DEPTHWISE_CONV_2D", "input filter bias?", fused=True)
+def _depthwise(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
+    window = _dilated_window(op, x)
+    _require_filter(x, w, bias, outputs=3)
     rules.require_shape((1, None, None, None), filter=w)
-    channels, outputs = _depthwise_groups(op, x, w), w.shape[3] or 0
+    outputs = w.shape[3] or 0
+    # Some converters leave depth_multiplier at 0, so the shapes come first.
+    channels = _channels(op, x) or outputs // max(op.options.depthMultiplier, 1)
     whole = channels and outputs % channels == 0
     rules.require(whole, f"filter has {outputs} channels, not a multiple of the input's {channels}")
+    y = g.op("Conv", x.channels_first(), w.transposed((3, 0, 1, 2)), bias, group=channels, **window)
+    return y.channels_last()
 
 
-def _depthwise_groups(op: Operator, x: Value, w: Value) -> int:
-    # Some converters leave depth_multiplier at 0, so the shapes come first.
-    return _channels(op, x) or (w.shape[3] or 0) // max(op.options.depthMultiplier, 1)
-
-
-@builds("DEPTHWISE_CONV_2D", "input filter bias?", _validate_depthwise, fused=True)
-def _depthwise(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
-    return _convolve(g, op, x, w.transposed((3, 0, 1, 2)), bias, _depthwise_groups(op, x, w))
-
-
-def _validate_transposed(
-    op: Operator, shape: Value, w: Value, x: Value, bias: Value | None
-) -> None:
-    _validate_filter(op, x, w, bias, outputs=0)
+@builds("TRANSPOSE_CONV", "output_shape filter input bias?", fused=True)
+def _transposed(
+    g: Emitter, op: Operator, shape: Value, w: Value, x: Value, bias: Value | None
+) -> Value:
+    """The output is a window of the wanted size onto the full result."""
+    strides = _window(op, x)["strides"]
+    _require_filter(x, w, bias, outputs=0)
     rules.require_shape((None, None, None, w.shape[3]), input=x)
     rules.require_integers(output_shape=shape)
     rules.require_shape((4,), output_shape=shape)
     if shape.is_constant:
         rules.require_at_least(1, output_shape=min(shape.tolist()[1:]))
-        strides = _window(op)["strides"]
         sides = zip(shape.tolist()[1:3], x.shape[1:3], w.shape[1:3], strides, strict=True)
         reached = all(not (n and k) or out < n * stride + k for out, n, k, stride in sides)
         rules.require(reached, f"output_shape {shape.tolist()} is too large for the input")
 
-
-@builds("TRANSPOSE_CONV", "output_shape filter input bias?", _validate_transposed, fused=True)
-def _transposed(
-    g: Emitter, op: Operator, shape: Value, w: Value, x: Value, bias: Value | None
-) -> Value:
-    """The output is a window of the wanted size onto the full result."""
-    strides, size = _window(op)["strides"], g.op("Gather", g.vector(shape), [1, 2])
-    kernel = g.lengths(w, (1, 2))
+    size, kernel = g.op("Gather", g.vector(shape), [1, 2]), g.lengths(w, (1, 2))
 
     def reach(inputs_less_one: Value) -> Value:
         return g.op("Add", g.op("Mul", inputs_less_one, strides), kernel)
@@ -140,27 +113,15 @@ def _transposed(
     return y.channels_last()
 
 
-def _validate_pool(op: Operator, x: Value) -> None:
-    _validate_window(op, x)
-    options = op.options
-    rules.require_at_least(1, filter_height=options.filterHeight, filter_width=options.filterWidth)
+@builds("AVERAGE_POOL_2D MAX_POOL_2D", "input", fused=True)
+def _pool(g: Emitter, op: Operator, x: Value) -> Value:
+    window, height, width = _window(op, x), op.options.filterHeight, op.options.filterWidth
+    rules.require_at_least(1, filter_height=height, filter_width=width)
+    op_type = "MaxPool" if op.name == "MAX_POOL_2D" else "AveragePool"
+    return g.op(op_type, x.channels_first(), kernel_shape=[height, width], **window).channels_last()
 
 
-def _pool(g: Emitter, op: Operator, op_type: str, x: Value) -> Value:
-    kernel = [op.options.filterHeight, op.options.filterWidth]
-    return g.op(op_type, x.channels_first(), kernel_shape=kernel, **_window(op)).channels_last()
-
-
-@builds("MAX_POOL_2D", "input", _validate_pool, fused=True)
-def _max_pool(g: Emitter, op: Operator, x: Value) -> Value:
-    return _pool(g, op, "MaxPool", x)
-
-
-@builds("AVERAGE_POOL_2D", "input", _validate_pool, fused=True)
-def _average_pool(g: Emitter, op: Operator, x: Value) -> Value:
-    return _pool(g, op, "AveragePool", x)
-
-
-@builds("L2_POOL_2D", "input", _validate_pool, fused=True)
+@builds("L2_POOL_2D", "input", fused=True)
 def _l2_pool(g: Emitter, op: Operator, x: Value) -> Value:
-    return g.map("Sqrt", _pool(g, op, "AveragePool", g.map("Mul", x, x)))
+    rules.require_real(input=x)
+    return g.map("Sqrt", _pool(g, op, g.map("Mul", x, x)))

@@ -10,7 +10,8 @@ from gpurt.importers.circle.registry import builds
 from gpurt.importers.circle.values import Value
 
 
-def _validate_fully_connected(op: Operator, x: Value, w: Value, bias: Value | None) -> None:
+@builds("FULLY_CONNECTED", "input weights bias?", fused=True)
+def _fully_connected(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
     if op.options.weightsFormat:
         raise UnsupportedError("a shuffled weights_format is not supported")
     rules.require_real(input=x, weights=w, bias=bias)
@@ -26,10 +27,7 @@ def _validate_fully_connected(op: Operator, x: Value, w: Value, bias: Value | No
         rule = f"input {rules.spell(x.shape)} must divide into rows of {width}"
         rules.require(x.size % width == 0, rule)
 
-
-@builds("FULLY_CONNECTED", "input weights bias?", _validate_fully_connected, fused=True)
-def _fully_connected(g: Emitter, op: Operator, x: Value, w: Value, bias: Value | None) -> Value:
-    in_rows = x.rank == 2 and x.shape[1] is not None and x.shape[1] == w.shape[1]
+    in_rows = x.rank == 2 and width is not None and x.shape[1] == width
     if not (op.options.keepNumDims or in_rows):
         x = g.reshape(x, g.join([-1], g.lengths(w, [1])))
     y = g.op("MatMul", x, w.transposed((1, 0)))
@@ -38,22 +36,17 @@ def _fully_connected(g: Emitter, op: Operator, x: Value, w: Value, bias: Value |
     return g.op("Add", y, bias if bias.rank == 1 else g.reshape(bias, [-1]))
 
 
-def _factors(op: Operator, a: Value, b: Value) -> tuple[Value, Value]:
-    def adjoint(x: Value) -> Value:
-        return x.transposed((*range(x.rank - 2), x.rank - 1, x.rank - 2))
-
-    return adjoint(a) if op.options.adjointLhs else a, adjoint(b) if op.options.adjointRhs else b
+def _adjoint(x: Value) -> Value:
+    return x.transposed((*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
-def _validate_batch_matmul(op: Operator, a: Value, b: Value) -> None:
+@builds("BATCH_MATMUL", "x y")
+def _batch_matmul(g: Emitter, op: Operator, a: Value, b: Value) -> Value:
     rules.require_real(x=a, y=b)
     rules.require_rank(2, MAX_RANK, x=a, y=b)
-    a, b = _factors(op, a, b)
+    a = _adjoint(a) if op.options.adjointLhs else a
+    b = _adjoint(b) if op.options.adjointRhs else b
     rule = f"matrices {rules.spell(a.shape[-2:])} and {rules.spell(b.shape[-2:])} do not multiply"
     rules.require(rules.may_equal(a.shape[-1], b.shape[-2]), rule)
     rules.require_broadcast(a.shape[:-2], b.shape[:-2])
-
-
-@builds("BATCH_MATMUL", "x y", _validate_batch_matmul)
-def _batch_matmul(g: Emitter, op: Operator, a: Value, b: Value) -> Value:
-    return g.op("MatMul", *_factors(op, a, b))
+    return g.op("MatMul", a, b)

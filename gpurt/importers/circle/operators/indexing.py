@@ -11,24 +11,16 @@ from gpurt.importers.circle.registry import Numbers, builds
 from gpurt.importers.circle.values import Value
 
 
-def _gather_axes(op: Operator, x: Value, indices: Value) -> tuple[int, int]:
-    """The axis to gather along, and the number of leading axes that are batches."""
-    batch = op.options.batchDims
-    return op.options.axis % x.rank, batch + indices.rank if batch < 0 else batch
-
-
-def _validate_gather(op: Operator, x: Value, indices: Value) -> None:
+@builds("GATHER", "input indices", numbers=Numbers.MOVED)
+def _gather(g: Emitter, op: Operator, x: Value, indices: Value) -> Value:
     rules.require_integers(indices=indices)
     rules.require_axes(x.rank, axis=op.options.axis)
-    axis, batch = _gather_axes(op, x, indices)
+    axis, batch = op.options.axis % x.rank, op.options.batchDims  # so many leading axes are batches
+    batch += indices.rank if batch < 0 else 0
     most = min(axis, indices.rank)
     rules.require(0 <= batch <= most, f"batch_dims must be from 0 to {most}, not {batch}")
     rules.require_shape((*x.shape[:batch], *indices.shape[batch:]), indices=indices)
 
-
-@builds("GATHER", "input indices", _validate_gather, numbers=Numbers.MOVED)
-def _gather(g: Emitter, op: Operator, x: Value, indices: Value) -> Value:
-    axis, batch = _gather_axes(op, x, indices)
     if not batch:
         indices = g.cast(indices, np.promote_types(indices.dtype, np.int32))
         if indices.rank == 1:
@@ -39,23 +31,19 @@ def _gather(g: Emitter, op: Operator, x: Value, indices: Value) -> Value:
     x = x.transposed((*range(batch), axis, *range(batch, axis), *range(axis + 1, x.rank)))
     y = g.op("GatherND", x, g.op("Unsqueeze", g.cast(indices, np.int64), [-1]), batch_dims=batch)
     first, last = indices.rank, indices.rank + axis - batch
-    return y.transposed(
-        (*range(batch), *range(first, last), *range(batch, first), *range(last, y.rank))
-    )
+    order = *range(batch), *range(first, last), *range(batch, first), *range(last, y.rank)
+    return y.transposed(order)
 
 
-def _validate_lookup(op: Operator, indices: Value, table: Value) -> None:
+@builds("EMBEDDING_LOOKUP", "indices table", numbers=Numbers.MOVED)
+def _embedding_lookup(g: Emitter, op: Operator, indices: Value, table: Value) -> Value:
     rules.require_integers(indices=indices)
     rules.require_rank(1, indices=indices)
     rules.require_rank(2, MAX_RANK, table=table)
-
-
-@builds("EMBEDDING_LOOKUP", "indices table", _validate_lookup, numbers=Numbers.MOVED)
-def _embedding_lookup(g: Emitter, op: Operator, indices: Value, table: Value) -> Value:
     return g.op("Gather", table, indices)
 
 
-def _validate_coordinates(indices: Value, rank: int) -> None:
+def _require_coordinates(indices: Value, rank: int) -> None:
     rules.require_integers(indices=indices)
     rules.require_rank(1, MAX_RANK, indices=indices)
     count = indices.shape[-1]
@@ -63,33 +51,25 @@ def _validate_coordinates(indices: Value, rank: int) -> None:
     rules.require(count is None or 1 <= count <= rank, rule)
 
 
-def _validate_gather_nd(op: Operator, x: Value, indices: Value) -> None:
-    _validate_coordinates(indices, x.rank)
-
-
-@builds("GATHER_ND", "input indices", _validate_gather_nd, numbers=Numbers.MOVED)
+@builds("GATHER_ND", "input indices", numbers=Numbers.MOVED)
 def _gather_nd(g: Emitter, op: Operator, x: Value, indices: Value) -> Value:
+    _require_coordinates(indices, x.rank)
     return g.op("GatherND", x, g.cast(indices, np.int64), rank=len(op.outputs[0].shape))
 
 
-def _validate_scatter_nd(op: Operator, indices: Value, updates: Value, shape: Value) -> None:
+@builds("SCATTER_ND", "indices updates shape")
+def _scatter_nd(g: Emitter, op: Operator, indices: Value, updates: Value, shape: Value) -> Value:
     rules.require_numbers(updates=updates)
     rules.require_lengths(shape=shape)
     rules.require_at_least(0, shape=shape)
-    _validate_coordinates(indices, shape.size or MAX_RANK)
+    _require_coordinates(indices, shape.size or MAX_RANK)
 
-
-@builds("SCATTER_ND", "indices updates shape", _validate_scatter_nd)
-def _scatter_nd(g: Emitter, op: Operator, indices: Value, updates: Value, shape: Value) -> Value:
     zero, rank = np.zeros((), updates.dtype), len(op.outputs[0].shape)
     zeros = g.op("Expand", zero, g.vector(shape), rank=rank)
     return g.op("ScatterND", zeros, g.cast(indices, np.int64), updates, reduction="add")
 
 
-def _validate_where(op: Operator, condition: Value) -> None:
-    rules.require_rank(1, MAX_RANK, condition=condition)
-
-
-@builds("WHERE", "condition", _validate_where, numbers=Numbers.RAW)
+@builds("WHERE", "condition", numbers=Numbers.RAW)
 def _where(g: Emitter, op: Operator, condition: Value) -> Value:
+    rules.require_rank(1, MAX_RANK, condition=condition)
     return g.op("NonZero", condition).transposed((1, 0))

@@ -11,7 +11,10 @@ from gpurt.importers.circle.registry import Numbers, builds
 from gpurt.importers.circle.values import Value
 
 
-def _validate(op: Operator, indices: Value, depth: Value, on: Value, off: Value) -> None:
+@builds("ONE_HOT", "indices depth on_value off_value", numbers=Numbers.RAW)
+def _one_hot(
+    g: Emitter, op: Operator, indices: Value, depth: Value, on: Value, off: Value
+) -> Value:
     for role, x in {"depth": depth, "on_value": on, "off_value": off}.items():
         is_scalar = x.rank == 0 if op.in_circle else x.size == 1  # LiteRT takes shape [1] too
         rules.require(is_scalar, f"{role} must be a scalar, not of shape {rules.spell(x.shape)}")
@@ -22,16 +25,11 @@ def _validate(op: Operator, indices: Value, depth: Value, on: Value, off: Value)
     rule = f"axis must be from -1 to {indices.rank}, the rank of the indices, not {axis}"
     rules.require(-1 <= axis <= indices.rank, rule)
 
-
-@builds("ONE_HOT", "indices depth on_value off_value", _validate, numbers=Numbers.RAW)
-def _one_hot(
-    g: Emitter, op: Operator, indices: Value, depth: Value, on: Value, off: Value
-) -> Value:
     # A negative index selects nothing here. ONNX would count it from the end.
     indices = g.cast(indices, np.promote_types(indices.dtype, np.int32))
     indices = g.map("Where", g.map("Less", indices, 0), np.iinfo(indices.dtype).max, indices)
     values = g.join(g.reshape(off, [1]), g.reshape(on, [1]))
     depth = g.reshape(depth, []) if depth.rank else depth
     if indices.rank:
-        return g.op("OneHot", indices, depth, values, axis=op.options.axis)
+        return g.op("OneHot", indices, depth, values, axis=axis)
     return g.op("Squeeze", g.op("OneHot", g.with_rank(indices, 1), depth, values), [0])

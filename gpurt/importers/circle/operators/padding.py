@@ -11,12 +11,10 @@ from gpurt.importers.circle.values import Value
 _REFLECT, _SYMMETRIC = 0, 1
 
 
-def _validate_pad(op: Operator, x: Value, paddings: Value, value: Value | None = None) -> None:
+def _require_paddings(x: Value, paddings: Value) -> None:
     rules.require_integers(paddings=paddings)
     rules.require_shape((x.rank, 2), paddings=paddings)
     rules.require_at_least(0, paddings=paddings)
-    rules.require_single(constant_values=value)
-    rules.require_one_type(input=x, constant_values=value)
 
 
 def _pad_stored(g: Emitter, x: Value, paddings: Value, value: Value | None, mode: str) -> Value:
@@ -33,15 +31,19 @@ def pad_with_zero(g: Emitter, op: Operator, x: Value, paddings: Value) -> Value:
     return _pad_stored(g, x, paddings, zero, "constant")
 
 
-@builds("PAD PADV2", "input paddings constant_values?", _validate_pad, numbers=Numbers.MOVED)
+@builds("PAD PADV2", "input paddings constant_values?", numbers=Numbers.MOVED)
 def _pad(g: Emitter, op: Operator, x: Value, paddings: Value, value: Value | None) -> Value:
+    _require_paddings(x, paddings)
+    rules.require_single(constant_values=value)
+    rules.require_one_type(input=x, constant_values=value)
     if value is None:
         return pad_with_zero(g, op, x, paddings)
     return _pad_stored(g, x, paddings, g.reshape(value, []) if value.rank else value, "constant")
 
 
-def _validate_mirror(op: Operator, x: Value, paddings: Value) -> None:
-    _validate_pad(op, x, paddings)
+@builds("MIRROR_PAD", "input paddings", numbers=Numbers.RAW)
+def _mirror(g: Emitter, op: Operator, x: Value, paddings: Value) -> Value:
+    _require_paddings(x, paddings)
     mode = op.options.mode
     rules.require(mode in (_REFLECT, _SYMMETRIC), "mode must be REFLECT or SYMMETRIC")
     if paddings.is_constant:
@@ -49,10 +51,7 @@ def _validate_mirror(op: Operator, x: Value, paddings: Value) -> None:
             fits = n is None or max(pair) <= max(n - (mode == _REFLECT), 0)
             rules.require(fits, f"paddings {pair} are too wide to mirror a length of {n}")
 
-
-@builds("MIRROR_PAD", "input paddings", _validate_mirror, numbers=Numbers.RAW)
-def _mirror(g: Emitter, op: Operator, x: Value, paddings: Value) -> Value:
-    if op.options.mode == _REFLECT:
+    if mode == _REFLECT:
         return _pad_stored(g, x, paddings, None, "reflect")
     for axis in range(x.rank):  # ONNX has no mode that repeats the edge
         if paddings.is_constant and not paddings.array[axis].any():

@@ -31,20 +31,15 @@ _SIGNATURE = " ".join(["input", *(f"{role}?" for role in _ROLES[1:])])
 _NORM_EPSILON = 1e-8
 
 
-def _given(inputs: Sequence[Value | None]) -> dict[str, Value]:
-    return {role: x for role, x in zip(_ROLES, inputs, strict=True) if x}
-
-
 def _gates(given: dict[str, Value]) -> Sequence[str]:
     """Without an input gate, the cell takes in as much as it forgets."""
     return _GATES if "input_to_input_weights" in given else _GATES[1:]
 
 
-def _validate(op: Operator, *inputs: Value | None) -> None:
-    given, options = _given(inputs), op.options
+def _check(op: Operator, given: dict[str, Value]) -> None:
+    options = op.options
     if options.diagonalRecurrentTensors:
         raise UnsupportedError("diagonal_recurrent_tensors is not supported")
-    activations.require_known(options.fusedActivationFunction)
     rules.require(min(options.cellClip, options.projClip) >= 0, "a clip must not be negative")
     for gate in _gates(given):
         for role in f"input_to_{gate}_weights", f"recurrent_to_{gate}_weights", f"{gate}_gate_bias":
@@ -72,10 +67,11 @@ def _validate(op: Operator, *inputs: Value | None) -> None:
         rules.require_shape(shape, **{role: given[role]})
 
 
-@builds("UNIDIRECTIONAL_SEQUENCE_LSTM", _SIGNATURE, _validate)
+@builds("UNIDIRECTIONAL_SEQUENCE_LSTM", _SIGNATURE)
 def _lstm(g: Emitter, op: Operator, *inputs: Value | None) -> Value:
-    given, options = _given(inputs), op.options
-    gates, swap = _gates(given), (0, 1, 2) if options.timeMajor else (1, 0, 2)
+    given = {role: x for role, x in zip(_ROLES, inputs, strict=True) if x}
+    _check(op, given)
+    gates, swap = _gates(given), (0, 1, 2) if op.options.timeMajor else (1, 0, 2)
     x = given["input"].transposed(swap)
     cells, width = given["recurrent_to_output_weights"].shape
 

@@ -13,7 +13,7 @@ from gpurt.importers.circle.values import Value
 _MAX_SIDE = 1 << 20  # tables of source pixels are built at load, so a damaged size must stop here
 
 
-def _validate(op: Operator, x: Value, size: Value) -> None:
+def _require_size(x: Value, size: Value) -> None:
     rules.require_rank(4, input=x)
     rules.require_integers(size=size)
     rules.require_shape((2,), size=size)
@@ -22,15 +22,13 @@ def _validate(op: Operator, x: Value, size: Value) -> None:
         rules.require(max(size.tolist()) <= _MAX_SIDE, f"size must be at most {_MAX_SIDE}")
 
 
-def _validate_bilinear(op: Operator, x: Value, size: Value) -> None:
-    _validate(op, x, size)
+@builds("RESIZE_BILINEAR", "input size")
+def _bilinear(g: Emitter, op: Operator, x: Value, size: Value) -> Value:
+    _require_size(x, size)
     rules.require_real(input=x)
     both = op.options.alignCorners and op.options.halfPixelCenters
     rules.require(not both, "align_corners and half_pixel_centers exclude each other")
 
-
-@builds("RESIZE_BILINEAR", "input size", _validate_bilinear)
-def _bilinear(g: Emitter, op: Operator, x: Value, size: Value) -> Value:
     mapping = "half_pixel" if op.options.halfPixelCenters else "asymmetric"
     mapping = "align_corners" if op.options.alignCorners else mapping
     inputs = x.channels_first(), None, None, g.vector(size)
@@ -38,14 +36,14 @@ def _bilinear(g: Emitter, op: Operator, x: Value, size: Value) -> Value:
     return y.channels_last()
 
 
-@builds("RESIZE_NEAREST_NEIGHBOR", "input size", _validate, numbers=Numbers.MOVED)
+@builds("RESIZE_NEAREST_NEIGHBOR", "input size", numbers=Numbers.MOVED)
 def _nearest(g: Emitter, op: Operator, x: Value, size: Value) -> Value:
     """Gathers rows and columns: ONNX's Resize lacks the half-pixel mode, and rounds otherwise."""
+    _require_size(x, size)
     for axis in (2, 1):
         old = g.op("Squeeze", g.lengths(x, [axis]), [0])
         new = g.op("Gather", g.vector(size), axis - 1)
-        sources = _nearest_sources(g, op, old, new)
-        x = g.gather(x, sources, axis)
+        x = g.gather(x, _nearest_sources(g, op, old, new), axis)
     return x
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpurt.importers.circle import rules
-from gpurt.importers.circle.emitter import Emitter
+from gpurt.importers.circle.emitter import Emitter, Input
 from gpurt.importers.circle.network import Operator
 from gpurt.importers.circle.operators.shapes import drop_axes
 from gpurt.importers.circle.registry import Numbers, builds
@@ -17,12 +17,7 @@ _END = 2**62  # past either end of any axis, with room to add a length
 
 
 def _take(
-    g: Emitter,
-    x: Value,
-    axes: Sequence[int],
-    begin: Value | list[int],
-    end: Value | list[int],
-    steps: list[int] | None = None,
+    g: Emitter, x: Value, axes: Sequence[int], begin: Input, end: Input, steps: Input = None
 ) -> Value:
     if not axes:
         return x
@@ -30,7 +25,8 @@ def _take(
     return g.op("Slice", x.stored(), begin, end, places, steps).transposed(x.layout)
 
 
-def _validate_slice(op: Operator, x: Value, begin: Value, size: Value) -> None:
+@builds("SLICE", "input begin size", numbers=Numbers.RAW)
+def _slice(g: Emitter, op: Operator, x: Value, begin: Value, size: Value) -> Value:
     rules.require_integers(begin=begin, size=size)
     rules.require_shape((x.rank,), begin=begin, size=size)
     rules.require_at_least(0, begin=begin)
@@ -40,9 +36,6 @@ def _validate_slice(op: Operator, x: Value, begin: Value, size: Value) -> None:
         inside = all(n is None or start + max(count, 0) <= n for start, count, n in spans)
         rules.require(inside, f"begin and size must stay within the input {rules.spell(x.shape)}")
 
-
-@builds("SLICE", "input begin size", _validate_slice, numbers=Numbers.RAW)
-def _slice(g: Emitter, op: Operator, x: Value, begin: Value, size: Value) -> Value:
     begin, size = g.vector(begin), g.vector(size)
     end = g.op("Where", g.op("Less", size, 0), _END, g.op("Add", begin, size))
     return _take(g, x, range(x.rank), begin, end)
@@ -73,20 +66,16 @@ def _interpret(op: Operator, rank: int, count: int) -> tuple[dict[int, int], lis
     return axes, added
 
 
-def _validate_strided(op: Operator, x: Value, begin: Value, end: Value, strides: Value) -> None:
+@builds("STRIDED_SLICE", "input begin end strides", numbers=Numbers.RAW)
+def _strided(g: Emitter, op: Operator, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     rules.require_lengths(begin=begin, end=end, strides=strides)
     rules.require_constant(strides=strides)
     rules.require_shape(strides.shape, begin=begin, end=end)
-    steps = strides.tolist()
-    axes, _ = _interpret(op, x.rank, len(steps))
-    rules.require(all(steps[entry] for entry in axes), "a stride must not be 0")
-
-
-@builds("STRIDED_SLICE", "input begin end strides", _validate_strided, numbers=Numbers.RAW)
-def _strided(g: Emitter, op: Operator, x: Value, begin: Value, end: Value, strides: Value) -> Value:
-    options = op.options
     axis_of, added = _interpret(op, x.rank, len(strides.array))
     entries, axes = list(axis_of), list(axis_of.values())
+    rules.require(strides.array[entries].all(), "a stride must not be 0")
+
+    options = op.options
     shrunk = _flags(options.shrinkAxisMask, entries)
     steps = np.where(shrunk, 1, strides.array[entries]).astype(np.int64)
     forwards = steps > 0
@@ -107,12 +96,9 @@ def _strided(g: Emitter, op: Operator, x: Value, begin: Value, end: Value, strid
     return g.op("Unsqueeze", y, added) if added else y
 
 
-def _validate_reverse(op: Operator, x: Value, axes: Value) -> None:
-    rules.require_axes(x.rank, axis=axes)
-
-
-@builds("REVERSE_V2", "input axes", _validate_reverse, numbers=Numbers.RAW)
+@builds("REVERSE_V2", "input axes", numbers=Numbers.RAW)
 def _reverse(g: Emitter, op: Operator, x: Value, axes: Value) -> Value:
+    rules.require_axes(x.rank, axis=axes)
     flipped = sorted({axis % x.rank for axis in axes.tolist()})
     count = len(flipped)
     return _take(g, x, flipped, [-1] * count, [-_END] * count, [-1] * count)
