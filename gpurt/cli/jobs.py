@@ -6,7 +6,7 @@ import itertools
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,8 +19,7 @@ from gpurt.engine import Engine, Request
 from gpurt.printing import printable
 from gpurt.tables import cluster, files
 from gpurt.tables.files import destination, folder, formats, partitions, writers
-from gpurt.tables.files.choice import choose
-from gpurt.tables.files.job import Job
+from gpurt.tables.files.job import Job, choose
 from gpurt.tables.files.text import STDIN
 from gpurt.tables.matching import find
 from gpurt.tables.scorer import Scorer
@@ -54,88 +53,74 @@ def _is_dataset(source: Path) -> bool:
     return source != STDIN and source.is_dir()
 
 
-def _settled(scorer: Scorer, source: Path, output: Path | None, job: Job) -> tuple[list[Path], Job]:
-    """The files to score, and what to ask of each."""
-    if not _is_dataset(source):
-        return [source], job
-    paths, one_table = formats.parquet_files(source), not (output and _is_folder(output))
-    return paths, folder.settle(paths, scorer.inputs, job, one_table)
+@dataclass(frozen=True)
+class Scoring:
+    source: Path
+    output: Path | None
+    job: Job
+    raw_text: bool
 
+    def here(self, engine: Engine) -> None:
+        scorer = Scorer(engine)
+        paths, job = self._settled(scorer)
+        results = (files.score_file(scorer, path, job) for path in paths)
+        self._deliver(paths, results, engine.choice.name)
 
-def score_here(engine: Engine, source: Path, output: Path | None, job: Job, raw_text: bool) -> None:
-    scorer = Scorer(engine)
-    paths, job = _settled(scorer, source, output, job)
-    results = (files.score_file(scorer, path, job) for path in paths)
-    _deliver(source, paths, results, output, job, raw_text, engine.choice.name)
+    def on_cluster(self, address: str, request: Request) -> None:
+        # The model is checked here on the CPU; the device is a request to the workers.
+        if self.source == STDIN or not (self.source.is_file() or self.source.is_dir()):
+            raise InputError("workers cannot read a pipe; save it as a file that they can see")
+        scorer = Scorer(replace(request, device="cpu").load())
+        with cluster.connect(address) as client:
+            paths, job = self._settled(scorer)
+            if self.source.is_file():  # what the worker says of its choice would not reach the user
+                with formats.reading(self.source, scorer.inputs, job) as reader:
+                    choose(scorer.inputs, reader, job)
+            if not client.nthreads():
+                terminal.complain("the scheduler has no workers; waiting for one", "warning")
+            results = ([(table, 1.0)] for table in cluster.score_files(client, request, paths, job))
+            self._deliver(paths, results, address)
 
+    def _settled(self, scorer: Scorer) -> tuple[list[Path], Job]:
+        """The files to score, and what to ask of each."""
+        if not _is_dataset(self.source):
+            return [self.source], self.job
+        paths = formats.parquet_files(self.source)
+        one_table = not (self.output and _is_folder(self.output))
+        return paths, folder.settle(paths, scorer.inputs, self.job, one_table)
 
-def score_on_cluster(
-    address: str,
-    request: Request,
-    source: Path,
-    output: Path | None,
-    job: Job,
-    raw_text: bool,
-) -> None:
-    # The model is checked here on the CPU; the device is a request to the workers.
-    if source == STDIN or not (source.is_file() or source.is_dir()):
-        raise InputError("workers cannot read a pipe; save it as a file that they can see")
-    scorer = Scorer(replace(request, device="cpu").load())
-    with cluster.connect(address) as client:
-        paths, job = _settled(scorer, source, output, job)
-        if source.is_file():  # what the worker says of its choice would not reach the user
-            with formats.reading(source, scorer.inputs, job) as reader:
-                choose(scorer.inputs, reader, job)
-        if not client.nthreads():
-            terminal.complain("the scheduler has no workers; waiting for one", "warning")
-        results = ([(table, 1.0)] for table in cluster.score_files(client, request, paths, job))
-        _deliver(source, paths, results, output, job, raw_text, address)
+    def _deliver(self, paths: list[Path], results: Iterable[Batches], where: str) -> None:
+        with _Bar(paths) as bar:
+            each_file = map(bar.follow, paths, results)
+            tables = (table for tables in each_file for table in tables)
+            if self.output is None:
+                _print(writers.alike(tables), self.raw_text, bar)
+                return
+            with destination.replacing(self.output) as draft:
+                if _is_folder(self.output):
+                    self._write_folder(zip(paths, each_file, strict=True), draft, self.output)
+                else:
+                    writers.write_file(draft, tables, self.raw_text)
+        if terminal.err.is_terminal:
+            seconds = time.monotonic() - bar.started
+            scored = f"Scored {bar.rows:,} row{'s' * (bar.rows != 1)} on {where} in {seconds:.1f} s"
+            terminal.err.print(printable(f"{scored}, and wrote {self.output}."), soft_wrap=True)
 
-
-def _deliver(
-    source: Path,
-    paths: list[Path],
-    results: Iterable[Batches],
-    output: Path | None,
-    job: Job,
-    raw_text: bool,
-    where: str,
-) -> None:
-    with _Bar(paths) as bar:
-        each_file = map(bar.follow, paths, results)
-        tables = (table for tables in each_file for table in tables)
-        if output is None:
-            _print(writers.alike(tables), raw_text, bar)
-            return
-        with destination.replacing(output) as draft:
-            if not _is_folder(output):
-                writers.write_file(draft, tables, raw_text)
-            else:
-                _write_folder(source, zip(paths, each_file, strict=True), draft, output, job.keep)
-    if terminal.err.is_terminal:
-        scored = f"Scored {bar.rows:,} row{'s' * (bar.rows != 1)} on {where} in {bar.seconds:.1f} s"
-        terminal.err.print(printable(f"{scored}, and wrote {output}."), soft_wrap=True)
-
-
-def _write_folder(
-    source: Path,
-    results: Iterable[tuple[Path, Iterator[pa.Table]]],
-    draft: Path,
-    output: Path,
-    keep: Iterable[str],
-) -> None:
-    columns = None
-    for path, tables in results:
-        part, first = path.relative_to(source), next(tables)
-        if columns is None:
-            destination.require_own(output, source, columns := first.schema.names)
-        # Readers take a partition's value from the folder's name, and refuse to meet it twice.
-        named = partitions.values_in(part.parent).keys() & keep
-        twice = list(named - find(named, pq.read_schema(path).names).keys()) if named else []
-        (draft / part).parent.mkdir(parents=True, exist_ok=True)
-        own = (table.drop_columns(twice) for table in itertools.chain([first], tables))
-        writers.write_file(draft / part, own, True, part)
-    destination.require_own(output, source, columns)  # again, since the scoring takes time
+    def _write_folder(
+        self, results: Iterable[tuple[Path, Iterator[pa.Table]]], draft: Path, output: Path
+    ) -> None:
+        columns = None
+        for path, tables in results:
+            part, first = path.relative_to(self.source), next(tables)
+            if columns is None:
+                destination.require_own(output, self.source, columns := first.schema.names)
+            # Readers take a partition's value from the folder's name, and refuse to meet it twice.
+            named = partitions.values_in(part.parent).keys() & self.job.keep
+            twice = list(named - find(named, pq.read_schema(path).names).keys()) if named else []
+            (draft / part).parent.mkdir(parents=True, exist_ok=True)
+            own = (table.drop_columns(twice) for table in itertools.chain([first], tables))
+            writers.write_file(draft / part, own, True, part)
+        destination.require_own(output, self.source, columns)  # again, since the scoring takes time
 
 
 def _print(tables: Iterable[pa.Table], raw_text: bool, bar: _Bar) -> None:
@@ -171,12 +156,8 @@ class _Bar(progress.Progress):
             redirect_stdout=False,
             disable=not terminal.err.is_terminal,
         )
-        self.rows, self._started, self._finished_bytes = 0, time.monotonic(), 0
+        self.rows, self.started, self._finished_bytes = 0, time.monotonic(), 0
         self._task = self.add_task("Scoring", total=sum(map(_size, paths)), rows=0)
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._started
 
     def follow(self, path: Path, batches: Batches) -> Iterator[pa.Table]:
         size = _size(path)

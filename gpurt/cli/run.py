@@ -52,8 +52,8 @@ def run(
 
     job = options.job(columns, encoding, decimal, no_header, keep)
     jobs.check_paths(source, output)
-    request = Request.of(model, device)
+    request, scoring = Request.of(model, device), jobs.Scoring(source, output, job, raw_text)
     if scheduler is None:
-        jobs.score_here(request.load(), source, output, job, raw_text)
+        scoring.here(request.load())
     else:
-        jobs.score_on_cluster(scheduler, request, source, output, job, raw_text)
+        scoring.on_cluster(scheduler, request)

@@ -31,6 +31,7 @@ def refused_cell(
         if not refused.any() or not inputs or refused.shape[:1] != (len(given[inputs[0]][0][1]),):
             continue
 
+        refusal = f"in none of the categories of {node.label}, which refuses unknown ones"
         # The encoder may see a pick from several columns: the culprit is one that holds its value.
         at = tuple(np.argwhere(refused)[0])
         row, seen = int(at[0]), compute(_looked_up(node, writers))[at]
@@ -41,13 +42,9 @@ def refused_cell(
                 column, values = given[name][int(same.argmax()) % len(given[name])]
                 value = values[row].as_py()
                 shown = "null" if value is None else f"{value!r:.60}"
-                return CellError(row, column, f"{shown} is {_refusal(node)}")
-        return CellError(row, None, f"a value is {_refusal(node)}")
+                return CellError(row, column, f"{shown} is {refusal}")
+        return CellError(row, None, f"a value is {refusal}")
     return None
-
-
-def _refusal(indicator: Node) -> str:
-    return f"in none of the categories of {indicator.label}, which refuses unknown ones"
 
 
 def _looked_up(indicator: Node, writers: dict[str, Node]) -> str:

@@ -35,11 +35,6 @@ class Parcel(NamedTuple):
     key: str
     content: bytes
 
-    @classmethod
-    def of(cls, request: Request) -> Parcel:
-        content = pickle.dumps(request)
-        return cls(f"gpurt-model-{hashlib.sha256(content).hexdigest()[:32]}", content)
-
     def open(self) -> TableModel:
         """The model on this worker's device, loaded once for all its threads and tasks."""
         with _loading:
@@ -54,20 +49,19 @@ def _in_graph(request: Request) -> Any:
     """One task that all the others share. Unlike scattered data, it outlives any worker."""
     import dask
 
-    parcel = Parcel.of(request)
-    return dask.delayed(Parcel)(*parcel, dask_key_name=parcel.key)
+    content = pickle.dumps(request)
+    key = f"gpurt-model-{hashlib.sha256(content).hexdigest()[:32]}"
+    return dask.delayed(Parcel)(key, content, dask_key_name=key)
 
 
 def predict_lazily(model: TableModel, frame: Any, columns: Columns) -> Any:
     # Columns are chosen once, so that partitions cannot disagree and no others are read.
     header = frames.open_frame(frame._meta)
-    picks = match(model.scorer.inputs, header, None if columns is None else as_lists(columns))
+    picks = match(model.scorer.inputs, header, as_lists(columns))
     chosen = {name: [header.names[i] for i in places] for name, places in picks.items()}
     used = frame[list(dict.fromkeys(itertools.chain(*chosen.values())))]
-    meta = model.predict(used._meta, chosen)
-    return used.map_partitions(
-        _score_partition, _in_graph(model.request), columns=chosen, meta=meta
-    )
+    meta, parcel = model.predict(used._meta, chosen), _in_graph(model.request)
+    return used.map_partitions(_score_partition, parcel, columns=chosen, meta=meta)
 
 
 def _score_partition(partition: Any, parcel: Parcel, columns: Columns) -> Any:

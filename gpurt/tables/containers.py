@@ -39,10 +39,8 @@ class RecordList(ForeignFrame):
     def __init__(self, records: Sequence[Any]) -> None:
         for row, record in enumerate(records):
             if not isinstance(record, Mapping):
-                kind = type(record).__name__
-                raise InputError(
-                    f"row {row} is a {kind}, expected a dict; numpy.array makes a matrix"
-                )
+                found = f"row {row} is a {type(record).__name__}"
+                raise InputError(f"{found}, expected a dict; numpy.array makes a matrix")
         keys = itertools.chain(max(records, key=len), *records)  # the fullest shows their order
         super().__init__(records, list(dict.fromkeys(keys)))
 
@@ -53,15 +51,16 @@ class RecordList(ForeignFrame):
         return result.to_pylist()
 
 
-def as_column(values: Any) -> pa.Array:
+def as_column(values: Any, nan_is_null: bool = True) -> pa.Array:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, list | tuple) and any(isinstance(x, np.ndarray) for x in values[:1]):
         values = [x.tolist() if isinstance(x, np.ndarray) else x for x in values]
     if not isinstance(values, np.ndarray):
-        return pa.array(values, from_pandas=True)
+        return pa.array(values, from_pandas=nan_is_null)
     flat = dtypes.widen(values.astype(values.dtype.newbyteorder("="), copy=False)).reshape(-1)
-    column = pa.array(flat, pa.string() if flat.dtype.kind == "S" else None, from_pandas=True)
+    type_ = pa.string() if flat.dtype.kind == "S" else None
+    column = pa.array(flat, type_, from_pandas=nan_is_null)
     return column if values.shape[1:] in ((), (1,)) else nest(column, values.shape[1:])
 
 
@@ -98,12 +97,8 @@ def is_record(values: Mapping[Hashable, Any], inputs: Sequence[Input], columns: 
     for each in inputs:
         own, *more = chosen[each.name]
         at = find([own], list(values)).get(own, 0 if is_lone and len(items) == 1 else None)
-        if (
-            at is not None
-            and not more
-            and each.width != 1
-            and _depth(items[at]) + 1 == each.type.rank
-        ):
+        takes_list = not more and each.width != 1
+        if at is not None and takes_list and _depth(items[at]) + 1 == each.type.rank:
             return True
     return False
 

@@ -14,10 +14,6 @@ class CellError(InputError):
         super().__init__(row, column, problem)
         self.row, self.column, self.problem = row, column, problem
 
-    def shifted(self, rows: int) -> CellError:
-        """The same error, in a table that has so many more rows at its top."""
-        return CellError(rows + self.row, self.column, self.problem)
-
     def at(self, place: str) -> InputError:
         column = "" if self.column is None else f", column {self.column!r}"
         return InputError(f"{place}{column}: {self.problem}")

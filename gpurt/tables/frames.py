@@ -108,15 +108,11 @@ def open_frame(table: Any) -> Frame:
         if library in sys.modules and isinstance(table, sys.modules[library].DataFrame):
             return kind(table, list(table.columns))
     if not isinstance(table, pa.Table | pa.RecordBatch):
-        table = _from_stream(table)
+        try:
+            table = pa.RecordBatchReader.from_stream(table).read_all()
+        except (pa.ArrowException, TypeError) as error:
+            found = type(table).__name__
+            hint = "call collect() first" if found == "LazyFrame" else "`run` takes other arrays"
+            expected = "expected a data frame, a dict, a list of dicts or a numpy array"
+            raise InputError(f"the table is a {found}, {expected}; {hint}") from error
     return Frame(table, table.schema.names)
-
-
-def _from_stream(table: Any) -> pa.Table:
-    try:
-        return pa.RecordBatchReader.from_stream(table).read_all()
-    except (pa.ArrowException, TypeError) as error:
-        kind = type(table).__name__
-        hint = "call collect() first" if kind == "LazyFrame" else "`run` takes other arrays"
-        expected = "expected a data frame, a dict, a list of dicts or a numpy array"
-        raise InputError(f"the table is a {kind}, {expected}; {hint}") from error

@@ -10,7 +10,7 @@ import numpy as np
 from gpurt.engine import Engine
 from gpurt.tables import containers, frames
 from gpurt.tables.errors import CellError
-from gpurt.tables.matching import Columns, as_lists, goes_by_position, match
+from gpurt.tables.matching import Columns, as_lists, match
 from gpurt.tables.records import Routes
 from gpurt.tables.scorer import Scorer
 
@@ -39,8 +39,7 @@ class TableModel:
             return self._score(containers.ColumnDict(values), columns)
         frame = containers.RecordList([values])
         (results,) = self._score(frame, columns)
-        by_position = goes_by_position(inputs, frame, columns)
-        self._routes.learn(values, columns, match(inputs, frame, columns), by_position, results)
+        self._routes.learn(values, columns, frame, results)
         return results
 
     def _score(self, frame: frames.Frame, columns: Columns) -> Any:

@@ -75,11 +75,6 @@ def require_distinct(names: Sequence[str]) -> None:
         raise InputError(f"column names collide: the result would have {listed(repeated)} twice")
 
 
-def as_batch(columns: Sequence[tuple[str, pa.Array]]) -> pa.RecordBatch:
-    require_distinct([name for name, _ in columns])
-    return pa.record_batch(dict(columns))
-
-
 def plan_outputs(graph: Graph, names: Sequence[str]) -> list[Output]:
     """How to get each output that depends on the rows. `names` are what users call them."""
     writers, classes = graph.producers(), _class_scores(graph)

@@ -15,7 +15,7 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.errors import InputError
 from gpurt.tables.inputs import Input
-from gpurt.tables.matching import Columns
+from gpurt.tables.matching import Columns, Header, goes_by_position, match
 from gpurt.tables.scorer import Scorer
 
 MAX_ROUTES = 256
@@ -52,26 +52,21 @@ class Routes:
         for out, labels in zip(self._scorer.outputs, self._labels, strict=True):
             cells = arrays[out.value].ravel().tolist()
             results += map(labels.__getitem__, cells) if labels else cells
-        return (
-            dict(zip(route.names, results, strict=False))
-            if len(results) == len(route.names)
-            else None
-        )
+        if len(results) != len(route.names):
+            return None
+        return dict(zip(route.names, results, strict=False))
 
     def learn(
-        self,
-        record: Mapping[Any, Any],
-        columns: Columns,
-        picks: dict[str, list[int]],
-        by_position: bool,
-        results: dict[str, Any],
+        self, record: Mapping[Any, Any], columns: Columns, header: Header, results: dict[str, Any]
     ) -> None:
         """From a record that has gone the long way."""
         values = list(record.values())
         classes = [_CLASSES.get(type(value)) for value in values]
         if self._scorer.fixed_rows not in (None, 1) or list in map(type, results.values()):
             return
-        if by_position:  # the choice must not have hung on anything that the form leaves out
+        picks = match(self._scorer.inputs, header, columns)
+        if goes_by_position(self._scorer.inputs, header, columns):
+            # The choice must not have hung on anything that the form leaves out.
             (places,) = picks.values()
             alike = [i for i, kind in enumerate(classes) if kind == classes[places[0]]]
             unknown = [x for x, kind in zip(values, classes, strict=True) if kind is None]

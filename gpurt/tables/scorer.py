@@ -15,7 +15,7 @@ from gpurt.passes.rewrites.identities import drop_identities
 from gpurt.tables import blame, categories
 from gpurt.tables.errors import CellError
 from gpurt.tables.inputs import Column, Input, decoded, host_array, require_text, unnest
-from gpurt.tables.outputs import as_batch, plan_outputs
+from gpurt.tables.outputs import plan_outputs, require_distinct
 from gpurt.tables.strings import Encoder
 from gpurt.types import TensorType
 
@@ -32,17 +32,12 @@ class Scorer:
         graph.outputs = list(self._values)
 
         unknown = categories.unknown_integers(graph, names)
-        self._graph, codings = categories.code_strings(graph, names)
-        self.codings = codings
-        self.engine = engine.with_graph(self._graph) if codings else engine
-        self.inputs = [
-            Input(name, type_, codings[name].codes)
-            if name in codings
-            else Input(name, type_, unknown=unknown.get(name))
-            for name, type_ in types.items()
-        ]
+        self._graph, self.codings = categories.code_strings(graph, names)
+        self.engine = engine.with_graph(self._graph) if self.codings else engine
+        codes = {name: coding.codes for name, coding in self.codings.items()}
+        self.inputs = [Input(n, type_, codes.get(n), unknown.get(n)) for n, type_ in types.items()]
         with engine.device() as xp:
-            self._encoders = {name: Encoder(xp, coding) for name, coding in codings.items()}
+            self._encoders = {name: Encoder(xp, coding) for name, coding in self.codings.items()}
 
         lengths = [type_.shape[0] for type_ in types.values() if type_.shape]
         self.fixed_rows = next((n for n in lengths if isinstance(n, int) and n), None)
@@ -83,7 +78,7 @@ class Scorer:
             try:
                 results.append(self.score(part))
             except CellError as error:
-                raise error.shifted(first) from None
+                raise CellError(first + error.row, error.column, error.problem) from None
         return pa.concat_batches(results).slice(0, rows)
 
     def _feeds(self, given: Given) -> dict[str, Any]:
@@ -111,7 +106,9 @@ class Scorer:
             if cell := blame.refused_cell(self._graph, compute, given):
                 raise cell from error
             raise
-        return as_batch([c for out in self.outputs for c in out.columns(arrays[out.value], rows)])
+        columns = [c for out in self.outputs for c in out.columns(arrays[out.value], rows)]
+        require_distinct([name for name, _ in columns])
+        return pa.record_batch(dict(columns))
 
 
 def _row_count(given: Given) -> int:

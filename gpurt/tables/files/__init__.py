@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from gpurt.tables.errors import CellError
 from gpurt.tables.files import kept
-from gpurt.tables.files.choice import choose
 from gpurt.tables.files.formats import reading
-from gpurt.tables.files.job import Job, Reader
+from gpurt.tables.files.job import Job, Reader, choose
 from gpurt.tables.inputs import Input
 from gpurt.tables.matching import find_all
 from gpurt.tables.outputs import require_distinct
@@ -48,11 +47,7 @@ def each_batch(
             given: Given = {
                 x.name: [(reader.names[i], next(rest)) for i in picks[x.name]] for x in inputs
             }
-            try:
-                made = use(given)
-            except CellError as error:
-                raise error.shifted(first) from error
-            yield made, list(rest), done
+            yield use(given), list(rest), done
             first += len(columns[0])
     except CellError as error:
-        raise error.at(reader.place(error.row)) from error
+        raise error.at(reader.place(first + error.row)) from error

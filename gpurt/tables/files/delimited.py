@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gpurt.errors import InputError
-from gpurt.tables.errors import CellError
 from gpurt.tables.files import cells, layout
 from gpurt.tables.files.job import Batch, Job, Need, rebatched
 from gpurt.tables.files.text import Text
@@ -43,12 +42,8 @@ class DelimitedFile(TextReader):
         readers = [(i, self.typist(i, x, decimal) or self._as_it_stands) for i, x in needs]
         first, last_label = 0, ""
         for table in self._tables([0, *(i for i, _ in needs)]):
-            done = self._done
-            try:
-                columns = [read(table[str(i)], first) for i, read in readers]
-            except CellError as error:
-                raise error.shifted(first) from error
-            yield columns, done
+            done = self._done  # before the search for a decimal mark moves it
+            yield [read(table[str(i)], first) for i, read in readers], done
             first += len(table)
             last_label = table["0"][-1].as_py() if len(table) else last_label
         if _TOTALS.fullmatch(last_label):

@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from gpurt.errors import InputError
 from gpurt.tables.files import kept
-from gpurt.tables.files.choice import choose
 from gpurt.tables.files.formats import reading
-from gpurt.tables.files.job import Job
+from gpurt.tables.files.job import Job, choose
 from gpurt.tables.inputs import Input
 from gpurt.tables.matching import Kind, find, find_all, goes_by_position, kinds_of
 

@@ -40,21 +40,17 @@ def _open(path: Path, inputs: Sequence[Input], job: Job, stack: ExitStack) -> Re
     inner = Path(path.stem).suffix.lower() if suffix in text.CODECS else suffix
     if inner in DELIMITED or inner in JSON_LINES:
         content = stack.enter_context(text.open_text(path, job.encoding))
-        return (
-            DelimitedFile(content, inputs, job)
-            if inner in DELIMITED
-            else JsonLinesFile(content, job.decimal)
-        )
+        if inner in DELIMITED:
+            return DelimitedFile(content, inputs, job)
+        return JsonLinesFile(content, job.decimal)
     if not path.is_file():
         raise InputError("it is not a regular file; save it as one, or pipe CSV to the input -")
     if suffix in PARQUET:
         return ParquetFile(path)
     if suffix == ".npz":
         return NpzFile(path)
-    compressed = f"the first four may be followed by {', '.join(text.CODECS)}"
-    raise InputError(
-        f"its name must end in .csv, .tsv, .txt, .jsonl, .parquet or .npz; {compressed}"
-    )
+    problem = "its name must end in .csv, .tsv, .txt, .jsonl, .parquet or .npz"
+    raise InputError(f"{problem}; the first four may be followed by {', '.join(text.CODECS)}")
 
 
 def parquet_files(folder: Path) -> list[Path]:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpurt.printing import Note
+from gpurt.tables.errors import listed
 from gpurt.tables.inputs import Input
-from gpurt.tables.matching import Kind
+from gpurt.tables.matching import Header, Kind, find_all, goes_by_position, match
 
 # A batch ends at whichever comes first.
 BATCH_ROWS, BATCH_BYTES = 1 << 16, 1 << 24
+_MOST_LISTED = 200
 
 Need = tuple[int, Input | None]  # a column's position, and the input that it feeds, if any
 Batch = tuple[list[pa.ChunkedArray], float]  # a column for each need; the share that is read
@@ -31,6 +35,21 @@ class Job:
     kept: Mapping[str, pa.Field] | None = None  # the types that hold every file's values
 
 
+def choose(inputs: Sequence[Input], header: Header, job: Job) -> dict[str, list[int]]:
+    """The positions of each input's columns. The user is told of what was chosen for them."""
+    columns, kept = job.features or job.columns or None, find_all(job.keep, header.names)
+    picks = match(inputs, header, columns, spare=kept, option="--columns")
+    if goes_by_position(inputs, header, columns):
+        ((name, places),) = picks.items()
+        taken = listed((header.names[i] for i in places), _MOST_LISTED)
+        note = Note(f"input {name!r} takes these columns by position: {taken}")
+        warnings.warn(note, stacklevel=1)
+        if fed := [header.names[i] for i in kept if i in places]:
+            doubt = "if that is no feature, one is missing; if it is, name them with --columns"
+            warnings.warn(f"the kept {listed(fed)} is also fed to the model; {doubt}", stacklevel=1)
+    return picks
+
+
 class Reader:
     names: list[str]
 
@@ -38,7 +57,7 @@ class Reader:
         raise NotImplementedError
 
     def batches(self, needs: Sequence[Need]) -> Iterator[Batch]:
-        """At least one batch. A `CellError` counts rows from the start of the file."""
+        """At least one batch. A `CellError` counts rows from the start of its batch."""
         raise NotImplementedError
 
     def field(self, i: int) -> pa.Field | None:

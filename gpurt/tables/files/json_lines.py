@@ -20,7 +20,6 @@ from gpurt.tables.files import cells, job
 from gpurt.tables.files.job import Batch, Need
 from gpurt.tables.files.text import Text
 from gpurt.tables.files.text_reader import TextReader, Typist
-from gpurt.tables.inputs import Input
 from gpurt.tables.matching import Kind
 
 _KINDS = {int: Kind.NUMBER, float: Kind.NUMBER, str: Kind.TEXT, bool: Kind.FLAG, list: Kind.LIST}
@@ -58,25 +57,15 @@ class JsonLinesFile(TextReader):
     def batches(self, needs: Sequence[Need]) -> Iterator[Batch]:
         first, typists = 0, [self.typist(i, target, lambda: self._decimal) for i, target in needs]
         for records in self._records():
-            try:
-                columns = [
-                    self._column(records, first, *need, typist)
-                    for need, typist in zip(needs, typists, strict=True)
-                ]
-            except CellError as error:
-                raise error.shifted(first) from error
+            columns = [self._column(records, first, *x) for x in zip(needs, typists, strict=True)]
             first += len(records)
             yield columns, first / self._rows
 
     def _column(
-        self,
-        records: list[dict[str, Any]],
-        top: int,
-        i: int,
-        target: Input | None,
-        typist: Typist | None,
+        self, records: list[dict[str, Any]], top: int, need: Need, typist: Typist | None
     ) -> pa.ChunkedArray:
         """A column has one type throughout, which is text if no other fits."""
+        i, target = need
         name, types = self.names[i], self._types[i]
         values, type_ = [record.get(name) for record in records], _TYPES.get(frozenset(types))
         if target and types == [list]:
@@ -135,7 +124,6 @@ def _converted(name: str, values: list[Any], type_: pa.DataType | None) -> pa.Ch
 
     if (array := attempt(len(values))) is None:
         row = cells.first_refused(attempt, len(values))
-        raise CellError(
-            row, name, f"{values[row]!r:.60} does not fit in a column of {type_ or 'such lists'}"
-        )
+        problem = f"{values[row]!r:.60} does not fit in a column of {type_ or 'such lists'}"
+        raise CellError(row, name, problem)
     return pa.chunked_array([array])

@@ -47,12 +47,10 @@ def widest(name: str, fields: Mapping[Path, pa.Field]) -> pa.Field:
 def _plain(field: pa.Field) -> pa.Field:
     """Without its encoding and its constraints, but still with the meaning of its values."""
     type_ = field.type.value_type if types.is_dictionary(field.type) else field.type
-    tags = {
-        key: x for key, x in (field.metadata or {}).items() if key in (EXTENSION, EXTENSION_DETAILS)
-    }
-    return pa.field(
-        field.name, pa.large_string() if type_ == pa.string_view() else type_, True, tags or None
-    )
+    type_ = pa.large_string() if type_ == pa.string_view() else type_
+    metadata = field.metadata or {}
+    tags = {key: x for key, x in metadata.items() if key in (EXTENSION, EXTENSION_DETAILS)}
+    return pa.field(field.name, type_, True, tags or None)
 
 
 def _wider(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
@@ -104,11 +102,9 @@ def _spelling(field: pa.Field, name: str, details: bytes, stored: pa.ChunkedArra
     try:
         import pandas as pd  # only it knows its calendars
 
-        periods = pd.PeriodIndex.from_ordinals(
-            stored.fill_null(0).to_numpy(), freq=json.loads(details)["freq"]
-        )
+        ordinals = stored.fill_null(0).to_numpy()
+        periods = pd.PeriodIndex.from_ordinals(ordinals, freq=json.loads(details)["freq"])
     except (ImportError, AttributeError, ValueError, KeyError) as error:
         raise InputError(f"{problem}, or install pandas to have it spelt out ({error})") from error
-    return pa.array(
-        periods.astype(str).to_numpy(object), pa.string(), mask=stored.is_null().to_numpy()
-    )
+    missing = stored.is_null().to_numpy()
+    return pa.array(periods.astype(str).to_numpy(object), pa.string(), mask=missing)

@@ -16,10 +16,11 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from gpurt.errors import InputError
+from gpurt.tables.containers import as_column
 from gpurt.tables.files.job import Batch, Need, Reader, batch_rows
 from gpurt.tables.inputs import is_text
 from gpurt.tables.matching import Kind
-from gpurt.tables.outputs import nest, unnested
+from gpurt.tables.outputs import unnested
 
 _KINDS = dict.fromkeys("iuf", Kind.NUMBER) | dict.fromkeys("SUO", Kind.TEXT) | {"b": Kind.FLAG}
 
@@ -40,11 +41,8 @@ class _Array:
         first = npy.read_magic(self._file) == (1, 0)
         header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
         self.shape, self._by_column, self.dtype = header(self._file)
+        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self._rest: np.ndarray | None = None
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
 
     @property
     def kind(self) -> Kind:
@@ -68,10 +66,7 @@ class _Array:
             block, self._rest = self._rest[:rows], self._rest[rows:]
         else:
             block = self._read((rows, *self.shape[1:]))
-        flat = block.astype(self.dtype.newbyteorder("="), copy=False).ravel()
-        column = pa.array(flat, pa.string() if self.dtype.kind in "SU" else None)
-        is_flat = self.shape[1:] in ((), (1,))
-        return pa.chunked_array([column if is_flat else nest(column, self.shape[1:])])
+        return pa.chunked_array([as_column(block, nan_is_null=False)])
 
     def _read(self, shape: tuple[int, ...]) -> np.ndarray:
         content = self._file.read(math.prod(shape) * self.dtype.itemsize)
@@ -149,10 +144,8 @@ def _exactly(name: str, block: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """numpy has no null integer, so one null anywhere makes floats of them all."""
     wide = block.astype(dtype, copy=False)
     if block.dtype.kind in "iu" and dtype.kind == "f":
-        rounded = block[
-            (wide.astype(block.dtype) != block) | (wide >= np.iinfo(block.dtype).max + 1)
-        ]
-        if rounded.size:
+        changed = (wide.astype(block.dtype) != block) | (wide >= np.iinfo(block.dtype).max + 1)
+        if (rounded := block[changed]).size:
             problem = f"has nulls, so .npz would hold it as floats, which round {rounded[0]}"
             raise InputError(f"column {name!r} {problem}; write .parquet or .csv")
     return wide

@@ -45,17 +45,13 @@ class Partitioned(Reader):
         return self._file.place(row)
 
     def batches(self, needs: Sequence[Need]) -> Iterator[Batch]:
-        constants = [self._value(*need) if need[0] in self._values else None for need in needs]
+        constants = {at: self._value(i, x) for at, (i, x) in enumerate(needs) if i in self._values}
         inside = [need for need in needs if need[0] not in self._values]
-        for columns, done in self._file.batches(inside or [(0, None)]):  # if only to count the rows
-            rest, rows = iter(columns), len(columns[0])
-            yield (
-                [
-                    next(rest) if x is None else pa.chunked_array([pa.repeat(x, rows)])
-                    for x in constants
-                ],
-                done,
-            )
+        for own, done in self._file.batches(inside or [(0, None)]):  # if only to count the rows
+            columns = own[: len(inside)]
+            for at, value in constants.items():
+                columns.insert(at, pa.chunked_array([pa.repeat(value, len(own[0]))]))
+            yield columns, done
 
     def _value(self, i: int, target: Input | None) -> pa.Scalar:
         cell = pa.scalar(self._values[i], pa.string())

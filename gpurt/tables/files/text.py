@@ -64,7 +64,6 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
             ):
                 shutil.copyfileobj(source, target)
         except (lzma.LZMAError, EOFError, OSError) as error:
-            raise InputError(
-                f"it cannot be unpacked into {Path(folder).parent}: {error}"
-            ) from error
+            problem = f"it cannot be unpacked into {Path(folder).parent}"
+            raise InputError(f"{problem}: {error}") from error
         yield Text(copy, display_name(path), encoding)

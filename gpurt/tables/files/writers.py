@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,17 +43,11 @@ def write_file(
         elif suffix == ".npz":
             write_npz(file, first.schema, tables, path.parent if path.is_file() else None)
         else:
-            _write_parquet(file, first.schema, tables, part)
-
-
-def _write_parquet(
-    file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], part: Path | None
-) -> None:
-    with pq.ParquetWriter(file, schema) as writer:
-        for table in filter(len, tables):
-            writer.write_table(table)
-        if part:
-            writer.add_key_value_metadata({MARK: part.as_posix().encode(errors="replace")})
+            with pq.ParquetWriter(file, first.schema) as writer:
+                for table in filter(len, tables):
+                    writer.write_table(table)
+                if part:
+                    writer.add_key_value_metadata({MARK: part.as_posix().encode(errors="replace")})
 
 
 def alike(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -84,9 +77,8 @@ def _cells(name: str, column: pa.ChunkedArray, raw_text: bool) -> pa.ChunkedArra
     if column.type == pa.float16():
         return column.cast(pa.float32())
     if pa.types.is_duration(column.type):  # a bare number would not say of what
-        return pc.binary_join_element_wise(
-            column.cast(pa.int64()).cast(pa.string()), column.type.unit, ""
-        )
+        counts = column.cast(pa.int64()).cast(pa.string())
+        return pc.binary_join_element_wise(counts, column.type.unit, "")
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
         return column
     try:
