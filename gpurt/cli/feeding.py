@@ -70,36 +70,22 @@ def parse_dims(pairs: list[str] | None) -> dict[str, int]:
 
 @contextmanager
 def batches(
-    engine: Engine,
-    path: Path | None,
-    job: Job,
-    batch: int | None,
-    dims: list[str] | None,
+    engine: Engine, path: Path | None, job: Job, batch: int | None, dims: list[str] | None
 ) -> Iterator[Iterator[Feeding]]:
     """At least one batch. A failure on made-up inputs says what to do instead."""
     model, rows = engine.model, batch_for(engine, batch)
     if path is not None:
         if dims:
             raise InputError("--dim is for made-up inputs; INPUT has dimensions of its own")
-        yield _read(engine, path, job, rows)
+        from gpurt.insight.reading import read_feeds
+
+        read = read_feeds(path, engine, job, rows)
+        yield (Feeding(feeds, str(path), span) for span, feeds in read)
         return
     lengths = samples.Lengths(model, rows, parse_dims(dims))
     made_up = Feeding(samples.make_feeds(model, lengths), f"made-up inputs{lengths.clause()}")
     try:
         yield iter([made_up])
     except InputError as error:
-        raise InputError(
-            f"{error}\nThat was on {made_up}. Give an INPUT file, or --dim."
-        ) from error
-
-
-def _read(engine: Engine, path: Path, job: Job, rows: int) -> Iterator[Feeding]:
-    from gpurt.insight import reading
-    from gpurt.tables.scorer import Scorer
-
-    model = engine.model
-    if path.suffix.lower() == ".npz" and not reading.has_rows(model):
-        yield Feeding(reading.read_arrays(path, model), str(path))
-        return
-    for span, feeds in reading.read_batches(path, Scorer(engine), job, rows):
-        yield Feeding(feeds, str(path), span)
+        fix = "Give an INPUT file, or --dim."
+        raise InputError(f"{error}\nThat was on {made_up}. {fix}") from error

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpurt.executor.program import DISCARDED, Program
 from gpurt.insight.names import summarise
-from gpurt.insight.schedule import FIRST_INPUT, TRANSFERS
+from gpurt.insight.schedule import FIRST_INPUT, TRANSFERS, ShownStep
 from gpurt.printing import printable
 
 Links = dict[tuple[str, str], str]  # from one shape to another, and what passes between them
@@ -33,20 +33,17 @@ def links(program: Program, outputs: Sequence[str], describe: Callable[[int], st
 
 
 def draw(
-    inputs: Mapping[str, str],
-    steps: Sequence[tuple[str, str, Sequence[str]]],
-    outputs: Mapping[str, str],
-    arrows: Links,
+    inputs: Mapping[str, str], steps: Sequence[ShownStep], outputs: Mapping[str, str], arrows: Links
 ) -> str:
-    """`inputs` and `outputs` map names to types. A step is its operator, place and nodes."""
+    """`inputs` and `outputs` map names to types."""
     shapes = {}
     for kind, types in ("input", inputs), ("output", outputs):
         for name, type_ in types.items():
             shapes[f"{kind} {name}"] = f'label={_label(name, type_)}, style="rounded"'
-    for i, (operator, place, nodes) in enumerate(steps):
-        title = operator if place in TRANSFERS else f"{operator} on {place}"
-        colour = _TRANSFER if place in TRANSFERS else _HOST if place == "cpu" else _GPU
-        shapes[f"step {i}"] = f'label={_label(title, *summarise(nodes))}, fillcolor="{colour}"'
+    for i, step in enumerate(steps):
+        title = step.operator if step.place in TRANSFERS else f"{step.operator} on {step.place}"
+        colour = _TRANSFER if step.place in TRANSFERS else _HOST if step.place == "cpu" else _GPU
+        shapes[f"step {i}"] = f'label={_label(title, *summarise(step.nodes))}, fillcolor="{colour}"'
 
     ids = {key: f"n{i}" for i, key in enumerate(shapes)}  # names appear in labels and nowhere else
     lines = [

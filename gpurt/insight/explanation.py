@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from gpurt.engine import Engine
-from gpurt.executor.chunks import Chunking
-from gpurt.executor.program import Program
+from gpurt.executor.program import Step
 from gpurt.insight import dot, layout, memory, samples, schedule
 from gpurt.insight.names import value_names
 from gpurt.insight.samples import Lengths
-from gpurt.insight.sizes import Size, sizes_in
+from gpurt.insight.sizes import sizes_in
 from gpurt.insight.units import byte_size
 from gpurt.printing import printable
 from gpurt.types import describe, element
@@ -36,10 +36,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class PlannedStep:
-    operator: str
-    place: str  # "cpu", a GPU such as "cuda:0", "upload" or "download"
-    nodes: tuple[str, ...]  # the model's nodes that it computes: several, if they were fused
+class PlannedStep(schedule.ShownStep):
     results: tuple[Value, ...]
 
 
@@ -63,16 +60,12 @@ class Explanation(layout.Report):
             name, size = program.names[slot], sizes[slot]
             return Value(shown[name], str(program.graph.types[name]), size.shape, size.nbytes)
 
-        self.device = device = engine.choice.name
-        self.steps = tuple(
-            PlannedStep(
-                schedule.operator_of_step(step),
-                schedule.place_of(step, device),
-                schedule.nodes_of(step),
-                tuple(value(slot) for slot in step.outputs if slot in sizes),
-            )
-            for step in program.steps
-        )
+        def planned(step: Step) -> PlannedStep:
+            results = tuple(value(slot) for slot in step.outputs if slot in sizes)
+            return PlannedStep(*schedule.shown_as(step, self.device), results)
+
+        self.device = engine.choice.name
+        self.steps = tuple(map(planned, program.steps))
         # Only names and figures are kept, so that a report does not hold on to a session's memory.
         self._inputs = {name: describe(model.graph.types[name]) for name in model.graph.inputs}
         self._defaults = set(model.defaults)
@@ -83,14 +76,13 @@ class Explanation(layout.Report):
         chunks = plan.chunking(feeds, batch) if feeds and lengths.has_batch else None
         self._chunks = chunks if chunks and chunks.rows < batch else None
         each = sizes_in(program, Lengths(model, chunks.rows, dims)) if chunks else sizes
-        self._memory = _memory(program, sizes, each, self._chunks, engine.gpu is not None)
+        self._memory = memory.peak_parts(program, sizes, each, self._chunks, engine.gpu is not None)
         complete = all(size.nbytes is not None for size in sizes.values())
         self.peak_bytes = sum(self._memory.values()) if complete else None
 
     def to_dot(self) -> str:
         """The plan in Graphviz's language, coloured by device."""
-        boxes = [(step.operator, step.place, step.nodes) for step in self.steps]
-        return dot.draw(self._inputs, boxes, self._outputs, self._links)
+        return dot.draw(self._inputs, self.steps, self._outputs, self._links)
 
     def __rich__(self) -> RenderableType:
         title = f"The plan on {self.device}{self._lengths.clause()}:"
@@ -114,44 +106,23 @@ class Explanation(layout.Report):
             table.add_row(str(number), layout.place(step.place), title, "", moved)
             cut = moved and len(results) > _LISTED
             for result in results[: _LISTED - 1] if cut else results:
-                name, *figures = layout.cells(
-                    result.name, _type_text(result), byte_size(result.nbytes)
-                )
-                table.add_row("", "", layout.indented(name), *figures)
+                name, type_ = layout.cells(result.name, _type_text(result))
+                table.add_row("", "", Padding.indent(name, 2), type_, byte_size(result.nbytes))
             if cut:
-                table.add_row("", "", layout.indented(f"and {len(results) - _LISTED + 1} more"))
+                table.add_row("", "", Padding.indent(f"and {len(results) - _LISTED + 1} more", 2))
         return table
 
     def _summary(self) -> Iterator[str]:
         for place in schedule.TRANSFERS if self.device != "cpu" else ():
             steps = [step for step in self.steps if step.place == place]
             moved = _total(tuple(result for step in steps for result in step.results))
-            yield f"{place.capitalize()}s: {len(steps)}" + (
-                f", of {byte_size(moved)}" if moved else ""
-            )
+            size = f", of {byte_size(moved)}" if moved else ""
+            yield f"{place.capitalize()}s: {len(steps)}{size}"
         if self._chunks:
             yield f"Chunks: {self._chunks.rows:,} rows each, {self._chunks.at_once} at a time"
         bound = "at least " if self.peak_bytes is None else ""
         parts = ", ".join(f"{part} {byte_size(count)}" for part, count in self._memory.items())
         yield f"Estimated peak memory: {bound}{byte_size(sum(self._memory.values()))} ({parts})"
-
-
-def _memory(
-    program: Program,
-    sizes: Mapping[int, Size],
-    of_chunk: Mapping[int, Size],
-    chunks: Chunking | None,
-    on_gpu: bool,
-) -> dict[str, int]:
-    parts = {"weights": memory.weight_bytes(program, on_gpu)}
-    if not on_gpu:
-        parts["inputs"] = memory.feed_bytes(program, sizes)
-    if chunks is None:
-        return parts | {"values": memory.working_bytes(program, sizes, on_gpu)}
-    if not on_gpu:
-        parts["outputs"] = memory.output_bytes(program, sizes)
-    each = memory.working_bytes(program, of_chunk, on_gpu)
-    return parts | {"chunks": chunks.at_once * each}
 
 
 def _total(values: tuple[Value, ...]) -> int | None:
@@ -163,9 +134,5 @@ def _type_text(value: Value) -> str:
     """The short form of a type, with the shape that it has here: "float[8, 3]"."""
     if not value.type.startswith("tensor("):
         return value.type.replace("tensor(", "").replace(")", "", 1)
-    dims = (
-        "..."
-        if value.shape is None
-        else ", ".join(str(d).replace("None", "?") for d in value.shape)
-    )
-    return f"{value.type[len('tensor(') : -1]}[{dims}]"
+    dims = ["..."] if value.shape is None else ["?" if n is None else str(n) for n in value.shape]
+    return f"{value.type[len('tensor(') : -1]}[{', '.join(dims)}]"

@@ -7,8 +7,7 @@ import shutil
 from collections.abc import Collection, Sequence
 
 from rich.box import Box
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import Console, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -35,22 +34,15 @@ def new_table(*headers: str, rigid: Collection[str] = (), right: Collection[str]
     """A table that folds long cells and never cuts them. Figures and `rigid` columns stay whole."""
     table = Table(box=_RULED_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for header in headers:
-        table.add_column(
-            header,
-            justify="right" if header in right else "left",
-            no_wrap=header in rigid or header in right,
-            overflow="fold",
-        )
+        whole = header in rigid or header in right
+        justify: JustifyMethod = "right" if header in right else "left"
+        table.add_column(header, justify=justify, no_wrap=whole, overflow="fold")
     return table
 
 
 def cells(*texts: object) -> list[Text]:
     """Text that may come from a model or a file, and so is never read as markup."""
     return [Text(printable(text)) for text in texts]
-
-
-def indented(text: RenderableType) -> RenderableType:
-    return Padding.indent(text, 2)
 
 
 def place(name: str) -> Text:

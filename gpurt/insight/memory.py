@@ -9,12 +9,30 @@ from typing import Any
 
 import numpy as np
 
+from gpurt.executor.chunks import Chunking
 from gpurt.executor.program import Program
 from gpurt.insight.schedule import FIRST_INPUT, TRANSFERS
 from gpurt.insight.sizes import Size
 
+Sizes = Mapping[int, Size]  # by slot
 
-def weight_bytes(program: Program, on_gpu: bool) -> int:
+
+def peak_parts(
+    program: Program, sizes: Sizes, of_chunk: Sizes, chunks: Chunking | None, on_gpu: bool
+) -> dict[str, int]:
+    """The bytes at the peak, by what they hold."""
+    parts = {"weights": _weight_bytes(program, on_gpu)}
+    if not on_gpu:
+        inputs = range(FIRST_INPUT, FIRST_INPUT + len(program.graph.inputs))
+        parts["inputs"] = sum(sizes[slot].nbytes or 0 for slot in inputs)
+    if chunks is None:
+        return parts | {"values": _working_bytes(program, sizes, on_gpu)}
+    if not on_gpu:
+        parts["outputs"] = sum(sizes[slot].nbytes or 0 for slot in program.outputs if slot in sizes)
+    return parts | {"chunks": chunks.at_once * _working_bytes(program, of_chunk, on_gpu)}
+
+
+def _weight_bytes(program: Program, on_gpu: bool) -> int:
     """The constants that steps read, and the tables in their attributes, such as trees."""
     arrays = [x for x in program.slots if x is not None and isinstance(x, np.ndarray) != on_gpu]
     for step in program.steps:
@@ -34,15 +52,7 @@ def _arrays_in(value: Any) -> Iterator[np.ndarray]:
             yield from _arrays_in(item)
 
 
-def feed_bytes(program: Program, sizes: Mapping[int, Size]) -> int:
-    return sum(sizes[FIRST_INPUT + i].nbytes or 0 for i in range(len(program.graph.inputs)))
-
-
-def output_bytes(program: Program, sizes: Mapping[int, Size]) -> int:
-    return sum(sizes[slot].nbytes or 0 for slot in program.outputs if slot in sizes)
-
-
-def working_bytes(program: Program, sizes: Mapping[int, Size], on_gpu: bool) -> int:
+def _working_bytes(program: Program, sizes: Sizes, on_gpu: bool) -> int:
     """The peak of what steps allocate. A view costs nothing, but keeps what it shows alive."""
     buffer_of: dict[int, int] = {}  # for each live slot, the slot that allocated its memory
     holders = Counter[int]()

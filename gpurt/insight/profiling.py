@@ -7,6 +7,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from rich.table import Table
 from rich.text import Text
 
 from gpurt.engine import Engine
+from gpurt.executor.program import Step
 from gpurt.insight import layout, schedule, timing
-from gpurt.insight.timing import Span
 from gpurt.insight.units import NOTHING, byte_size, duration
 
 _HOST_TRACK, _GPU_TRACK = 1, 2
@@ -24,10 +25,7 @@ _MANY_STEPS = 20  # past this, totals for each operator are worth a table of the
 
 
 @dataclass(frozen=True)
-class TimedStep:
-    operator: str
-    place: str  # "cpu", a GPU such as "cuda:0", "upload" or "download"
-    nodes: tuple[str, ...]  # the model's nodes that it computes: several, if they were fused
+class TimedStep(schedule.ShownStep):
     seconds: float | None  # None if the device keeps no time
 
 
@@ -46,9 +44,7 @@ class Profile(layout.Report):
         def whole() -> None:
             engine.run(engine.outputs, feeds, "cpu")
 
-        def stepwise() -> list[Span]:
-            return timing.time_steps(engine, plan, program, values, device_feeds)
-
+        stepwise = partial(timing.time_steps, engine, plan, program, values, device_feeds)
         for _ in range(1 if engine.gpu is None else 2):  # one run compiles, and the next captures
             whole()
         seconds = timing.median_run(whole)[0]
@@ -57,17 +53,14 @@ class Profile(layout.Report):
         self._by_step = defaultdict(list)
         for span in self._spans:
             self._by_step[span.step].append(span)
-        self.device = device = engine.choice.name
-        self.steps = tuple(
-            TimedStep(
-                schedule.operator_of_step(step),
-                schedule.place_of(step, device),
-                schedule.nodes_of(step),
-                _length([s.host if step.place == "host" else s.gpu for s in self._by_step[i]]),
-            )
-            for i, step in enumerate(program.steps)
-        )
+        self.device = engine.choice.name
+        self.steps = tuple(self._timed(i, step) for i, step in enumerate(program.steps))
         self.seconds = None if _sum(self.steps) is None else seconds
+
+    def _timed(self, i: int, step: Step) -> TimedStep:
+        intervals = [span.host if step.place == "host" else span.gpu for span in self._by_step[i]]
+        seconds = sum(end - start for start, end in filter(None, intervals))
+        return TimedStep(*schedule.shown_as(step, self.device), seconds if all(intervals) else None)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a Chrome trace, which ui.perfetto.dev and chrome://tracing open."""
@@ -98,9 +91,8 @@ class Profile(layout.Report):
         return Group(*tables, *map(Text, self._summary()))
 
     def _steps(self) -> Table:
-        table = layout.new_table(
-            "#", "where", "step", "time", "share", rigid=["where"], right=["#", "time", "share"]
-        )
+        headers = "#", "where", "step", "time", "share"
+        table = layout.new_table(*headers, rigid=["where"], right=["#", "time", "share"])
         total = _sum(self.steps)
         for i, step in enumerate(self.steps):
             title = layout.step_title(step.operator, step.nodes)
@@ -110,9 +102,8 @@ class Profile(layout.Report):
         return table
 
     def _operators(self) -> Table:
-        table = layout.new_table(
-            "operator", "steps", "time", "share", right=["steps", "time", "share"]
-        )
+        figures = "steps", "time", "share"
+        table = layout.new_table("operator", *figures, right=figures)
         total, counts = _sum(self.steps), Counter(step.operator for step in self.steps)
         times = {name: _sum([s for s in self.steps if s.operator == name]) for name in counts}
         for name in sorted(counts, key=lambda name: -(times[name] or 0)):
@@ -137,10 +128,6 @@ class Profile(layout.Report):
 
     def _moved(self, steps: Sequence[int]) -> int:
         return sum(span.moved_bytes for i in steps for span in self._by_step[i])
-
-
-def _length(intervals: Sequence[tuple[float, float] | None]) -> float | None:
-    return None if None in intervals else sum(end - start for start, end in filter(None, intervals))
 
 
 def _sum(steps: Sequence[TimedStep]) -> float | None:

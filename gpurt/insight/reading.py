@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from gpurt.engine import Engine
 from gpurt.errors import InputError
 from gpurt.importers import Model
 from gpurt.insight.samples import required_inputs
@@ -25,7 +26,7 @@ from gpurt.types import TensorType
 Feeds = dict[str, np.ndarray]
 
 
-def has_rows(model: Model) -> bool:
+def _has_rows(model: Model) -> bool:
     """Whether the inputs could all have one first dimension, as the columns of a table do."""
     types = required_inputs(model).values()
     if not all(isinstance(type_, TensorType) and type_.rank != 0 for type_ in types):
@@ -34,7 +35,7 @@ def has_rows(model: Model) -> bool:
     return len(first - {None}) <= 1
 
 
-def read_arrays(path: Path, model: Model) -> Feeds:
+def _read_arrays(path: Path, model: Model) -> Feeds:
     """The arrays of an .npz file that are named after inputs, each one whole."""
     try:
         with np.load(path, allow_pickle=False) as arrays:
@@ -43,8 +44,14 @@ def read_arrays(path: Path, model: Model) -> Feeds:
         raise InputError(f"{path}: it is not an .npz file of plain arrays: {error}") from error
 
 
-def read_batches(path: Path, scorer: Scorer, job: Job, rows: int) -> Iterator[tuple[range, Feeds]]:
-    """Each batch's rows and feeds. A model that fixes its batch overrules `rows`."""
+def read_feeds(
+    path: Path, engine: Engine, job: Job, rows: int
+) -> Iterator[tuple[range | None, Feeds]]:
+    """Each batch's rows, if any, and feeds. A model that fixes its batch overrules `rows`."""
+    if path.suffix.lower() == ".npz" and not _has_rows(engine.model):
+        yield None, _read_arrays(path, engine.model)
+        return
+    scorer = Scorer(engine)
 
     def feeds_of(given: Given) -> Feeds:
         return {target.name: _feed(target, given[target.name]) for target in scorer.inputs}

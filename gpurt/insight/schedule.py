@@ -1,25 +1,20 @@
-"""A plan as one program in which every transfer is a step, and how a batch is cut up for it.
+"""A plan as one program in which every transfer is a step, and how its steps are shown.
 
 Nothing here changes the plan, which other threads may be running: steps are copied.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from gpurt.engine import Engine, Plan
+from gpurt.engine import Plan
 from gpurt.executor.program import DISCARDED, OMITTED, Program, Step
 from gpurt.graph import Node
 from gpurt.passes.analyses import placement
 
 FIRST_INPUT = 2  # the slot of a program's first input
 TRANSFERS = "upload", "download"
-Call = Callable[..., Any]
 
 
 def flatten(plan: Plan) -> Program:
@@ -53,9 +48,8 @@ def _splice(whole: Program, part: Program, given: dict[str, int]) -> dict[str, i
     """Append a part's steps, and return where its outputs lie. Its inputs outlive it."""
     own = FIRST_INPUT + len(part.graph.inputs)
     moved = [OMITTED, DISCARDED, *(given[name] for name in part.graph.inputs)]
-    moved += [
-        _add_slot(whole, *slot) for slot in zip(part.names[own:], part.slots[own:], strict=True)
-    ]
+    for name, value in zip(part.names[own:], part.slots[own:], strict=True):
+        moved.append(_add_slot(whole, name, value))
     for step in part.steps:
         inputs, outputs = (tuple(moved[i] for i in slots) for slots in (step.inputs, step.outputs))
         frees = tuple(moved[i] for i in step.frees if not FIRST_INPUT <= i < own)
@@ -76,33 +70,16 @@ def _transfer(whole: Program, place: str, sources: dict[str, int]) -> dict[str, 
     return targets
 
 
-def watched(program: Program, watch: Callable[[int, Step], Call]) -> Program:
-    """A copy of the program in which `watch(index, step)` is called in each step's place."""
-    steps = [replace(step, call=watch(i, step)) for i, step in enumerate(program.steps)]
-    return replace(program, steps=steps)
+@dataclass(frozen=True)
+class ShownStep:
+    operator: str
+    place: str  # "cpu", a GPU such as "cuda:0", "upload" or "download"
+    nodes: tuple[str, ...]  # the model's nodes that it computes: several, if they were fused
 
 
-@contextmanager
-def running(engine: Engine, callers_stream: bool = False) -> Iterator[Any]:
-    """What a flattened program needs around it. This gives the GPU's stream context, or None."""
-    with np.errstate(all="ignore"):
-        if engine.gpu is None:
-            yield None
-            return
-        with engine.gpu.stream_context(callers_stream) as context:
-            yield context
-            context.finish()
-
-
-def place_of(step: Step, device: str) -> str:
-    """Where users are told that a step runs: "cpu", a GPU's name, "upload" or "download"."""
-    return {"host": "cpu", "device": device}.get(step.place, step.place)
-
-
-def operator_of_step(step: Step) -> str:
-    return step.place.capitalize() if step.place in TRANSFERS else step.node.op_type
-
-
-def nodes_of(step: Step) -> tuple[str, ...]:
-    """The model's nodes that a step computes, the main one first."""
-    return () if step.place in TRANSFERS else tuple(dict.fromkeys(step.node.origins))
+def shown_as(step: Step, device: str) -> tuple[str, str, tuple[str, ...]]:
+    """The fields of a `ShownStep`. Of its nodes, the main one comes first."""
+    if step.place in TRANSFERS:
+        return step.place.capitalize(), step.place, ()
+    place = "cpu" if step.place == "host" else device
+    return step.node.op_type, place, tuple(dict.fromkeys(step.node.origins))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gpurt import dtypes
 from gpurt.executor.program import DISCARDED, Program
@@ -57,8 +56,3 @@ def _bytes(type_: Type, shape: list[int]) -> int:
     if isinstance(type_, MapType):
         return sys.getsizeof(dict.fromkeys(range(shape[0]))) + shape[0] * sys.getsizeof(0.0)
     return math.prod(shape) * dtypes.storage(element(type_)).itemsize
-
-
-def bytes_in(value: Any) -> int:
-    """Of a value that is transferred."""
-    return sum(map(bytes_in, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)

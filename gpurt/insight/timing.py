@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
+
+import numpy as np
 
 from gpurt.engine import Engine, Plan
 from gpurt.executor.program import Program, Step
 from gpurt.insight import schedule
-from gpurt.insight.sizes import bytes_in
 
 T = TypeVar("T")
 _MAX_RUNS, _ENOUGH_SECONDS = 9, 0.5
@@ -44,7 +46,7 @@ def time_steps(
     """Run a flattened plan once, in the plan's own chunks but one after another."""
     spans: list[Span] = []
 
-    def watch(index: int, step: Step) -> schedule.Call:
+    def watch(index: int, step: Step) -> Step:
         def call(*inputs: Any) -> Any:
             first = None if step.place == "host" else _event()
             start = time.perf_counter() - origin
@@ -52,14 +54,15 @@ def time_steps(
             span = Span(index, (start, time.perf_counter() - origin), first and (first, _event()))
             if step.place in schedule.TRANSFERS:  # what is already in place is passed through
                 pairs = zip(inputs, result, strict=True)
-                span.moved_bytes = sum(bytes_in(y) for x, y in pairs if x is not y)
+                span.moved_bytes = sum(_bytes_in(y) for x, y in pairs if x is not y)
             spans.append(span)
             return result
 
-        return call
+        return replace(step, call=call)
 
-    timed = schedule.watched(program, watch)
-    with schedule.running(engine, device_feeds) as context:
+    timed = replace(program, steps=[watch(i, step) for i, step in enumerate(program.steps)])
+    stream = nullcontext() if engine.gpu is None else engine.gpu.stream_context(device_feeds)
+    with np.errstate(all="ignore"), stream as context:
         if device_feeds:
             feeds = _with_host_copies(program, context, feeds)
         origin, first_event = time.perf_counter(), context and _event()
@@ -70,6 +73,10 @@ def time_steps(
             for span in spans:
                 span.gpu, span.events = span.events and _read(first_event, *span.events), None
     return spans
+
+
+def _bytes_in(value: Any) -> int:
+    return sum(map(_bytes_in, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
 
 
 def _chunks(plan: Plan, feeds: list[Any]) -> list[list[Any]]:
