@@ -8,7 +8,6 @@ from gpurt.importers.circle.operators import (  # noqa: F401
     dense,
     indexing,
     normalisation,
-    one_hot,
     padding,
     recurrent,
     reductions,

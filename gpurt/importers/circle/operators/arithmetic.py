@@ -8,17 +8,6 @@ from gpurt.importers.circle.network import Operator
 from gpurt.importers.circle.registry import Numbers, builds
 from gpurt.importers.circle.values import Value
 
-_UNARY_REAL = {
-    "CEIL": "Ceil",
-    "COS": "Cos",
-    "EXP": "Exp",
-    "FLOOR": "Floor",
-    "LOG": "Log",
-    "ROUND": "Round",
-    "SIN": "Sin",
-    "SQRT": "Sqrt",
-}
-_UNARY = {"ABS": "Abs", "NEG": "Neg", "SIGN": "Sign"}
 _FUSING = {"ADD": "Add", "DIV": "Div", "MUL": "Mul", "SUB": "Sub"}
 _BINARY = {
     "GREATER": "Greater",
@@ -37,16 +26,16 @@ def _require_operands(x: Value, y: Value) -> None:
     rules.require_broadcast(x.shape, y.shape)
 
 
-@builds(" ".join(_UNARY_REAL), "input")
+@builds("CEIL COS EXP FLOOR LOG ROUND SIN SQRT", "input")
 def _unary_real(g: Emitter, op: Operator, x: Value) -> Value:
     rules.require_real(input=x)
-    return g.map(_UNARY_REAL[op.name], x)
+    return g.map(op.name.title(), x)
 
 
-@builds(" ".join(_UNARY), "input")
+@builds("ABS NEG SIGN", "input")
 def _unary(g: Emitter, op: Operator, x: Value) -> Value:
     rules.require_numbers(input=x)
-    return g.map(_UNARY[op.name], x)
+    return g.map(op.name.title(), x)
 
 
 @builds(" ".join(_FUSING), "x y", fused=True)

@@ -14,8 +14,6 @@ from gpurt.importers.circle.network import Operator, Shape
 from gpurt.importers.circle.registry import Numbers, builds
 from gpurt.importers.circle.values import Value, common_layout, layout_without
 
-_MOVED, _RAW = Numbers.MOVED, Numbers.RAW
-
 
 def _new_shape(op: Operator, shape: Value | None) -> Value:
     """Older files have the shape in the options, where [0] stands for a scalar."""
@@ -27,7 +25,7 @@ def _new_shape(op: Operator, shape: Value | None) -> Value:
     return Value.constant(np.array([] if list(lengths) == [0] else lengths, np.int64))
 
 
-@builds("RESHAPE", "input shape?", numbers=_RAW)
+@builds("RESHAPE", "input shape?", numbers=Numbers.RAW)
 def _reshape(g: Emitter, op: Operator, x: Value, shape: Value | None) -> Value:
     shape = _new_shape(op, shape)
     rules.require_lengths(shape=shape)
@@ -52,7 +50,7 @@ def _squeezed_axes(op: Operator, x: Value) -> list[int]:
     return [axis for axis, n in enumerate(shape) if n == 1]
 
 
-@builds("SQUEEZE", "input", numbers=_RAW)
+@builds("SQUEEZE", "input", numbers=Numbers.RAW)
 def _squeeze(g: Emitter, op: Operator, x: Value) -> Value:
     axes = _squeezed_axes(op, x)
     for axis in axes:
@@ -70,12 +68,12 @@ def drop_axes(g: Emitter, x: Value, axes: Sequence[int]) -> Value:
     return y.transposed(layout_without(x.layout, axes))
 
 
-@builds("EXPAND_DIMS", "input axis", numbers=_RAW)
+@builds("EXPAND_DIMS", "input axis", numbers=Numbers.RAW)
 def _expand_dims(g: Emitter, op: Operator, x: Value, axis: Value) -> Value:
     return g.op("Unsqueeze", x, [rules.single_axis(x.rank + 1, axis)])
 
 
-@builds("TRANSPOSE", "input permutation", numbers=_RAW)
+@builds("TRANSPOSE", "input permutation", numbers=Numbers.RAW)
 def _transpose(g: Emitter, op: Operator, x: Value, permutation: Value) -> Value:
     rules.require_shape((x.rank,), permutation=permutation)
     rules.require_axes(x.rank, permutation=permutation)
@@ -90,7 +88,7 @@ def _require_alike(parts: Sequence[Value], shape: Shape) -> None:
         rules.require_shape(shape, **{"every input": other})
 
 
-@builds("CONCATENATION", "inputs...", numbers=_MOVED, fused=True)
+@builds("CONCATENATION", "inputs...", numbers=Numbers.MOVED, fused=True)
 def _concatenation(g: Emitter, op: Operator, *parts: Value) -> Value:
     rules.require_axes(parts[0].rank, axis=op.options.axis)
     shape = list(parts[0].shape)
@@ -101,7 +99,7 @@ def _concatenation(g: Emitter, op: Operator, *parts: Value) -> Value:
     return g.op("Concat", *stored, axis=layout[op.options.axis]).transposed(layout)
 
 
-@builds("PACK", "inputs...", numbers=_MOVED)
+@builds("PACK", "inputs...", numbers=Numbers.MOVED)
 def _pack(g: Emitter, op: Operator, *parts: Value) -> Value:
     count, axis = op.options.valuesCount, op.options.axis
     rules.require(count == len(parts), f"values_count is {count} for {len(parts)} inputs")
@@ -116,7 +114,7 @@ def _cut(g: Emitter, x: Value, axis: int, count: int, sizes: Value | None = None
     return [part.transposed(x.layout) for part in parts]
 
 
-@builds("UNPACK", "input", outputs=None, numbers=_RAW)
+@builds("UNPACK", "input", outputs=None, numbers=Numbers.RAW)
 def _unpack(g: Emitter, op: Operator, x: Value) -> list[Value]:
     rules.require_axes(x.rank, axis=op.options.axis)
     length, count = x.shape[op.options.axis], len(op.outputs)
@@ -125,7 +123,7 @@ def _unpack(g: Emitter, op: Operator, x: Value) -> list[Value]:
     return [drop_axes(g, part, [axis]) for part in _cut(g, x, axis, count)]
 
 
-@builds("SPLIT", "axis input", outputs=None, numbers=_RAW)
+@builds("SPLIT", "axis input", outputs=None, numbers=Numbers.RAW)
 def _split(g: Emitter, op: Operator, axis: Value, x: Value) -> list[Value]:
     along = rules.single_axis(x.rank, axis)
     length, count = x.shape[along], len(op.outputs)
@@ -133,7 +131,7 @@ def _split(g: Emitter, op: Operator, axis: Value, x: Value) -> list[Value]:
     return _cut(g, x, along, count)
 
 
-@builds("SPLIT_V", "input sizes axis", outputs=None, numbers=_RAW)
+@builds("SPLIT_V", "input sizes axis", outputs=None, numbers=Numbers.RAW)
 def _split_v(g: Emitter, op: Operator, x: Value, sizes: Value, axis: Value) -> list[Value]:
     along = rules.single_axis(x.rank, axis)
     rules.require_integers(sizes=sizes)
@@ -152,7 +150,7 @@ def _split_v(g: Emitter, op: Operator, x: Value, sizes: Value, axis: Value) -> l
     return _cut(g, x, along, len(op.outputs), sizes)
 
 
-@builds("TILE", "input multiples", numbers=_RAW)
+@builds("TILE", "input multiples", numbers=Numbers.RAW)
 def _tile(g: Emitter, op: Operator, x: Value, multiples: Value) -> Value:
     rules.require_integers(multiples=multiples)
     rules.require_shape((x.rank,), multiples=multiples)
@@ -160,7 +158,7 @@ def _tile(g: Emitter, op: Operator, x: Value, multiples: Value) -> Value:
     return g.op("Tile", x, g.vector(multiples), rank=x.rank)
 
 
-@builds("BROADCAST_TO", "input shape", numbers=_RAW)
+@builds("BROADCAST_TO", "input shape", numbers=Numbers.RAW)
 def _broadcast_to(g: Emitter, op: Operator, x: Value, shape: Value) -> Value:
     rules.require_lengths(shape=shape)
     rules.require_at_least(0, shape=shape)
@@ -179,7 +177,7 @@ def _broadcast_args(g: Emitter, op: Operator, a: Value, b: Value) -> Value:
     return g.op("Where", g.op("Equal", a, 1), b, a)
 
 
-@builds("FILL", "shape value", numbers=_RAW)
+@builds("FILL", "shape value", numbers=Numbers.RAW)
 def _fill(g: Emitter, op: Operator, shape: Value, value: Value) -> Value:
     rules.require_rank(0, value=value)
     return _broadcast_to(g, op, value, shape)
@@ -198,11 +196,11 @@ def _range(g: Emitter, op: Operator, start: Value, limit: Value, delta: Value) -
     return g.op("Range", start, limit, delta)
 
 
-@builds("SHAPE", "input", numbers=_RAW)
+@builds("SHAPE", "input", numbers=Numbers.RAW)
 def _shape(g: Emitter, op: Operator, x: Value) -> Value:
     return g.cast(g.lengths(x), rules.index_type(op))
 
 
-@builds("RANK", "input", numbers=_RAW)
+@builds("RANK", "input", numbers=Numbers.RAW)
 def _rank(g: Emitter, op: Operator, x: Value) -> Value:
     return Value.constant(np.array(x.rank, rules.index_type(op)))
