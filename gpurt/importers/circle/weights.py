@@ -53,9 +53,10 @@ def _sparse_positions(layout: Any, shape: tuple[int, ...]) -> np.ndarray:
     The tensor's axes, and then the axes within a block, are walked one level each. A dense level
     visits every index under each entry of the level above; a sparse one lists those it visits.
     """
-    order, levels = list(layout.traversalOrder), layout.dimMetadata
+    if layout.traversalOrder is None or layout.dimMetadata is None:
+        raise ModelError("its sparse layout lacks its levels or their order")
+    order, levels, rank = list(layout.traversalOrder), layout.dimMetadata, len(shape)
     blocked = [] if layout.blockMap is None else list(layout.blockMap)
-    rank = len(shape)
     if sorted(order) != list(range(rank + len(blocked))) or len(levels) != len(order):
         raise ModelError("its sparse levels do not match its axes")
 

@@ -15,7 +15,7 @@ from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
 from gpurt.graph import ML, Graph, Node, fresh_name, frozen
 from gpurt.importers.onnx import attributes, functions, schemas, support, type_protos
 from gpurt.importers.onnx.ordering import in_running_order
-from gpurt.importers.onnx.tensors import TensorReader
+from gpurt.importers.onnx.tensors import TensorReader, require_text
 from gpurt.ops import registry
 from gpurt.ops.binding import blame
 from gpurt.ops.builder import Builder
@@ -82,6 +82,7 @@ class GraphImporter:
         scope = Scope(graph, functions.opsets_of(self._model.opset_import))
         initializers, defaults = self._initializers(proto), {}
         for value in proto.input:
+            require_text("the name of an input", value.name)
             type_ = type_protos.from_proto(value.type)
             if value.name in initializers:
                 default = initializers.pop(value.name)
@@ -116,6 +117,8 @@ class GraphImporter:
                 raise ModelError(f"the model expands to over {limits.MAX_NODES:,} nodes")
             label = f"{proto.op_type} node '{proto.name or next(iter(proto.output), '')}'"
             try:
+                require_text("the name of an input or an output", *proto.input, *proto.output)
+                require_text("the name of an attribute", *(a.name for a in proto.attribute))
                 filled = functions.with_arguments(proto, scope.arguments)
                 self._import_node(filled, scope.caller or label, scope)
             except (Error, *DATA_ERRORS) as error:

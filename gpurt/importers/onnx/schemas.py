@@ -34,8 +34,6 @@ def check_node(node: NodeProto, schema: OpSchema) -> None:
             formal = formals[min(position, len(formals) - 1)]
             if not name and formal.option not in _OMISSIBLE[side]:
                 raise ModelError(f"its {side} '{formal.name}' is required")
-    if bytes in map(type, (*node.input, *node.output)):
-        raise ModelError("the name of an input or an output is not UTF-8")
     for attribute in node.attribute:
         if attribute.name == "num_outputs" and attribute.i != len(node.output):
             raise ModelError(f"num_outputs is {attribute.i}, but it has {len(node.output)} outputs")

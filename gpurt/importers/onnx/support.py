@@ -13,6 +13,7 @@ from gpurt import limits
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.importers.onnx import functions
 from gpurt.importers.onnx.functions import FunctionKey, domain_of, opsets_of
+from gpurt.importers.onnx.tensors import require_text
 from gpurt.ops import registry
 
 DEFAULT_OPSET = 13  # for the standard operators of a model that imports only `ai.onnx.ml`
@@ -21,8 +22,7 @@ DEFAULT_OPSET = 13  # for the standard operators of a model that imports only `a
 @functools.lru_cache(maxsize=4096)
 def resolve(domain: str, op_type: str, opset: int) -> tuple[OpSchema | None, int]:
     """The operator's schema at this opset, if ONNX has one, and the version that it introduced."""
-    if not isinstance(op_type, str):
-        raise ModelError(f"the name of the operator {op_type!r} is not UTF-8")
+    require_text(f"the name of the operator {op_type!r}", op_type)
     if not 0 < opset < 2**31 or not onnx.defs.has(op_type, opset, domain):
         return None, opset
     schema = onnx.defs.get_schema(op_type, opset, domain)

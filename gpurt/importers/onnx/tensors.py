@@ -41,6 +41,8 @@ class TensorReader:
         what = f"sparse tensor '{tensor.values.name}' of shape {list(shape)}"
         if size * values.itemsize > limits.MAX_LOAD_BYTES:
             raise ModelError(f"{what} would take over {limits.MAX_LOAD_BYTES >> 30} GB when dense")
+        if indices.dtype.kind not in "iu":
+            raise ModelError(f"{what} has indices of type {dtypes.name(indices.dtype)}")
         if values.ndim != 1 or indices.shape not in ((len(values),), (len(values), len(shape))):
             raise ModelError(f"{what} has {values.size} values but indices {list(indices.shape)}")
         if ((indices < 0) | (indices >= (size if indices.ndim == 1 else shape))).any():
@@ -56,6 +58,7 @@ class TensorReader:
     def _external(self, tensor: TensorProto, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        require_text(f"the location of tensor '{tensor.name}'", location)
         file = self._map(location)
         length = int(entries.get("length", len(file) - offset))
         if not 0 <= offset <= offset + length <= len(file):
@@ -95,6 +98,12 @@ class TensorReader:
                     raise ModelError(f"{what} is a link that leads out of the model's folder")
                 return path
         raise ModelError(f"{what} is missing from {self._folders[0]}")
+
+
+def require_text(what: str, *names: str | bytes) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    if bytes in map(type, names):
+        raise ModelError(f"{what} is not UTF-8")
 
 
 def strings(items: Iterable[bytes]) -> np.ndarray:

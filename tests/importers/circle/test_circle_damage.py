@@ -4,6 +4,7 @@ For a long run, set GPURT_FUZZ_ROUNDS to the number of mutants to try of each mo
 """
 
 import contextlib
+import copy
 import os
 import struct
 import tracemalloc
@@ -14,7 +15,7 @@ import pytest
 import gpurt
 
 from circle_cases import CASES
-from circle_models import Tensor, single
+from circle_models import Tensor, pack, single
 from models import f32, session
 
 ROUNDS = int(os.environ.get("GPURT_FUZZ_ROUNDS", "4"))
@@ -60,3 +61,11 @@ def test_a_shape_larger_than_its_data_is_refused():
     net = single("NEG", Tensor(f32([1, 2]), shape=(2**30, 2**10)))
     with pytest.raises(gpurt.ModelError, match="its buffer has 8"):
         session(net.tflite(), "cpu")
+
+
+@pytest.mark.parametrize("field", ["traversalOrder", "dimMetadata"])
+def test_a_sparse_layout_with_a_part_missing_is_refused(field):
+    model = copy.deepcopy(CASES["DENSIFY blocks"].model())
+    setattr(model.subgraphs[0].tensors[0].sparsity, field, None)
+    with pytest.raises(gpurt.ModelError, match="lacks its levels or their order"):
+        session(pack(model), "cpu")

@@ -130,3 +130,10 @@ def test_bytes_have_no_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "w.bin", WEIGHTS).parent)
     with pytest.raises(gpurt.ModelError, match="opened by its path"):
         session(save_model(tmp_path / "m.onnx", "w.bin").read_bytes(), "cpu")
+
+
+def test_a_location_that_is_not_utf8(tmp_path):
+    path = save_model(tmp_path / "m.onnx", "w.bin")
+    write(path, path.read_bytes().replace(b"w.bin", b"\xff.bin"))
+    with pytest.raises(gpurt.ModelError, match="the location of tensor 'w' is not UTF-8"):
+        session(path, "cpu")

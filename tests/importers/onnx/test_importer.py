@@ -70,6 +70,21 @@ def test_damage_anywhere_gives_one_of_our_errors():
     assert refused > 1000
 
 
+@pytest.mark.parametrize(
+    ("source", "what"),
+    [
+        ("g (float[2] x) => (y) { bad = local.Scale(x)  y = Neg(x) }", "an input or an output"),
+        ("g (float[2] x, float[2] bad) => (y) { y = Neg(x) }", "an input"),
+        ("g (float[2] x) => (y) { y = com.microsoft.CDist <a = 1, bad = 1> (x) }", "an attribute"),
+    ],
+)
+def test_a_name_that_is_not_utf8(source, what):
+    model = graph(source)
+    model.functions.extend(with_functions("y = Neg(x)", SCALE).functions)
+    content = model.SerializeToString().replace(b"bad", b"b\xffd")
+    assert_refused(content, gpurt.ModelError, f"the name of {what} is not UTF-8")
+
+
 def nested_ifs(depth):
     """Built as bytes, because protobuf will not copy a message this deep."""
 
@@ -298,6 +313,8 @@ def test_forms_of_constant(device, attributes, want):
         (sparse(f32([5]), [4], [2, 2]), "out of range"),
         (sparse(f32([5]), [[0, -1]], [2, 2]), "out of range"),
         (sparse(f32([5]), [0, 1], [2, 2]), "1 values but indices [2]"),
+        (sparse(f32([5]), f32([[1, 0]]), [2, 2]), "indices of type float"),
+        (sparse(f32([5]), text(["a"]), [2, 2]), "indices of type string"),
         (sparse(f32([5]), [0], [10**6, 10**6]), "GB when dense"),
         (TensorProto(data_type=TensorProto.FLOAT, dims=[3], float_data=[1]), "shape [3]"),
         (TensorProto(data_type=TensorProto.FLOAT, dims=[-1], float_data=[1]), "negative"),
