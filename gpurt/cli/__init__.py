@@ -72,12 +72,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo)
-app.command()(run)
-app.command()(inspect)
-app.command()(profile)
-app.command()(compare)
-app.command()(doctor)
+for command in demo, run, inspect, profile, compare, doctor:
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -95,9 +95,8 @@ def _show_difference(first: Verdict, reference: str, device: str) -> None:
     count = f"{first.differing:,} of its {first.elements:,} elements"
     terminal.say(f"The first value that differs is '{first.name}', in {count}.", "bold red")
     if node := first.node:
-        terminal.show(
-            Text.assemble("It comes from ", layout.step_title(node.op_type, node.origins))
-        )
+        title = layout.step_title(node.op_type, node.origins)
+        terminal.show(Text.assemble("It comes from ", title))
         if operator_of(node).random:
             terminal.say("That step draws random numbers, so it may well differ.")
     table = layout.new_table("at", reference, device)

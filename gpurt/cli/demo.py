@@ -13,7 +13,8 @@ def demo(device: options.Device = None) -> None:
     feeds = demo_model.customers()
     labels, probabilities = session.run(None, feeds)
 
-    table = new_table(*feeds, "label", "probability", right=[*demo_model.NUMBERS, "probability"])
+    numbers = [name for name, column in feeds.items() if column.dtype.kind == "f"]
+    table = new_table(*feeds, "label", "probability", right=[*numbers, "probability"])
     for row, (label, scores) in enumerate(zip(labels, probabilities, strict=True)):
         cells = [_cell(column[row, 0]) for column in feeds.values()]
         table.add_row(*cells, label, f"{scores[label]:.2f}")

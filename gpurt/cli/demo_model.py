@@ -2,53 +2,56 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+import onnx.parser
 
-from gpurt.graph import ML
+_SOURCE = """
+<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3], producer_name: "gpurt">
+churn (float[?, 1] months, float[?, 1] spend, float[?, 1] tickets,
+       string[?, 1] plan, string[?, 1] region)
+    => (string[?] label, seq(map(string, float)) probability) <int64[2] flat_shape = {-1, 7}>
+{
+    [numbers] raw = Concat<axis = 1>(months, spend, tickets)
+    [fill] filled = ai.onnx.ml.Imputer<
+        imputed_value_floats = [24.0, 60.0, 1.0], replaced_value_float = nan>(raw)
+    [scale] scaled = ai.onnx.ml.Scaler<
+        offset = [24.0, 60.0, 1.0], scale = [0.0625, 0.03125, 0.5]>(filled)
+    [encode_plan] plan_hot = ai.onnx.ml.OneHotEncoder<cats_strings = ["basic", "plus", "pro"]>(plan)
+    [encode_region] region_hot = ai.onnx.ml.OneHotEncoder<
+        cats_strings = ["east", "north", "south", "west"]>(region)
+    [categories] hot = Concat<axis = 2>(plan_hot, region_hot)
+    [flatten] flat = Reshape(hot, flat_shape)
+    [join] features = Concat<axis = 1>(scaled, flat)
 
-NUMBERS = {"months": (24.0, 16.0), "spend": (60.0, 32.0), "tickets": (1.0, 2.0)}  # mean, deviation
-CATEGORIES = {"plan": ["basic", "plus", "pro"], "region": ["east", "north", "south", "west"]}
-FEATURES = [*NUMBERS, *(f"{name}={value}" for name in CATEGORIES for value in CATEGORIES[name])]
-CLASSES = ["leaves", "stays"]
+    # Features 0 to 2 are the scaled numbers, 3 to 5 the plans, and 6 to 9 the regions.
+    [trees] label, votes = ai.onnx.ml.TreeEnsembleClassifier<
+        nodes_treeids      = [0, 0, 0, 0, 0, 0, 0,   1, 1, 1, 1, 1, 1, 1,   2, 2, 2, 2, 2, 2, 2],
+        nodes_nodeids      = [0, 1, 2, 3, 4, 5, 6,   0, 1, 2, 3, 4, 5, 6,   0, 1, 2, 3, 4, 5, 6],
+        nodes_truenodeids  = [1, 2, 0, 0, 5, 0, 0,   1, 2, 0, 0, 5, 0, 0,   1, 2, 0, 0, 5, 0, 0],
+        nodes_falsenodeids = [4, 3, 0, 0, 6, 0, 0,   4, 3, 0, 0, 6, 0, 0,   4, 3, 0, 0, 6, 0, 0],
+        nodes_featureids   = [0, 3, 0, 0, 2, 0, 0,   2, 1, 0, 0, 5, 0, 0,   8, 0, 0, 0, 1, 0, 0],
+        nodes_values = [-0.75,    0.5, 0.0, 0.0,    1.0, 0.0, 0.0,
+                          0.5,  0.625, 0.0, 0.0,    0.5, 0.0, 0.0,
+                          0.5, -1.125, 0.0, 0.0, -0.625, 0.0, 0.0],
+        nodes_modes = ["BRANCH_LEQ", "BRANCH_LEQ", "LEAF", "LEAF", "BRANCH_LEQ", "LEAF", "LEAF",
+                       "BRANCH_LEQ", "BRANCH_LEQ", "LEAF", "LEAF", "BRANCH_LEQ", "LEAF", "LEAF",
+                       "BRANCH_LEQ", "BRANCH_LEQ", "LEAF", "LEAF", "BRANCH_LEQ", "LEAF", "LEAF"],
+        # With two classes, a leaf has one vote: under id 0, its third of the second class's chance.
+        class_treeids = [0, 0, 0, 0,   1, 1, 1, 1,   2, 2, 2, 2],
+        class_nodeids = [2, 3, 5, 6,   2, 3, 5, 6,   2, 3, 5, 6],
+        class_ids     = [0, 0, 0, 0,   0, 0, 0, 0,   0, 0, 0, 0],
+        class_weights = [0.13333334, 0.033333335, 0.3,        0.1,
+                         0.28333333, 0.21666667,  0.05,       0.18333334,
+                         0.11666667, 0.31666666,  0.06666667, 0.15],
+        classlabels_strings = ["leaves", "stays"]>(features)
+    [zip] probability = ai.onnx.ml.ZipMap<classlabels_strings = ["leaves", "stays"]>(votes)
+}
+"""
 
 
-class Split(NamedTuple):
-    feature: str
-    threshold: float  # in the column's own units
-    up_to: Split | float  # a float is a leaf: the chance that the customer leaves
-    above: Split | float
-
-
-def _whether(category: str, yes: Split | float, no: Split | float) -> Split:
-    return Split(category, 0.5, up_to=no, above=yes)
-
-
-TREES = [
-    Split("months", 12, _whether("plan=basic", 0.9, 0.6), Split("tickets", 3, 0.1, 0.7)),
-    Split("tickets", 2, Split("spend", 80, 0.15, 0.35), _whether("plan=pro", 0.45, 0.85)),
-    _whether("region=south", Split("spend", 40, 0.8, 0.55), Split("months", 6, 0.65, 0.05)),
-]
-
-
-def build() -> ModelProto:
+def build() -> onnx.ModelProto:
     """Fill gaps, scale, encode the categories, and let three trees vote."""
-    inputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, [None, 1]) for n in NUMBERS]
-    inputs += [helper.make_tensor_value_info(n, TensorProto.STRING, [None, 1]) for n in CATEGORIES]
-    score = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
-    scores = helper.make_sequence_type_proto(helper.make_map_type_proto(TensorProto.STRING, score))
-    outputs = [
-        helper.make_tensor_value_info("label", TensorProto.STRING, [None]),
-        helper.make_value_info("probability", scores),
-    ]
-    shape = numpy_helper.from_array(np.array([-1, len(FEATURES) - len(NUMBERS)]), "flat_shape")
-    graph = helper.make_graph(list(_nodes()), "churn", inputs, outputs, [shape])
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(ML, 3)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=8, producer_name="gpurt")
+    return onnx.parser.parse_model(_SOURCE)
 
 
 def customers() -> dict[str, np.ndarray]:
@@ -65,57 +68,3 @@ def customers() -> dict[str, np.ndarray]:
     feeds = {name: np.array(values, np.float32) for name, values in numbers.items()}
     feeds |= {name: np.array(values, object) for name, values in strings.items()}
     return {name: column[:, None] for name, column in feeds.items()}
-
-
-def _nodes() -> Iterator[NodeProto]:
-    def node(name: str, op_type: str, inputs: list[str], *outputs: str, **rest: Any) -> NodeProto:
-        domain = "" if op_type in ("Concat", "Reshape") else ML
-        return helper.make_node(op_type, inputs, outputs, name, domain=domain, **rest)
-
-    means, deviations = np.array(list(NUMBERS.values())).T
-    yield node("numbers", "Concat", list(NUMBERS), "raw", axis=1)
-    yield node(
-        "fill",
-        "Imputer",
-        ["raw"],
-        "filled",
-        imputed_value_floats=means,
-        replaced_value_float=np.nan,
-    )
-    yield node("scale", "Scaler", ["filled"], "scaled", offset=means, scale=1 / deviations)
-    for name, values in CATEGORIES.items():
-        yield node(f"encode_{name}", "OneHotEncoder", [name], f"{name}_hot", cats_strings=values)
-    yield node("categories", "Concat", [f"{name}_hot" for name in CATEGORIES], "hot", axis=2)
-    yield node("flatten", "Reshape", ["hot", "flat_shape"], "flat")
-    yield node("join", "Concat", ["scaled", "flat"], "features", axis=1)
-    yield node("trees", "TreeEnsembleClassifier", ["features"], "label", "votes", **_forest())
-    yield node("zip", "ZipMap", ["votes"], "probability", classlabels_strings=CLASSES)
-
-
-def _forest() -> dict[str, list[Any]]:
-    """The trees as the operator wants them: one list for each field of a node or of a vote."""
-    nodes: list[tuple[Any, ...]] = []
-    votes: list[tuple[Any, ...]] = []
-
-    def add(tree: int, ids: Iterator[int], at: Split | float) -> int:
-        node, place = next(ids), len(nodes)
-        if isinstance(at, Split):
-            mean, deviation = NUMBERS.get(at.feature, (0.0, 1.0))
-            test = "BRANCH_LEQ", FEATURES.index(at.feature), (at.threshold - mean) / deviation
-            children = add(tree, ids, at.up_to), add(tree, ids, at.above)
-            nodes.insert(place, (tree, node, *test, *children))
-        else:
-            nodes.append((tree, node, "LEAF", 0, 0.0, 0, 0))
-            # With two classes, a leaf has one vote: under id 0, the chance of the second class.
-            votes.append((tree, node, 0, (1 - at) / len(TREES)))
-        return node
-
-    for tree, root in enumerate(TREES):
-        add(tree, itertools.count(), root)
-    node_fields = "treeids nodeids modes featureids values truenodeids falsenodeids"
-    vote_fields = "treeids nodeids ids weights"
-    return {
-        f"{prefix}_{field}": list(column)
-        for prefix, fields, rows in [("nodes", node_fields, nodes), ("class", vote_fields, votes)]
-        for field, column in zip(fields.split(), zip(*rows, strict=True), strict=True)
-    } | {"classlabels_strings": CLASSES}

@@ -1,20 +1,42 @@
-"""`gpurt doctor`."""
+"""`gpurt doctor`: check each part of the GPU stack by using it, from the driver up."""
 
 from __future__ import annotations
 
-from typing import Annotated
+import contextlib
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
+import numpy as np
+import onnx.parser
 import typer
 from rich.text import Text
 
-from gpurt.cli import checkup, terminal
+import gpurt
+from gpurt.cli import terminal
 from gpurt.devices import selection
 from gpurt.devices.cuda.support import driver
 from gpurt.errors import InputError
 from gpurt.insight.layout import new_table
+from gpurt.insight.units import byte_size
+from gpurt.options import thread_count
 from gpurt.printing import printable
 
 _COLOURS = {"ok": "green", "missing": "yellow", "broken": "red", "skipped": "dim"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: str
+    state: Literal["ok", "missing", "broken", "skipped"]
+    detail: str = ""
+
+    @property
+    def is_curable(self) -> bool:
+        """Whether an install could help, as it cannot if a GPU is full, absent or too old."""
+        hardware = any(sign in self.detail for sign in ("is no GPU", "out of memory", "too old"))
+        return self.state in ("missing", "broken") and not hardware
 
 
 def doctor(
@@ -28,7 +50,8 @@ def doctor(
     """
     if not selection.requested(device).startswith("cuda"):
         raise InputError(f"--device is {device!r}, expected 'cuda' or 'cuda:N'")
-    software, stack = list(checkup.software()), list(checkup.gpu_stack(device))
+    software = [_examine("gpurt", _versions), _examine("CPU", _cpu)]
+    stack = list(_gpu_stack(device))
     table = new_table("part", "state", "", rigid=["part", "state"])
     for finding in software + stack:
         state = Text(finding.state, _COLOURS[finding.state])
@@ -47,3 +70,93 @@ def doctor(
         terminal.say("The GPU cannot be used.")
     if (faults and "driver" not in faults) or any(f.state != "ok" for f in software):
         raise typer.Exit(1)
+
+
+def _gpu_stack(device: str) -> Iterator[Finding]:
+    """A finding for each part. One that cannot work without an earlier one is skipped."""
+    with contextlib.suppress(Exception):  # reported below; it may be what brings the driver in
+        import cupy  # noqa: F401
+    absent, version = driver.why_no_gpu(), driver.driver_version()
+    supports = "supports CUDA {}.{}".format(*version) if version else "its version is unknown"
+    yield Finding("driver", "missing", absent) if absent else Finding("driver", "ok", supports)
+
+    checks: list[tuple[str, Callable[[], str], set[str]]] = [
+        ("CuPy", _cupy, set()),
+        ("NVRTC", _nvrtc, {"CuPy"}),
+        ("GPU", _gpus, {"driver", "CuPy"}),
+        ("test kernel", lambda: _kernel(device), {"GPU", "NVRTC"}),
+        ("cuBLAS", lambda: _cublas(device), {"test kernel"}),
+    ]
+    working = set() if absent else {"driver"}
+    for part, check, needs in checks:
+        finding = _examine(part, check) if needs <= working else Finding(part, "skipped")
+        if finding.state == "ok":
+            working.add(part)
+        yield finding
+
+
+def _examine(part: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(part, "ok", check())
+    except Exception as error:  # a broken CUDA install fails in every way there is
+        if isinstance(error, ModuleNotFoundError) and error.name == part.lower():
+            return Finding(part, "missing", "it is not installed")
+        cause = " ".join(str(error).split()).split("; run `")[0][:300]
+        absent = any(sign in cause for sign in ("No such file", "Failure finding", "not find"))
+        return Finding(part, "missing" if absent else "broken", cause)
+
+
+def _versions() -> str:
+    libraries = f"numpy {np.__version__}, onnx {onnx.__version__}"
+    return f"{gpurt.__version__} with Python {platform.python_version()}, {libraries}"
+
+
+def _cpu() -> str:
+    import numba
+
+    _check_operator("cpu", "MatMul", np.matmul)
+    return f"{thread_count(gpurt.SessionOptions())} threads, Numba {numba.__version__}"
+
+
+def _cupy() -> str:
+    import cupy
+
+    if len(builds := driver.installed_cupys()) > 1:
+        raise RuntimeError(f"{' and '.join(builds)} are installed over each other")
+    return " ".join([*builds, cupy.__version__])
+
+
+def _nvrtc() -> str:
+    import cupy
+
+    return "{}.{}".format(*cupy.cuda.nvrtc.getVersion())
+
+
+def _gpus() -> str:
+    import cupy
+
+    def describe(index: int) -> str:
+        gpu = cupy.cuda.runtime.getDeviceProperties(index)
+        memory, capability = byte_size(gpu["totalGlobalMem"]), f"sm_{gpu['major']}{gpu['minor']}"
+        return f"cuda:{index} is {gpu['name'].decode()} ({memory}, {capability})"
+
+    return "; ".join(map(describe, range(cupy.cuda.runtime.getDeviceCount())))
+
+
+def _kernel(device: str) -> str:
+    return f"compiled, and gave the right sum on {_check_operator(device, 'Add', np.add)}"
+
+
+def _cublas(device: str) -> str:
+    return f"gave the right product on {_check_operator(device, 'MatMul', np.matmul)}"
+
+
+def _check_operator(device: str, operator: str, expected: Callable[..., np.ndarray]) -> str:
+    """Run one operator as a user's model would, and return where it ran."""
+    header = '<ir_version: 10, opset_import: ["" : 21]>'
+    source = f"{header} g (float[N, N] x) => (float[N, N] y) {{ y = {operator}(x, x) }}"
+    session = gpurt.InferenceSession(onnx.parser.parse_model(source), device=device)
+    x = np.arange(32 * 32, dtype=np.float32).reshape(32, 32) % 7  # small integers are exact
+    if not np.array_equal(session.run(None, {"x": x})[0], expected(x, x)):
+        raise RuntimeError(f"{operator} gave a wrong answer on {session.device}")
+    return session.device
