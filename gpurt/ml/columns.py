@@ -46,28 +46,21 @@ class Column:
         """With more steps. After a look-up they cost nothing: they are applied to its table."""
         if self.table is None:
             return replace(self, steps=(*self.steps, *steps))
-        return replace(
-            self, table=LookupTable(self.table.keys, apply_steps(steps, self.table.values))
-        )
+        values = apply_steps(steps, self.table.values)
+        return replace(self, table=LookupTable(self.table.keys, values))
 
 
 @np.errstate(all="ignore")
 def apply_steps(steps: Sequence[ColumnOp], x: np.ndarray) -> np.ndarray:
     """What the kernels compute, for use at load."""
-    for step in steps:
-        x = _apply(step, x)
-    return x
-
-
-def _apply(step: ColumnOp, x: np.ndarray) -> np.ndarray:
-    action, a, b = step
-    if action == Action.ROUND:
-        return x.astype(np.float32)
-    x = x.astype(np.float64)
-    if action == Action.REPLACE:
-        return np.where(np.isnan(x) if np.isnan(a) else x == a, b, x)
     ufuncs = {Action.ADD: np.add, Action.MULTIPLY: np.multiply, Action.DIVIDE: np.divide}
-    return ufuncs.get(action, np.greater)(x, a).astype(np.float64)
+    for action, a, b in steps:
+        x = x.astype(np.float32 if action == Action.ROUND else np.float64)
+        if action == Action.REPLACE:
+            x = np.where(np.isnan(x) if np.isnan(a) else x == a, b, x)
+        elif action != Action.ROUND:
+            x = ufuncs.get(action, np.greater)(x, a).astype(np.float64)
+    return x
 
 
 def in_dtype(dtype: np.dtype, action: Action, a: float, b: float = 0.0) -> list[ColumnOp]:
@@ -101,10 +94,8 @@ def pack(columns: Sequence[Column]) -> PackedColumns:
         check = (limit[0], errors.setdefault(limit[1], len(errors))) if limit else (0, -1)
         table[target] = column.source, column.index, target, *own, *span, *check
         steps += column.steps
-    packed_steps = np.array(steps, np.float64).reshape(-1, 3)
-    return PackedColumns(
-        table, packed_steps, np.concatenate(keys), np.concatenate(values), list(errors)
-    )
+    program = np.array(steps, np.float64).reshape(-1, 3)
+    return PackedColumns(table, program, np.concatenate(keys), np.concatenate(values), list(errors))
 
 
 @np.errstate(over="ignore")

@@ -168,7 +168,5 @@ def _leaf_table(
 
 def _check_size(what: str, nbytes: int) -> None:
     if nbytes > limits.MAX_LOAD_BYTES:
-        limit = f"{limits.MAX_LOAD_BYTES >> 30} GB"
-        raise ModelError(
-            f"the trees' {what} would take {nbytes >> 30} GB, over the limit of {limit}"
-        )
+        size, limit = nbytes >> 30, limits.MAX_LOAD_BYTES >> 30
+        raise ModelError(f"the trees' {what} would take {size} GB, over the limit of {limit} GB")

@@ -26,9 +26,8 @@ class Mode(IntEnum):
 
 
 _LEAF = -1
-_MODES = {f"BRANCH_{mode.name}": mode.value for mode in Mode if mode != Mode.MEMBER} | {
-    "LEAF": _LEAF
-}
+_MODES = {f"BRANCH_{mode.name}": mode.value for mode in Mode if mode != Mode.MEMBER}
+_MODES["LEAF"] = _LEAF
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +65,9 @@ class Trees:
         tests = [np.less_equal, np.less, np.greater_equal, np.greater, np.equal, np.not_equal]
         value_of = np.full(len(self.mode), np.nan)
         value_of[splits] = values
-        is_member = np.isin(
-            splits, self.member_split[value_of[self.member_split] == self.member_value]
-        )
-        answers = np.choose(
-            self.mode[splits], [*(test(values, threshold) for test in tests), is_member]
-        )
+        matched = self.member_split[value_of[self.member_split] == self.member_value]
+        by_mode = [*(test(values, threshold) for test in tests), np.isin(splits, matched)]
+        answers = np.choose(self.mode[splits], by_mode)
         return np.where(np.isnan(values), self.missing_is_true[splits], answers)
 
     def validated(self) -> Trees:
@@ -89,9 +85,8 @@ def joined(parts: Sequence[Trees]) -> Trees:
     """One ensemble of several that have the same targets."""
     splits, leaves, shifted = 0, 0, []
     for part in parts:
-        roots, children = (
-            np.where(x < 0, x - leaves, x + splits) for x in (part.roots, part.children)
-        )
+        references = part.roots, part.children
+        roots, children = (np.where(x < 0, x - leaves, x + splits) for x in references)
         owners = {"vote_leaf": part.vote_leaf + leaves, "member_split": part.member_split + splits}
         shifted.append(vars(part) | owners | {"roots": roots, "children": children})
         splits, leaves = splits + len(part.mode), leaves + part.leaves
@@ -151,15 +146,8 @@ def from_node_lists(attributes: Mapping[str, Any], prefix: str, targets: int) ->
 
 def from_split_lists(attributes: Mapping[str, Any]) -> Trees:
     """From `TreeEnsemble`, which lists splits and leaves apart."""
-    names = [
-        "featureids",
-        "modes",
-        "splits",
-        "truenodeids",
-        "falsenodeids",
-        "trueleafs",
-        "falseleafs",
-    ]
+    names = ["featureids", "modes", "splits"]
+    names += ["truenodeids", "falsenodeids", "trueleafs", "falseleafs"]
     feature, mode, threshold, *links = _lists(attributes, "nodes", names)
     target, weight = _lists(attributes, "leaf", ["targetids", "weights"])
     ids, is_leaf = np.stack(links[:2], 1), np.stack(links[2:], 1) != 0
@@ -206,11 +194,9 @@ def _lists(attributes: Mapping[str, Any], prefix: str, names: list[str]) -> list
 
 
 def _missing_flags(attributes: Mapping[str, Any], count: int) -> np.ndarray:
-    flags = list_or_tensor(attributes, "nodes_missing_value_tracks_true")
-    if len(flags) not in (0, count):
-        raise ModelError(
-            f"nodes_missing_value_tracks_true has {len(flags)} flags for {count} nodes"
-        )
+    name = "nodes_missing_value_tracks_true"
+    if len(flags := list_or_tensor(attributes, name)) not in (0, count):
+        raise ModelError(f"{name} has {len(flags)} flags for {count} nodes")
     return flags != 0 if len(flags) else np.zeros(count, bool)
 
 
