@@ -31,10 +31,7 @@ class Namespace(abc.ABC):
         self.arange, self.broadcast_to, self.copyto = lib.arange, lib.broadcast_to, lib.copyto
         self.ascontiguousarray, self.expand_dims = lib.ascontiguousarray, lib.expand_dims
         self.moveaxis, self.flip, self.diagonal = lib.moveaxis, lib.flip, lib.diagonal
-        self.as_strided, self.take_along_axis = (
-            lib.lib.stride_tricks.as_strided,
-            lib.take_along_axis,
-        )
+        self.as_strided = lib.lib.stride_tricks.as_strided
         self.add, self.multiply, self.power, self.fmod = lib.add, lib.multiply, lib.power, lib.fmod
         self.abs, self.square, self.sqrt, self.exp = lib.abs, lib.square, lib.sqrt, lib.exp
         self.log, self.log1p, self.logaddexp = lib.log, lib.log1p, lib.logaddexp
@@ -42,6 +39,7 @@ class Namespace(abc.ABC):
         self.floor, self.ceil, self.rint, self.trunc = lib.floor, lib.ceil, lib.rint, lib.trunc
         self.minimum, self.maximum, self.clip = lib.minimum, lib.maximum, lib.clip
         self.where, self.isnan, self.isfinite = lib.where, lib.isnan, lib.isfinite
+        self.take_along_axis = lib.take_along_axis
         self.cumsum, self.cumprod, self.nonzero = lib.cumsum, lib.cumprod, lib.nonzero
         self.argsort, self.lexsort, self.searchsorted = lib.argsort, lib.lexsort, lib.searchsorted
 
@@ -69,3 +67,8 @@ class Namespace(abc.ABC):
 
         On the GPU the run carries on until the next wait, so what follows must be safe on bad data.
         """
+
+
+def out_of_range(length: int) -> str:
+    """What both devices say about a bad index."""
+    return f"an index is out of range for an axis of length {length}"

@@ -220,6 +220,11 @@ def evaluate(
     return xp.kernels.elementwise.evaluator(formula, spare)(xp, *arrays)
 
 
+def astype(xp: Namespace, x: Array, dtype: Any) -> Array:
+    """`x` as another numpy dtype, with the same result on both devices; see `Term.astype`."""
+    return evaluate(xp, Term.astype, x, dtype=dtype)
+
+
 @functools.lru_cache(1024)
 def _traced(rule: Rule, *dtypes: np.dtype, **settings: Any) -> Formula:
     inputs = [Term(dtype) for dtype in dtypes]

@@ -150,11 +150,10 @@ def get_available_providers() -> list[str]:
         allow_read_only_home()
         import cupy  # noqa: F401
 
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if not Path(sys.executable or "").name.lower().startswith("python"):  # frozen, or embedded
             _check_gpu(0)
-        elif driver.library() is None or not _passes_elsewhere(
-            os.environ.get("CUDA_VISIBLE_DEVICES")
-        ):
+        elif driver.library() is None or not _passes_elsewhere(visible):
             return [CPU_PROVIDER]
         return [CUDA_PROVIDER, CPU_PROVIDER]
     return [CPU_PROVIDER]

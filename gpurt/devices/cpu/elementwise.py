@@ -13,7 +13,8 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support.primitives import function_of
-from gpurt.devices.formula import REQUIREMENTS, Formula, Shape, Term, evaluate
+from gpurt.devices.formula import REQUIREMENTS, Formula, Shape
+from gpurt.devices.formula import astype as astype
 from gpurt.errors import InputError
 
 SMALL = 1 << 14  # elements; up to here, planning blocks costs more than it saves
@@ -21,10 +22,6 @@ BLOCK = 1 << 16  # elements; a few such arrays fit a core's cache, and each call
 _BLOCKS_PER_TASK = 4  # less work than this does not pay for waking a thread
 
 _Call = tuple[int, Callable[..., Array], tuple[int, ...]]  # the numbers are those of values
-
-
-def astype(xp: Namespace, x: Array, dtype: Any) -> Array:
-    return evaluate(xp, Term.astype, x, dtype=dtype)
 
 
 @functools.lru_cache(1024)
@@ -153,8 +150,7 @@ def _blocks(shape: Shape) -> list[tuple[slice, ...]]:
         return [()]
     axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) <= BLOCK)
     pieces = -(-shape[axis] // (BLOCK // math.prod(shape[axis + 1 :])))
-    cuts = [
-        slice(shape[axis] * i // pieces, shape[axis] * (i + 1) // pieces) for i in range(pieces)
-    ]
+    edges = [shape[axis] * i // pieces for i in range(pieces + 1)]
+    cuts = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
     outer = [[slice(i, i + 1) for i in range(length)] for length in shape[:axis]]
     return list(itertools.product(*outer, cuts))

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.devices import Namespace
-from gpurt.devices.indices import out_of_range
+from gpurt.devices import Namespace, out_of_range
 from gpurt.errors import InputError
 
 

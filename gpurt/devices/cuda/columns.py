@@ -11,20 +11,8 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support import heap
 from gpurt.devices.cuda.support.launch import BLOCK, MAX_GRID_YZ, c_type, kernel
 from gpurt.devices.cuda.support.streams import error_flag
-from gpurt.ml.columns import (
-    END_KEY,
-    END_STEP,
-    ERROR,
-    FIRST_KEY,
-    FIRST_STEP,
-    INDEX,
-    LIMIT,
-    SOURCE,
-    SOURCE_DTYPES,
-    Action,
-    PackedColumns,
-    fits_float32,
-)
+from gpurt.ml import columns as recipes
+from gpurt.ml.columns import Action, PackedColumns
 from gpurt.types import TensorType
 
 _PER_LAUNCH = 128  # inputs; kernel parameters are limited to 4 KB
@@ -37,18 +25,20 @@ _NO_ERROR = np.uint64(0), np.int32(0)
 def prepare(
     xp: Namespace, packed: PackedColumns, sources: Sequence[TensorType], dtype: np.dtype
 ) -> Callable[[Sequence[Array], int], Array]:
-    single = dtype == np.float32 and fits_float32(packed, [source.dtype for source in sources])
+    kinds = [source.dtype for source in sources]
+    single = dtype == np.float32 and recipes.fits_float32(packed, kinds)
     real = np.dtype(np.float32 if single else np.float64)
-    columns, *recipes = _tables(packed, real)
-    recipes, batches = list(map(xp.upload, recipes)), []
+    columns, *tables = _tables(packed, real)
+    tables, batches = list(map(xp.upload, tables)), []
+    launches = packed.columns[:, recipes.SOURCE] // _PER_LAUNCH
     for first in range(0, len(sources), _PER_LAUNCH):
-        own = np.flatnonzero(packed.columns[:, SOURCE] // _PER_LAUNCH == first // _PER_LAUNCH)
+        own = np.flatnonzero(launches == first // _PER_LAUNCH)
         batches.append((first, xp.upload(columns[own]), xp.upload(own.astype(np.int32))))
     name, width = f"make_columns<{c_type(real)}, {c_type(dtype)}>", len(columns)
 
     def make(inputs: Sequence[cupy.ndarray], rows: int) -> Array:
         out, inputs = cupy.empty((rows, width), dtype), list(map(cupy.ascontiguousarray, inputs))
-        entries = [(x.data.ptr, x.shape[1], SOURCE_DTYPES.index(x.dtype)) for x in inputs]
+        entries = [(x.data.ptr, x.shape[1], recipes.SOURCE_DTYPES.index(x.dtype)) for x in inputs]
         # Errors that are new to a run get consecutive numbers, so the kernel needs only the first.
         error = [*(error_flag(xp, text) for text in packed.errors), _NO_ERROR][0]
         for first, columns, targets in batches if out.size else ():
@@ -57,7 +47,7 @@ def prepare(
             bits = min((len(columns) - 1).bit_length(), _MAX_COLUMN_BITS)
             grid = -(-len(columns) >> bits), min(-(-rows // (BLOCK >> bits)), MAX_GRID_YZ)
             batch = table, columns, targets, np.uint32(len(columns)), np.uint32(bits)
-            arguments = np.int64(rows), *batch, *recipes, out, np.int64(width), *error
+            arguments = np.int64(rows), *batch, *tables, out, np.int64(width), *error
             kernel("columns.cu", name)(grid, (BLOCK,), arguments)
         return out
 
@@ -67,9 +57,10 @@ def prepare(
 @np.errstate(over="ignore")
 def _tables(packed: PackedColumns, real: np.dtype) -> tuple[np.ndarray, ...]:
     """The kernel's columns, steps, keys and values."""
-    table, keys, values = packed.columns, packed.keys.copy(), packed.values.astype(real)
-    sizes = table[:, END_KEY] + 1 - table[:, FIRST_KEY]
-    for first, size in zip(table[sizes > 0, FIRST_KEY], sizes[sizes > 0], strict=True):
+    keys, values = packed.keys.copy(), packed.values.astype(real)
+    source, index, _, first_step, end_step, first_key, end_key, limit, error = packed.columns.T
+    sizes = end_key + 1 - first_key
+    for first, size in zip(first_key[sizes > 0], sizes[sizes > 0], strict=True):
         for items in keys[first : first + size], values[first : first + size]:
             items[:] = heap.arranged(items)
 
@@ -77,8 +68,8 @@ def _tables(packed: PackedColumns, real: np.dtype) -> tuple[np.ndarray, ...]:
     needed = (packed.steps[:, 0] != Action.ROUND) | (real == np.float64)
     steps = np.zeros((needed.sum(), 4), real)
     steps[:, 1:3], steps.view(np.int32)[:, 0] = packed.steps[needed, 1:], packed.steps[needed, 0]
-    spans = np.append(0, np.cumsum(needed))[table[:, [FIRST_STEP, END_STEP]]]
+    kept_before = np.append(0, np.cumsum(needed))
 
-    where = table[:, SOURCE] % _PER_LAUNCH, table[:, INDEX]
-    columns = np.column_stack([*where, spans, table[:, FIRST_KEY], sizes, table[:, [LIMIT, ERROR]]])
+    spans = kept_before[first_step], kept_before[end_step], first_key, sizes
+    columns = np.column_stack([source % _PER_LAUNCH, index, *spans, limit, error])
     return columns.astype(np.int32), steps, keys, values

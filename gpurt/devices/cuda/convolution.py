@@ -8,15 +8,14 @@ import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cuda.support.arguments import window_struct
 from gpurt.devices.cuda.support.launch import c_bits, c_type, launch_flat
-from gpurt.devices.cuda.support.window import as_struct
 from gpurt.devices.epilogue import LINEAR, Epilogue
 from gpurt.windows import Window
 
 WORKSPACE_BYTES = 256 << 20
 
 _FILE = "convolution.cu"
-_NULL = np.uint64(0)
 _BUNDLE = 4  # as in convolution.cu
 _SMALL_PLANE = 128  # positions; a product for each image would leave cuBLAS's tiles part empty
 
@@ -40,7 +39,7 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
         y = xp.kernels.gemm.matmul(xp, w[0], x.reshape(images, depth, window.positions))
         y = cupy.ascontiguousarray(y).reshape(shape)
         if any(part is not None for part in epilogue[:2]) or epilogue.activation != LINEAR:
-            finish(_NULL, 0, total, y)
+            finish(None, 0, total, y)
         return y
 
     y, unfold = xp.empty(shape, x.dtype), f"unfold<{c_bits(x.dtype)}, {len(window.image)}>"
@@ -50,7 +49,7 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
         columns = xp.empty((groups, depth, width), x.dtype)
         sizes = map(np.int64, (start, width, channels))
         count = _threads(channels, width)
-        launch_flat(_FILE, unfold, count, x, as_struct(window), *sizes, columns)
+        launch_flat(_FILE, unfold, count, x, window_struct(window), *sizes, columns)
         finish(cupy.ascontiguousarray(xp.kernels.gemm.matmul(xp, w, columns)), start, width, y)
         del columns  # so that the next chunk takes its place
     return y
@@ -61,7 +60,7 @@ def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilo
     channels, multiplier, _ = w.shape
     y = xp.empty((len(x), channels * multiplier, *window.output), x.dtype)
     name = f"depthwise<{c_type(x.dtype)}, {len(window.image)}>"
-    inputs = cupy.ascontiguousarray(x), cupy.ascontiguousarray(w), as_struct(window)
+    inputs = cupy.ascontiguousarray(x), cupy.ascontiguousarray(w), window_struct(window)
     width, filters = len(x) * window.positions, y.shape[1]
     sizes = map(np.int64, (width, filters, multiplier))
     launch_flat(_FILE, name, _threads(filters, width), *inputs, *sizes, *_finishing(epilogue), y)
@@ -71,7 +70,7 @@ def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilo
 def fold(xp: Namespace, columns: Array, window: Window, out: Array) -> None:
     """Add `columns` [plane, tap, position] to the pixels of `out` [plane, pixel] under them."""
     name = f"fold<{c_type(out.dtype)}, {len(window.image)}>"
-    launch_flat(_FILE, name, out.size, cupy.ascontiguousarray(columns), as_struct(window), out)
+    launch_flat(_FILE, name, out.size, cupy.ascontiguousarray(columns), window_struct(window), out)
 
 
 def _threads(channels: int, columns: int) -> int:
@@ -79,5 +78,5 @@ def _threads(channels: int, columns: int) -> int:
 
 
 def _finishing(epilogue: Epilogue) -> list[Any]:
-    addends = [_NULL if x is None else cupy.ascontiguousarray(x) for x in epilogue[:2]]
+    addends = [None if x is None else cupy.ascontiguousarray(x) for x in epilogue[:2]]
     return [*addends, *map(np.float64, epilogue.activation[:3])]

@@ -9,8 +9,8 @@ import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cuda.support.arguments import word_size, word_strides
 from gpurt.devices.cuda.support.launch import launch_flat
-from gpurt.devices.cuda.support.words import word_size, word_strides
 
 _MAX_PARTS = 96
 _PARTS = np.dtype([("at", np.int64, (_MAX_PARTS, 4))])  # `Parts` in concatenate.cu

@@ -10,30 +10,19 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array
 from gpurt.devices.cuda.support import sources
+from gpurt.devices.cuda.support.arguments import struct
 from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, c_bits, c_type, compile_kernel
 from gpurt.devices.cuda.support.streams import error_flag
-from gpurt.devices.formula import (
-    DIVISION_BY_ZERO,
-    DIVISIONS,
-    REQUIREMENTS,
-    Formula,
-    Shape,
-    Term,
-    evaluate,
-)
+from gpurt.devices.formula import DIVISION_BY_ZERO, DIVISIONS, REQUIREMENTS, Formula, Shape
+from gpurt.devices.formula import astype as astype
 
 _WIDTH = 4  # elements to a thread, where the layout allows
 _MIN_VECTORISED = 1 << 14  # elements; fewer are better spread over more threads
 _ERROR_FLAG = np.dtype([("status", np.uint64), ("code", np.int64)])
 
 Strides = tuple[int, ...]
-
-
-def astype(xp: Namespace, x: Array, dtype: Any) -> Array:
-    """`x` as another numpy dtype, with the same result on both devices; see `Term.astype`."""
-    return evaluate(xp, Term.astype, x, dtype=dtype)
 
 
 @functools.lru_cache(1024)
@@ -53,10 +42,8 @@ class _Launcher:
         self._layout = functools.lru_cache(16)(self._plan_layout)
 
         # Literals are members, not text, so that formulas which differ only in them share a kernel.
-        fields = [
-            ("error", _ERROR_FLAG),
-            *((f"c{i}", x.dtype) for i, x in enumerate(formula.literals)),
-        ]
+        fields = [("error", _ERROR_FLAG)]
+        fields += [(f"c{i}", x.dtype) for i, x in enumerate(formula.literals)]
         members = ((0, 0), *(x.reshape(()) for x in formula.literals))
         self._function = np.array([members], np.dtype(fields, align=True))
         divisions = [step for step in formula.steps if step.primitive in DIVISIONS]
@@ -78,9 +65,9 @@ class _Launcher:
             vectorised = all(map(_loads_vectors, [out, *inputs], [(1,), *strides]))
         width = _WIDTH if vectorised else 1
         name = f"map_elements<Generated, {len(lengths)}, {width}, {self._types}>"
-        views = [_struct(x.data.ptr, *steps) for x, steps in zip(inputs, strides, strict=True)]
+        views = [struct(x.data.ptr, *steps) for x, steps in zip(inputs, strides, strict=True)]
         count = out.size // width
-        arguments = (np.int64(count), function, _struct(*lengths), out, *views)
+        arguments = (np.int64(count), function, struct(*lengths), out, *views)
         compile_kernel(self._source, name)((blocks_for(count),), (BLOCK,), arguments)
         return out
 
@@ -109,10 +96,9 @@ def _source_of(formula: Formula) -> str:
     lines.append(f"__device__ auto operator()({', '.join(declared[:count])}) const {{")
     for number, step in formula.numbered_steps():
         operands = [f"v{i}" for i in step.operands] + ["error"] * (step.primitive in DIVISIONS)
-        value = f"primitive::{step.primitive}<{_c_name(step.dtype)}>({', '.join(operands)})"
-        lines.append(
-            f"{declared[number]} = {operands[0] if step.primitive in REQUIREMENTS else value};"
-        )
+        call = f"primitive::{step.primitive}<{_c_name(step.dtype)}>({', '.join(operands)})"
+        value = operands[0] if step.primitive in REQUIREMENTS else call
+        lines.append(f"{declared[number]} = {value};")
     lines += [f"return v{formula.result};", "}", "};"]
     return "\n".join([sources.read("elementwise.cu"), *lines])
 
@@ -143,8 +129,3 @@ def _merge_axes(shape: Shape, strides: Sequence[Strides]) -> tuple[Shape, list[S
 def _loads_vectors(x: cupy.ndarray, strides: Strides) -> bool:
     aligned = x.data.ptr % (_WIDTH * x.itemsize) == 0 and not any(s % _WIDTH for s in strides[:-1])
     return strides[-1] == 0 or (strides[-1] == 1 and aligned)
-
-
-def _struct(*words: int) -> np.ndarray:
-    """64-bit fields as one argument, which CuPy passes by value."""
-    return np.array(words, np.int64).view(f"V{8 * len(words)}")

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support import forest_layouts, forest_votes, heap
+from gpurt.devices.cuda.support.arguments import struct
 from gpurt.devices.cuda.support.launch import BLOCK, MAX_BLOCKS, WARP, kernel, multiprocessors
 from gpurt.ml.forest import Forest
 
 _TILE_BINS = 8192  # 32 KB of shared memory; more would leave too few warps and too little cache
 _MAX_TILE_ROWS = 128
 _MAX_PARTS = 32
-
-
-class Launch(NamedTuple):
-    grid: tuple[int, int, int]  # tiles of rows, parts of the trees, groups of targets
-    threads: int
-    row_bits: int
 
 
 def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
@@ -36,6 +30,7 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
     x_type = "double" if cuts.dtype == np.int64 else "float"
     counting = f"{layout.name}, {layout.at_once}, {votes.name}, {votes.width}"
     name = f"walk<{x_type}, {counting}, {pitch}, {str(shared).lower()}>"
+    fields: list[cupy.ndarray | int]
     fields = [x if isinstance(x, int) else xp.upload(x) for x in layout.fields]
     binning = xp.upload(slots), np.uint32(len(slots)), xp.upload(cuts)
     voting = xp.upload(votes.leaves[:, layout.leaves]), np.float64(votes.unit)
@@ -50,17 +45,12 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
         spill = cupy.empty((0,) if shared else (*grid, tile), np.uint32)
         partials = cupy.empty((grid[1], rows, forest.targets), np.float64)
         batch = cupy.ascontiguousarray(x), np.int64(rows), np.int64(width), np.uint32(row_bits)
-        arguments = *batch, *binning, _struct(fields), *voting, *grouping, spill, partials
+        trees = struct(*[field if isinstance(field, int) else field.data.ptr for field in fields])
+        arguments = *batch, *binning, trees, *voting, *grouping, spill, partials
         kernel("forest.cu", name)(grid, (threads,), arguments, shared_mem=4 * tile * shared)
         return partials
 
     return walk
-
-
-def _struct(fields: list[cupy.ndarray | int]) -> np.ndarray:
-    """Pointers and 64-bit numbers as one kernel parameter."""
-    words = [x if isinstance(x, int) else x.data.ptr for x in fields]
-    return np.array((words,), [("words", np.uint64, len(words))])
 
 
 def _slots(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
@@ -87,8 +77,13 @@ def _groups(layout: forest_layouts.Layout, votes: forest_votes.Votes) -> np.ndar
     return np.stack(columns, axis=1).astype(np.uint32)
 
 
-def _launch_for(rows: int, most_rows: int, turns: int, groups: int, shared: bool) -> Launch:
-    """For groups whose trees would take one thread `turns` turns."""
+def _launch_for(
+    rows: int, most_rows: int, turns: int, groups: int, shared: bool
+) -> tuple[tuple[int, int, int], int, int]:
+    """The grid, threads and row bits for groups whose trees would take one thread `turns` turns.
+
+    The grid counts tiles of rows, parts of the trees, and groups of targets.
+    """
     enough = 4 * multiprocessors()  # blocks
     # A warp on 32 rows of one tree reads the same few nodes, so tiles shrink only if they must.
     # In a larger one, warps find each other's nodes in the cache.
@@ -99,6 +94,5 @@ def _launch_for(rows: int, most_rows: int, turns: int, groups: int, shared: bool
 
     depth = min(groups, -(-enough // tiles))
     parts = min(-(-turns // (threads >> row_bits)), enough // (tiles * depth), _MAX_PARTS)
-    return Launch(
-        (min(tiles, MAX_BLOCKS if shared else enough), max(parts, 1), depth), threads, row_bits
-    )
+    grid = min(tiles, MAX_BLOCKS if shared else enough), max(parts, 1), depth
+    return grid, threads, row_bits

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, out_of_range
+from gpurt.devices.cuda.support.arguments import struct, word_size, word_strides
 from gpurt.devices.cuda.support.launch import c_type, launch_flat
 from gpurt.devices.cuda.support.streams import error_flag
-from gpurt.devices.cuda.support.words import word_size, word_strides
-from gpurt.devices.indices import out_of_range
 from gpurt.errors import InputError
-
-_STRIDES = np.dtype([("of", np.int64, 3)])  # `Strides` in gather.cu
 
 
 def checked(xp: Namespace, indices: Array, length: int) -> Array:
@@ -51,15 +47,8 @@ def _gather(xp: Namespace, data: Array, indices: Array, out: Array) -> None:
         return
     size = word_size([data]) if indices.shape[2] == 1 else data.itemsize
     indices, inner = xp.broadcast_to(indices, (outer, picks, inner)), inner * data.itemsize // size
-    launch_flat(
-        "gather.cu",
-        f"gather<Bits<{size}>, {c_type(indices.dtype)}>",
-        outer * picks * inner,
-        *(data, _strides(word_strides(data, size)), np.int64(length)),
-        *(indices, _strides(word_strides(indices, indices.itemsize)), np.int64(picks)),
-        *(np.int64(inner), out, *error_flag(xp, out_of_range(length))),
-    )
-
-
-def _strides(strides: Sequence[int]) -> np.ndarray:
-    return np.array([(strides,)], _STRIDES)
+    source = data, struct(*word_strides(data, size)), np.int64(length)
+    picking = indices, struct(*word_strides(indices, indices.itemsize)), np.int64(picks)
+    arguments = *source, *picking, np.int64(inner), out, *error_flag(xp, out_of_range(length))
+    name = f"gather<Bits<{size}>, {c_type(indices.dtype)}>"
+    launch_flat("gather.cu", name, outer * picks * inner, *arguments)

@@ -20,19 +20,14 @@ def matmul(
     if not groups or count >= 2**32:
         raise InputError(message if not groups else "expected fewer than 2**32 group indices")
     sizes, lists = cupy.zeros(groups, np.uint32), cupy.empty((groups, count), np.uint32)
-    listing = (
-        np.int64(groups),
-        cupy.ascontiguousarray(picks),
-        sizes,
-        lists,
-        *error_flag(xp, message),
-    )
-    launch_flat("grouped_gemm.cu", f"list_picks<{c_type(picks.dtype)}>", count, *listing)
+    listing = np.int64(groups), cupy.ascontiguousarray(picks), sizes, lists
+    name = f"list_picks<{c_type(picks.dtype)}>"
+    launch_flat("grouped_gemm.cu", name, count, *listing, *error_flag(xp, message))
 
     out = cupy.zeros((*picks.shape, columns), x.dtype)
     steps = [stride // weights.itemsize for stride in weights.strides]
     numbers = map(np.int64, (count, picks.shape[1], groups, columns, depth, *steps))
-    shifts = np.uintp(0) if bias is None else cupy.ascontiguousarray(bias)
+    shifts = None if bias is None else cupy.ascontiguousarray(bias)
     usual_tiles = -(-2 * count // (groups * TILE))  # enough for twice a group's even share
     grid = -(-columns // TILE), min(groups, MAX_GRID_YZ), min(usual_tiles, MAX_GRID_YZ)
     arguments = *numbers, sizes, lists, cupy.ascontiguousarray(x), weights, shifts, out

@@ -20,12 +20,9 @@ def normalize(xp: Namespace, x: Array, how: Normalization) -> Normalized:
         *(cupy.full(rows, np.nan, real) if how.keep_statistics else None for _ in range(2)),
     )
     by_channel = how.span > 1 or how.groups > 1
-    launch_rows(
-        "normalize.cu",
-        f"normalize<{c_type(x.dtype)}, {str(by_channel).lower()}>",
-        *(rows, length, np.int64(how.groups), np.int64(how.span)),
-        *(np.float64(how.epsilon), np.bool_(how.centered)),
-        *(packed(array, x.dtype) for array in (x, how.bias, how.residual, how.scale, how.shift)),
-        *result,
-    )
+    name = f"normalize<{c_type(x.dtype)}, {str(by_channel).lower()}>"
+    channels = np.int64(how.groups), np.int64(how.span)
+    rules = np.float64(how.epsilon), np.bool_(how.centered)
+    given = (packed(array, x.dtype) for array in (x, how.bias, how.residual, how.scale, how.shift))
+    launch_rows("normalize.cu", name, rows, length, *channels, *rules, *given, *result)
     return result

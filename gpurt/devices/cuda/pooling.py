@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cuda.support.arguments import window_struct
 from gpurt.devices.cuda.support.launch import c_type, launch_flat
-from gpurt.devices.cuda.support.window import as_struct
 from gpurt.windows import Window
 
 
@@ -21,8 +20,7 @@ def maximum(
     A window that holds only padding gives `lowest` and -1.
     """
     indices = xp.empty((*x.shape[:2], *window.output), np.int64) if with_indices else None
-    pointer = np.uint64(0) if indices is None else indices
-    return _pool(xp, "max_pool", x, window, np.float32(lowest), pointer), indices
+    return _pool(xp, "max_pool", x, window, np.float32(lowest), indices), indices
 
 
 def average(xp: Namespace, x: Array, window: Window, count_padding: bool) -> Array:
@@ -36,7 +34,6 @@ def norm(xp: Namespace, x: Array, window: Window, p: float) -> Array:
 def _pool(xp: Namespace, kernel: str, x: Array, window: Window, *options: Any) -> Array:
     y = xp.empty((*x.shape[:2], *window.output), x.dtype)
     name = f"{kernel}<{c_type(x.dtype)}, {len(window.image)}>"
-    launch_flat(
-        "pooling.cu", name, y.size, cupy.ascontiguousarray(x), as_struct(window), y, *options
-    )
+    inputs = xp.ascontiguousarray(x), window_struct(window)
+    launch_flat("pooling.cu", name, y.size, *inputs, y, *options)
     return y

@@ -54,9 +54,8 @@ def lstm_step(
 
 
 def _launch(kernel: str, step: TimeStep, *others: Any) -> None:
-    arguments = (np.uint64(0) if x is None else x for x in (*step, *others))
     name, hidden = f"{kernel}<{c_type(step.state.dtype)}>", np.int64(step.state.shape[1])
-    launch_flat("recurrent.cu", name, step.state.size, hidden, *arguments)
+    launch_flat("recurrent.cu", name, step.state.size, hidden, *step, *others)
 
 
 @functools.lru_cache(maxsize=64)

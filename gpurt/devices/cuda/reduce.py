@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cuda.support.arguments import struct
 from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, c_type, kernel
 
 REDUCERS = {"add": "Sum", "mul": "Product", "max": "Max", "min": "Min"}  # in reducers.cuh
 
-_LAYOUT = np.dtype([("fields", np.int64, 9)])  # `Layout` in reduce.cu
 _STATE_BYTES = 16  # the largest
 _BUSY = 1 << 17  # threads that fill a GPU
 _LONG_SHARE = 256  # elements for one thread, above which a second launch pays
@@ -40,7 +40,7 @@ def _reduce(xp: Namespace, x: Array, name: str, dtype: Any) -> Array:
 
     def launch(count: int, strides: list[int], pieces: int, *arrays: Array | None) -> None:
         lanes = _lanes(count, inner)
-        layout = np.array([([outer, count, inner, *strides, pieces, lanes, length],)], _LAYOUT)
+        layout = struct(outer, count, inner, *strides, pieces, lanes, length)  # as in reduce.cu
         grid = blocks_for(out.size * pieces, BLOCK // lanes)
         kernel("reduce.cu", f"reduce<{name}>")((grid,), (BLOCK,), (layout, *arrays, out))
 

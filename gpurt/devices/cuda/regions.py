@@ -6,6 +6,7 @@ import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cuda.support.arguments import struct
 from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, c_type, kernel, launch_flat
 
 _FILE = "regions.cu"
@@ -22,13 +23,14 @@ def align(
     y: Array,
 ) -> None:
     inputs = map(cupy.ascontiguousarray, (x, images, starts, bins, samples))
-    name = f"roi_align<{c_type(x.dtype)}>"
-    launch_flat(_FILE, name, y.size, _extents(x, y), *inputs, np.bool_(use_max), y)
+    name, extents = f"roi_align<{c_type(x.dtype)}>", struct(*x.shape[1:], *y.shape[2:])
+    launch_flat(_FILE, name, y.size, extents, *inputs, np.bool_(use_max), y)
 
 
 def maximum(xp: Namespace, x: Array, images: Array, rows: Array, columns: Array, y: Array) -> None:
     inputs = map(cupy.ascontiguousarray, (x, images, rows, columns))
-    launch_flat(_FILE, f"roi_max<{c_type(x.dtype)}>", y.size, _extents(x, y), *inputs, y)
+    name, extents = f"roi_max<{c_type(x.dtype)}>", struct(*x.shape[1:], *y.shape[2:])
+    launch_flat(_FILE, name, y.size, extents, *inputs, y)
 
 
 def suppress(
@@ -41,7 +43,3 @@ def suppress(
     arguments = (*sizes, *inputs, np.float32(overlap), kept)
     kernel(_FILE, f"suppress<{BLOCK}>")((blocks_for(images * classes, 1),), (BLOCK,), arguments)
     return kept
-
-
-def _extents(x: Array, y: Array) -> np.ndarray:
-    return np.array([*x.shape[1:], *y.shape[2:]], np.int64).view([("extents", np.int64, 5)])

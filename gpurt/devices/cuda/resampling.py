@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
@@ -16,7 +15,7 @@ def along_axis(xp: Namespace, x: Array, indices: np.ndarray, weights: np.ndarray
     """
     outer, length, inner = x.shape
     y = xp.empty((outer, len(indices), inner), x.dtype)
-    inputs = cupy.ascontiguousarray(x), xp.upload(indices), xp.upload(weights)
+    inputs = xp.ascontiguousarray(x), xp.upload(indices), xp.upload(weights)
     sizes = map(np.int64, (length, inner, *indices.shape))
     launch_flat("resampling.cu", f"along_axis<{c_type(x.dtype)}>", y.size, *inputs, *sizes, y)
     return y
@@ -29,7 +28,7 @@ def at_points(xp: Namespace, x: Array, indices: Array, weights: Array) -> Array:
     """
     (_, images, points), (_, channels, pixels) = indices.shape, x.shape
     y = xp.empty((images, channels, points), x.dtype)
-    inputs = map(cupy.ascontiguousarray, (x, indices, weights))
+    inputs = map(xp.ascontiguousarray, (x, indices, weights))
     sizes = map(np.int64, (channels, pixels, *indices.shape))
     launch_flat("resampling.cu", f"at_points<{c_type(x.dtype)}>", y.size, *inputs, *sizes, y)
     return y

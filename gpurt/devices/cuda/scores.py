@@ -11,8 +11,6 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support.launch import c_type, launch_flat
 from gpurt.ml.scoring import Scoring
 
-_NULL = np.uint64(0)
-
 
 def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, ...]]:
     labels = None if scoring.labels is None else xp.upload(scoring.labels)
@@ -22,11 +20,10 @@ def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, .
     def finish(raw: Array) -> tuple[Array, ...]:
         parts, rows, width = raw.shape
         scores = cupy.empty((rows, scoring.columns), scoring.dtype)
-        chosen = () if labels is None else (cupy.empty(rows, np.int64),)
-        pointers = (labels, *chosen) if chosen else (_NULL, _NULL)
+        chosen = None if labels is None else cupy.empty(rows, np.int64)
         name = f"finish<{c_type(raw.dtype)}, {c_type(scoring.dtype)}>"
         source = (cupy.ascontiguousarray(raw), np.int32(parts), np.int32(width))
-        launch_flat("scores.cu", name, rows, *source, *rule, *pointers, scores)
-        return *chosen, scores
+        launch_flat("scores.cu", name, rows, *source, *rule, labels, chosen, scores)
+        return (scores,) if chosen is None else (chosen, scores)
 
     return finish

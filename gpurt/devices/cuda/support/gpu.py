@@ -37,9 +37,8 @@ class Gpu:
             # Pools of its own let a dropped session give memory back, even if a result lives on.
             self.pool, self.pinned = Pool(), cupy.cuda.PinnedMemoryPool()
         weakref.finalize(self, self.pool.trim).atexit = False
-        with (
-            self.stream_context() as context
-        ):  # fails here, not in the first run, if nothing can be compiled
+        # This fails here, not in the first run, if nothing can be compiled.
+        with self.stream_context() as context:
             launch_flat("status.cu", "require_all", 1, context.status, context.status, np.int32(0))
             context.wait()
             self.total_bytes = cupy.cuda.runtime.memGetInfo()[1]
@@ -82,10 +81,9 @@ class Gpu:
             except IndexError:
                 context = StreamContext(self.pool, self.pinned)
             context.errors = {}
+            stream = cupy.cuda.get_current_stream() if callers_stream else context.stream
             try:
-                with context.active(
-                    cupy.cuda.get_current_stream() if callers_stream else context.stream
-                ):
+                with context.active(stream):
                     try:
                         yield context
                     except (Error, MemoryError, KeyboardInterrupt):

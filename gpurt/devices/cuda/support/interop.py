@@ -18,17 +18,22 @@ def _view(value: Any, dtype: np.dtype) -> Any:
     """A CuPy view, ordered on the current stream after the producer's work on it."""
     if not isinstance(value, cupy.ndarray):
         value = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
-    _check_device_dtype(value.dtype, dtype)
+    if (source := value.dtype) == dtype:
+        return value
+    # Values on a GPU cannot be looked at without waiting, so their dtype must always fit.
+    wide, kind = dtypes.storage(source), dtypes.storage(dtype).kind
+    if dtype == dtypes.STRING or dtypes.is_narrow(dtype) or not dtypes.is_convertible(wide, dtype):
+        raise InputError(f"got {source} on the GPU")
+    if kind in "iu" and not np.can_cast(wide, dtype):
+        raise InputError(f"got {source} on the GPU, whose values may not fit")
     return value
 
 
 def adopt(gpu: Gpu, value: Any, dtype: np.dtype) -> Any:
     """For a GPU session."""
     with gpu.selected():
-        if (
-            hasattr(value, "__dlpack_device__")
-            and (at := value.__dlpack_device__()[1]) != gpu.index
-        ):
+        at = value.__dlpack_device__()[1] if hasattr(value, "__dlpack_device__") else gpu.index
+        if at != gpu.index:
             raise InputError(f"it is on cuda:{at}, and the session is on cuda:{gpu.index}")
         array, dtype = _view(value, dtype), dtypes.storage(dtype)
         if array.dtype == dtype:
@@ -45,18 +50,3 @@ def bring_to_host(value: Any, dtype: np.dtype) -> np.ndarray:
     at = value.__dlpack_device__()[1] if says_where else cupy.cuda.runtime.getDevice()
     with current.device(at), np.errstate(all="ignore"):
         return _view(value, dtype).get().astype(dtypes.storage(dtype), copy=False)
-
-
-def _check_device_dtype(source: np.dtype, target: np.dtype) -> None:
-    """Values on a GPU cannot be looked at without waiting, so their dtype must always fit."""
-    if source == target:
-        return
-    wide, kind = dtypes.storage(source), dtypes.storage(target).kind
-    if (
-        target == dtypes.STRING
-        or dtypes.is_narrow(target)
-        or not dtypes.is_convertible(wide, target)
-    ):
-        raise InputError(f"got {source} on the GPU")
-    if kind in "iu" and not np.can_cast(wide, target):
-        raise InputError(f"got {source} on the GPU, whose values may not fit")

@@ -67,15 +67,12 @@ def launch_flat(file: str, name: str, count: int, *arguments: Any) -> None:
     """Launch a kernel whose first parameter is `i64 count` and which loops by `grid_range`.
 
     Arrays must be contiguous, and scalars numpy scalars of the parameter's exact type.
+    None is a null pointer.
     """
     if count:
         kernel(file, name)((blocks_for(count),), (BLOCK,), (np.int64(count), *arguments))
 
 
+@cupy.memoize(for_each_device=True)
 def multiprocessors() -> int:
-    return _multiprocessors(cupy.cuda.runtime.getDevice())
-
-
-@functools.cache
-def _multiprocessors(device: int) -> int:
-    return cupy.cuda.Device(device).attributes["MultiProcessorCount"]
+    return cupy.cuda.Device().attributes["MultiProcessorCount"]

@@ -46,6 +46,5 @@ class CudaNamespace(Namespace):
 
     def require(self, condition: Array, message: str) -> None:
         condition = cupy.ascontiguousarray(condition, dtype=bool)
-        launch_flat(
-            "status.cu", "require_all", condition.size, condition, *error_flag(self, message)
-        )
+        flag = error_flag(self, message)
+        launch_flat("status.cu", "require_all", condition.size, condition, *flag)

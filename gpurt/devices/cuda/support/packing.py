@@ -13,7 +13,7 @@ import numpy as np
 from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, kernel
 
 _COPIES_PER_LAUNCH = 96
-_COPY = np.dtype([("pointers", np.uint64, 2), ("sizes", np.uint32, 4)])
+_COPY = np.dtype("u8, u8, u4, u4, u4, u4")  # two pointers, then sizes
 _COPIES = np.dtype([("at", _COPY, _COPIES_PER_LAUNCH)])
 
 
@@ -61,10 +61,7 @@ def copy_padded(
     for first in range(0, len(pairs), _COPIES_PER_LAUNCH):
         batch, table = pairs[first : first + _COPIES_PER_LAUNCH], np.zeros((), _COPIES)
         table["at"][: len(batch)] = [
-            (
-                (x.data.ptr, y.data.ptr),
-                (x.nbytes, y.nbytes, x.nbytes // len(x) if by_rows else 0, 0),
-            )
+            (x.data.ptr, y.data.ptr, x.nbytes, y.nbytes, x.nbytes // len(x) if by_rows else 0, 0)
             for x, y in batch
         ]
         unit = 4 if all(x.itemsize % 4 == 0 for x, _ in batch) else 1

@@ -31,9 +31,8 @@ def launch_rows(
         wanted = min(wanted, -(-_FILLS_THE_GPU // rows))
     width = min(1 << (wanted - 1).bit_length(), _LARGEST_BLOCK)
     height = _BLOCK // width if width <= WARP else 1
-    values = [np.uintp(0) if x is None else x for x in arguments]
     grid, block = (blocks_for(rows, height),), (width, height)
-    kernel(file, name)(grid, block, (np.int64(rows), np.int64(length), *values))
+    kernel(file, name)(grid, block, (np.int64(rows), np.int64(length), *arguments))
 
 
 def packed(x: Array | None, dtype: np.dtype) -> Array | None:
