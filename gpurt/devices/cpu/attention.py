@@ -11,7 +11,6 @@ from gpurt.devices.attention import Blank, ScoreMod, in_blocks, new_output
 from gpurt.devices.cpu.softmax import softmax_in_place
 from gpurt.devices.cpu.support.blas import single_thread
 from gpurt.devices.cpu.support.jit import HAS_AVX512
-from gpurt.devices.cpu.support.rows import real
 
 _BLOCK = 1 << 16  # scores
 _FEWEST_QUERIES, _MOST_PACKED = 6, 1 << 18
@@ -20,7 +19,7 @@ _TILED_SCORES = 1 << 12  # fewer would not repay compiling the loop
 
 def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
     out = new_output(xp, q, v)
-    q, k, v = (x.astype(real(x.dtype), copy=False) for x in (q, k, v))
+    q, k, v = (x.astype(np.promote_types(x.dtype, np.float32), copy=False) for x in (q, k, v))
     if HAS_AVX512 and out.dtype == np.float32 and _fits_tiles(q, v, score_mod):
         from gpurt.devices.cpu.support import tiled_attention
 

@@ -9,22 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support.jit import inner, jit
-from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of, u64
+from gpurt.devices.cpu.support.jit import inner, jit, u64
+from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of
 from gpurt.errors import InputError
-from gpurt.ml.columns import (
-    END_KEY,
-    END_STEP,
-    ERROR,
-    FIRST_KEY,
-    FIRST_STEP,
-    INDEX,
-    LIMIT,
-    SOURCE,
-    TARGET,
-    Action,
-    PackedColumns,
-)
+from gpurt.ml import columns as recipes
+from gpurt.ml.columns import Action, PackedColumns
 from gpurt.types import TensorType
 
 _ROUND, _ADD, _MULTIPLY, _DIVIDE, _REPLACE, _ = (action.value for action in Action)
@@ -38,13 +27,12 @@ def prepare(
     for kind in {source.dtype for source in sources}:
         members = [i for i, source in enumerate(sources) if source.dtype == kind]
         widths = np.array([source.size if source.dtype == kind else 0 for source in sources])
-        columns = packed.columns[np.isin(packed.columns[:, SOURCE], members)]
-        columns[:, INDEX] += (np.cumsum(widths) - widths)[columns[:, SOURCE]]
+        columns = packed.columns[np.isin(packed.columns[:, recipes.SOURCE], members)]
+        columns[:, recipes.INDEX] += (np.cumsum(widths) - widths)[columns[:, recipes.SOURCE]]
         groups.append((members, columns))
-    tables = [
-        packed.keys[start:end] for start, end in packed.columns[:, [FIRST_KEY, END_KEY]].clip(0)
-    ]
-    recipes = packed.steps, packed.keys, packed.values, *index(tables, packed.keys.dtype)
+    spans = packed.columns[:, [recipes.FIRST_KEY, recipes.END_KEY]].clip(0)
+    sorted_keys = [packed.keys[start:end] for start, end in spans]
+    tables = packed.steps, packed.keys, packed.values, *index(sorted_keys, packed.keys.dtype)
     width = len(packed.columns)
 
     def make(inputs: Sequence[Array], rows: int) -> Array:
@@ -53,7 +41,7 @@ def prepare(
             joined = inputs[members[0]]
             if len(members) > 1:
                 joined = np.concatenate([inputs[i] for i in members], axis=1)
-            if (error := _make(np.ascontiguousarray(joined), columns, *recipes, out)) >= 0:
+            if (error := _make(np.ascontiguousarray(joined), columns, *tables, out)) >= 0:
                 raise InputError(packed.errors[error])
         return out
 
@@ -69,9 +57,9 @@ def _make(
     for first in range(0, len(source), TILE):
         top, count = u64(first), u64(min(TILE, len(source) - first))
         for c in range(len(columns)):
-            column, target = u64(columns[c, INDEX]), u64(columns[c, TARGET])
-            start, end = columns[c, FIRST_KEY], columns[c, END_KEY]
-            first_step, end_step = columns[c, FIRST_STEP], columns[c, END_STEP]
+            column, target = u64(columns[c, recipes.INDEX]), u64(columns[c, recipes.TARGET])
+            start, end = columns[c, recipes.FIRST_KEY], columns[c, recipes.END_KEY]
+            first_step, end_step = columns[c, recipes.FIRST_STEP], columns[c, recipes.END_STEP]
             if end >= 0:
                 for i in range(count):
                     wanted[i] = _wide_key(source[top + i, column])
@@ -89,9 +77,9 @@ def _make(
                 _apply(steps[s, 0], steps[s, 1], steps[s, 2], x, count)
             for i in range(count):
                 out[top + i, target] = x[i]
-            for i in range(count if columns[c, ERROR] >= 0 else u64(0)):
-                if x[i] >= columns[c, LIMIT]:
-                    return columns[c, ERROR]
+            for i in range(count if columns[c, recipes.ERROR] >= 0 else u64(0)):
+                if x[i] >= columns[c, recipes.LIMIT]:
+                    return columns[c, recipes.ERROR]
     return -1
 
 

@@ -7,11 +7,11 @@ import itertools
 import numpy as np
 from numba import uint64
 
-from gpurt.devices import Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support.blas import single_thread
 from gpurt.devices.cpu.support.float_loops import activate
-from gpurt.devices.cpu.support.jit import jit
-from gpurt.devices.cpu.support.sweep import Phases, Sweep, flat, over_planes, phases_of, sweep_of
+from gpurt.devices.cpu.support.jit import flat, jit
+from gpurt.devices.cpu.support.sweep import Phases, Sweep, over_planes, phases_of, sweep_of
 from gpurt.devices.epilogue import Epilogue
 from gpurt.windows import Window, slide
 
@@ -26,9 +26,7 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.promote_types(dtype, np.float32)
 
 
-def dense(
-    xp: Namespace, x: np.ndarray, w: np.ndarray, window: Window, epilogue: Epilogue
-) -> np.ndarray:
+def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
     (images, channels), (groups, filters, depth) = x.shape[:2], w.shape
     y = np.empty((images, groups * filters, *window.output), x.dtype)
     if pointwise := window.is_pointwise:
@@ -58,23 +56,18 @@ def dense(
     return y
 
 
-def depthwise(
-    xp: Namespace, x: np.ndarray, w: np.ndarray, window: Window, epilogue: Epilogue
-) -> np.ndarray:
+def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
     channels, multiplier, taps = w.shape
     y = np.empty((len(x), channels * multiplier, *window.output), x.dtype)
     arguments = flat(x), flat(w), multiplier, phases_of(window), *_finishing(epilogue, y)
-
-    def run(first: int, end: int) -> None:
-        _depthwise(first, end, *arguments, y.reshape(-1))
-
-    over_planes(xp, len(x) * y.shape[1], window.positions * taps, run)
+    planes, work = len(x) * y.shape[1], window.positions * taps
+    over_planes(xp, planes, work, _depthwise, *arguments, y.reshape(-1))
     return y
 
 
-def fold(xp: Namespace, columns: np.ndarray, window: Window, out: np.ndarray) -> None:
+def fold(xp: Namespace, columns: Array, window: Window, out: Array) -> None:
     arguments = flat(columns), sweep_of(window), out.reshape(-1)
-    over_planes(xp, len(out), window.positions * window.taps, lambda *r: _fold(*r, *arguments))
+    over_planes(xp, len(out), window.positions * window.taps, _fold, *arguments)
 
 
 def _tiles(images: int, positions: int, column_bytes: int, threads: int) -> list[tuple[int, int]]:
@@ -94,19 +87,14 @@ def _split(length: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(length * i // parts for i in range(parts + 1)))
 
 
-def _finishing(epilogue: Epilogue, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple]:
+def _finishing(epilogue: Epilogue, y: Array) -> tuple[Array, Array, tuple]:
     bias, residual, activation = epilogue
-    return (
-        flat(np.zeros(y.shape[1], y.dtype) if bias is None else bias),
-        flat(np.empty(0, y.dtype) if residual is None else residual),
-        tuple(map(y.dtype.type, activation)),
-    )
+    bias = np.zeros(y.shape[1], y.dtype) if bias is None else bias
+    return flat(bias), flat(residual, y.dtype), tuple(map(y.dtype.type, activation))
 
 
 @jit
-def _unfold(
-    x: np.ndarray, sweep: Sweep, channels: int, start: int, stop: int, columns: np.ndarray
-) -> None:
+def _unfold(x: Array, sweep: Sweep, channels: int, start: int, stop: int, columns: Array) -> None:
     rows, spans, stride, width, pixels, positions = sweep
     first_image, position = divmod(start, positions)
     first_row, first_column = divmod(position, width)
@@ -124,16 +112,15 @@ def _unfold(
                     if rows[row_tap, row] >= 0:
                         source = plane + rows[row_tap, row] + offset
                         low, high = max(first, column), min(end, column + count)
-                        _copy(
-                            x, source + low * stride, stride, columns, to - column + low, high - low
-                        )
+                        target = to - column + low
+                        _copy(x, source + low * stride, stride, columns, target, high - low)
                     to, row, column = to + count, row + 1, 0
                     if row == rows.shape[1]:
                         plane, row = plane + channels * pixels, 0
 
 
 @jit(inline="always")
-def _copy(x: np.ndarray, source: int, stride: int, out: np.ndarray, to: int, count: int) -> None:
+def _copy(x: Array, source: int, stride: int, out: Array, to: int, count: int) -> None:
     if stride == 2:  # the compiler vectorises a stride of 1 by itself, and others if it knows them
         for i in range(count):
             out[uint64(to + i)] = x[uint64(source + 2 * i)]
@@ -144,14 +131,14 @@ def _copy(x: np.ndarray, source: int, stride: int, out: np.ndarray, to: int, cou
 
 @jit
 def _scatter(
-    sums: np.ndarray,
+    sums: Array,
     first_filter: int,
     start: int,
     positions: int,
-    bias: np.ndarray,
-    residual: np.ndarray,
+    bias: Array,
+    residual: Array,
     activation: tuple,
-    y: np.ndarray,
+    y: Array,
 ) -> None:
     """Finish a tile of sums [filter, column], and store it image by image."""
     done = 0
@@ -173,14 +160,14 @@ def _scatter(
 def _depthwise(
     first_plane: int,
     end_plane: int,
-    x: np.ndarray,
-    w: np.ndarray,
+    x: Array,
+    w: Array,
     multiplier: int,
     phases: Phases,
-    bias: np.ndarray,
-    residual: np.ndarray,
+    bias: Array,
+    residual: Array,
     activation: tuple,
-    y: np.ndarray,
+    y: Array,
 ) -> None:
     sweep, shifts, rows, width = phases
     split = np.empty(len(sweep.rows) * len(sweep.spans) * sweep.positions, x.dtype)
@@ -210,9 +197,7 @@ def _depthwise(
 
 
 @jit
-def _fold(
-    first_plane: int, end_plane: int, columns: np.ndarray, sweep: Sweep, out: np.ndarray
-) -> None:
+def _fold(first_plane: int, end_plane: int, columns: Array, sweep: Sweep, out: Array) -> None:
     rows, spans, stride, width, pixels, positions = sweep
     for plane in range(first_plane, end_plane):
         for row_tap in range(len(rows)):

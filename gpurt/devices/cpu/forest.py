@@ -16,17 +16,10 @@ from numba import types
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support import forest_tops
-from gpurt.devices.cpu.support.forest_tops import (
-    END_JUMP,
-    FIRST_JUMP,
-    IS_WHOLE,
-    LANES,
-    START,
-    cross,
-)
-from gpurt.devices.cpu.support.jit import inner, intrinsic, jit
-from gpurt.devices.cpu.support.llvm import aligned_empty, load, store, with_pointers
-from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of, u32, u64
+from gpurt.devices.cpu.support.forest_tops import END_JUMP, FIRST_JUMP, IS_WHOLE, START, cross
+from gpurt.devices.cpu.support.jit import inner, jit, u32, u64
+from gpurt.devices.cpu.support.llvm import aligned_empty, intrinsic, load, store
+from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of
 from gpurt.ml.forest import CHILD, LEAF_BASE, LOW, NODE_BASE, ROOT, SET_BASE, SLOT, SPAN, Forest
 from gpurt.ml.scoring import Aggregate
 
@@ -130,17 +123,12 @@ def _combine(sums: Any, first: Any, votes: Any, start: Any, width: Any, aggregat
             sums[first + k] = vote
 
 
-@intrinsic
-def _add_votes(_: Any, sums: Any, first: Any, votes: Any, start: Any) -> Any:
+@intrinsic(lambda sums, first, votes, start: types.void(sums, types.uint64, votes, types.uint64))
+def _add_votes(builder: Any, sums: Any, first: Any, votes: Any, start: Any) -> None:
     """`sums[first : first + _VOTES] += votes[start : start + _VOTES]`"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums, first, votes, start = with_pointers(context, builder, signature, arguments)
-        before = load(builder, sums, first, _VOTES)
-        more = builder.fpext(load(builder, votes, start, _VOTES), before.type)
-        store(builder, builder.fadd(before, more), sums, first)
-
-    return types.void(sums, types.uint64, votes, types.uint64), generate
+    before = load(builder, sums, first, _VOTES)
+    more = builder.fpext(load(builder, votes, start, _VOTES), before.type)
+    store(builder, builder.fadd(before, more), sums, first)
 
 
 @jit
@@ -173,7 +161,7 @@ def _walk_rows(
             sums[i] = 0.0 if aggregate < _MIN else np.nan
         for t in range(len(trees)):
             nodes = all_nodes[4 * trees[t, NODE_BASE] :]
-            for lane in range(0, count, LANES):
+            for lane in range(0, count, forest_tops.LANES):
                 cross(jumps, tops[t, FIRST_JUMP], tops[t, END_JUMP], tops[t, START], bins, at, lane)
             if not tops[t, IS_WHOLE]:
                 _descend(nodes, sets, u64(trees[t, SET_BASE]), bins, at[:count], walking)

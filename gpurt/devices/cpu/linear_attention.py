@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support.jit import jit
-from gpurt.devices.cpu.support.rows import packed
+from gpurt.devices.cpu.support.jit import flat, jit
 
 
 def recur(
@@ -22,7 +21,7 @@ def recur(
     history: Array | None,
 ) -> None:
     inputs = [
-        packed(x, state.dtype).reshape((0,) * rank if x is None else x.shape)
+        flat(x, state.dtype).reshape((0,) * rank if x is None else x.shape)
         for x, rank in ((q, 4), (k, 4), (v, 4), (fades, 4), (rates, 3))
     ]
     outputs = state, y, np.empty((0,) * 5, state.dtype) if history is None else history

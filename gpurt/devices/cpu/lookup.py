@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support.jit import jit
-from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of, u64
+from gpurt.devices.cpu.support.jit import jit, u64
+from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of
 from gpurt.ml.keys import LookupTable, ordered
 
 _SPAN = 1 << 16  # elements to a task

@@ -10,8 +10,7 @@ from numba import uint64
 
 from gpurt.devices import Array, Namespace, threads
 from gpurt.devices.cpu.support import claims
-from gpurt.devices.cpu.support.jit import inner, jit
-from gpurt.devices.cpu.support.rows import packed, real
+from gpurt.devices.cpu.support.jit import flat, inner, jit
 from gpurt.devices.normalization import Normalization, Normalized
 
 # Counts of elements.
@@ -20,8 +19,8 @@ _PER_THREAD = 1 << 15
 
 
 def normalize(xp: Namespace, x: Array, how: Normalization) -> Normalized:
-    dtype = real(x.dtype)
-    given = (packed(array, dtype) for array in (x, how.bias, how.residual, how.scale, how.shift))
+    dtype = np.promote_types(x.dtype, np.float32)
+    given = (flat(array, dtype) for array in (x, how.bias, how.residual, how.scale, how.shift))
     rules = float(how.epsilon), bool(how.centered), int(how.span), int(how.groups)
     y, statistics = np.empty(x.shape, dtype), np.full((2, len(x)), np.nan, dtype)
     sums = np.empty(x.shape if how.keep_sums else (0, 0), dtype)

@@ -12,10 +12,8 @@ from gpurt.devices import Array, Namespace
 def scatter(
     xp: Namespace, indices: Array, depth: int, axis: int, values: Array, lowest: int
 ) -> Array:
-    shape, inner = (
-        (*indices.shape[:axis], depth, *indices.shape[axis:]),
-        math.prod(indices.shape[axis:]),
-    )
+    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
+    inner = math.prod(indices.shape[axis:])
     is_zero = values.dtype != object and not any(values[:1].tobytes())
     out = np.zeros(shape, values.dtype) if is_zero else np.full(shape, values[:1], values.dtype)
     flat = indices.reshape(-1).astype(np.int64, copy=False)

@@ -7,49 +7,49 @@ import functools
 import numpy as np
 from numba import uint64
 
-from gpurt.devices import Namespace
-from gpurt.devices.cpu.support.jit import jit
-from gpurt.devices.cpu.support.sweep import Sweep, flat, over_planes, sweep_of
+from gpurt.devices import Array, Namespace
+from gpurt.devices.cpu.support.jit import flat, jit
+from gpurt.devices.cpu.support.sweep import Sweep, over_planes, sweep_of
 from gpurt.windows import Window
 
 
 def maximum(
-    xp: Namespace, x: np.ndarray, window: Window, lowest: float, with_indices: bool
-) -> tuple[np.ndarray, np.ndarray | None]:
+    xp: Namespace, x: Array, window: Window, lowest: float, with_indices: bool
+) -> tuple[Array, Array | None]:
     wide = _widened(x)
     y = np.full((*x.shape[:2], *window.output), lowest, wide.dtype)
     indices = np.full(y.shape if with_indices else 0, -1, np.int64)
     arguments = flat(wide), sweep_of(window), y.reshape(-1), indices.reshape(-1)
-    over_planes(xp, _planes(y), window.positions * window.taps, lambda *r: _max(*r, *arguments))
+    over_planes(xp, _planes(y), window.positions * window.taps, _max, *arguments)
     return y.astype(x.dtype, copy=False), indices if with_indices else None
 
 
-def average(xp: Namespace, x: np.ndarray, window: Window, count_padding: bool) -> np.ndarray:
+def average(xp: Namespace, x: Array, window: Window, count_padding: bool) -> Array:
     y = _sums(xp, _widened(x), window)
     y /= _counts(window, count_padding).astype(y.dtype)
     return y.astype(x.dtype, copy=False)
 
 
-def norm(xp: Namespace, x: np.ndarray, window: Window, p: float) -> np.ndarray:
+def norm(xp: Namespace, x: Array, window: Window, p: float) -> Array:
     return (_sums(xp, np.abs(_widened(x)) ** p, window) ** (1 / p)).astype(x.dtype, copy=False)
 
 
-def _widened(x: np.ndarray) -> np.ndarray:
+def _widened(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
-def _planes(y: np.ndarray) -> int:
+def _planes(y: Array) -> int:
     return y.shape[0] * y.shape[1] if y.size else 0
 
 
-def _sums(xp: Namespace, x: np.ndarray, window: Window) -> np.ndarray:
+def _sums(xp: Namespace, x: Array, window: Window) -> Array:
     y = np.zeros((*x.shape[:2], *window.output), x.dtype)
     arguments = flat(x), sweep_of(window), y.reshape(-1)
-    over_planes(xp, _planes(y), window.positions * window.taps, lambda *r: _sum(*r, *arguments))
+    over_planes(xp, _planes(y), window.positions * window.taps, _sum, *arguments)
     return y
 
 
-def _counts(window: Window, count_padding: bool) -> np.ndarray:
+def _counts(window: Window, count_padding: bool) -> Array:
     """What each output's sum is divided by."""
     counts = []
     for axis, length in enumerate(window.image):
@@ -64,9 +64,7 @@ def _counts(window: Window, count_padding: bool) -> np.ndarray:
 
 
 @jit
-def _max(
-    first_plane: int, end_plane: int, x: np.ndarray, sweep: Sweep, y: np.ndarray, at: np.ndarray
-) -> None:
+def _max(first_plane: int, end_plane: int, x: Array, sweep: Sweep, y: Array, at: Array) -> None:
     rows, spans, stride, width, pixels, positions = sweep
     for plane in range(first_plane, end_plane):
         for row in range(rows.shape[1]):
@@ -86,7 +84,7 @@ def _max(
 
 
 @jit
-def _sum(first_plane: int, end_plane: int, x: np.ndarray, sweep: Sweep, y: np.ndarray) -> None:
+def _sum(first_plane: int, end_plane: int, x: Array, sweep: Sweep, y: Array) -> None:
     rows, spans, stride, width, pixels, positions = sweep
     for plane in range(first_plane, end_plane):
         for row in range(rows.shape[1]):

@@ -6,12 +6,7 @@ import numpy as np
 
 from gpurt.devices import Namespace
 
-REDUCERS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-}
+REDUCERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 # numpy pays for each run of the innermost axis, so a short one is better taken slice by slice.
 _SHORT = 12

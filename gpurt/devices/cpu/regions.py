@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support.jit import jit
-from gpurt.devices.cpu.support.sweep import flat, over_planes
+from gpurt.devices.cpu.support.jit import flat, jit
+from gpurt.devices.cpu.support.sweep import over_planes
 
 
 def align(
@@ -20,12 +20,12 @@ def align(
     y: Array,
 ) -> None:
     arguments = *map(_plain, (x, images, starts, bins, samples)), use_max, y
-    over_planes(xp, len(y), 16 * y[0].size, lambda *r: _align(*r, *arguments))
+    over_planes(xp, len(y), 16 * y[0].size, _align, *arguments)
 
 
 def maximum(xp: Namespace, x: Array, images: Array, rows: Array, columns: Array, y: Array) -> None:
     arguments = *map(_plain, (x, images, rows, columns)), y
-    over_planes(xp, len(y), 16 * y[0].size, lambda *r: _maximum(*r, *arguments))
+    over_planes(xp, len(y), 16 * y[0].size, _maximum, *arguments)
 
 
 def suppress(
@@ -43,7 +43,7 @@ def suppress(
     return kept
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
+def _plain(array: Array) -> Array:
     return flat(array).reshape(array.shape)
 
 

@@ -5,39 +5,30 @@ from __future__ import annotations
 import numpy as np
 from numba import uint64
 
-from gpurt.devices import Namespace
-from gpurt.devices.cpu.support.jit import jit
-from gpurt.devices.cpu.support.sweep import flat, over_planes
+from gpurt.devices import Array, Namespace
+from gpurt.devices.cpu.support.jit import flat, jit
+from gpurt.devices.cpu.support.sweep import over_planes
 
 
-def along_axis(
-    xp: Namespace, x: np.ndarray, indices: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+def along_axis(xp: Namespace, x: Array, indices: Array, weights: Array) -> Array:
     outer, length, inner = x.shape
     y = np.zeros((outer, len(indices), inner), x.dtype)
     arguments = flat(x), length, inner, indices, weights, y.reshape(-1)
-    over_planes(xp, outer, indices.size * inner, lambda *r: _filter(*r, *arguments))
+    over_planes(xp, outer, indices.size * inner, _filter, *arguments)
     return y
 
 
-def at_points(xp: Namespace, x: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def at_points(xp: Namespace, x: Array, indices: Array, weights: Array) -> Array:
     (taps, images, points), (_, channels, pixels) = indices.shape, x.shape
     y = np.zeros((images, channels, points), x.dtype)
     arguments = flat(x), pixels, flat(indices), flat(weights), taps, y
-    over_planes(xp, images * channels, taps * points, lambda *r: _sample(*r, *arguments))
+    over_planes(xp, images * channels, taps * points, _sample, *arguments)
     return y
 
 
 @jit
 def _sample(
-    first: int,
-    end: int,
-    x: np.ndarray,
-    pixels: int,
-    indices: np.ndarray,
-    weights: np.ndarray,
-    taps: int,
-    y: np.ndarray,
+    first: int, end: int, x: Array, pixels: int, indices: Array, weights: Array, taps: int, y: Array
 ) -> None:
     images, channels, points = y.shape
     for plane in range(first, end):
@@ -53,12 +44,12 @@ def _sample(
 def _filter(
     first: int,
     end: int,
-    x: np.ndarray,
+    x: Array,
     length: int,
     inner: int,
-    indices: np.ndarray,
-    weights: np.ndarray,
-    y: np.ndarray,
+    indices: Array,
+    weights: Array,
+    y: Array,
 ) -> None:
     outputs, taps = indices.shape
     for line in range(first, end):

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, threads
 from gpurt.devices.cpu.support.jit import jit
-from gpurt.devices.cpu.support.rows import for_blocks, real
+
+_BLOCK = 1 << 16  # elements, which stay in the cache
+_WORTH_THREADS = 1 << 18
 
 
 def softmax(xp: Namespace, x: Array, log: bool = False) -> Array:
     outer, length, inner = x.shape
-    y = np.empty(x.shape, real(x.dtype))
+    y = np.empty(x.shape, np.promote_types(x.dtype, np.float32))
+    step = max(_BLOCK // max(length * inner, 1), 1)
 
-    def task(rows: slice) -> None:
+    def task(number: int) -> None:
+        rows = slice(number * step, (number + 1) * step)
         block = y[rows]
         block[...] = x[rows]
         if inner == 1 and not log:
@@ -29,7 +33,7 @@ def softmax(xp: Namespace, x: Array, log: bool = False) -> Array:
             block /= np.exp(block, out=block).sum(1, keepdims=True)
 
     if x.size:
-        for_blocks(xp, outer, length * inner, task)
+        threads.spread(task, -(-outer // step), xp.threads if x.size >= _WORTH_THREADS else 1)
     return y.astype(x.dtype, copy=False)
 
 

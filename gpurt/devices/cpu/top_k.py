@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.devices import Namespace
+from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support.jit import jit
 
 _TASK_ELEMENTS = 1 << 18
 
 
-def top_k(xp: Namespace, x: np.ndarray, k: int, largest: bool) -> tuple[np.ndarray, np.ndarray]:
+def top_k(xp: Namespace, x: Array, k: int, largest: bool) -> tuple[Array, Array]:
     x, step = np.ascontiguousarray(x).view(), max(_TASK_ELEMENTS // x.shape[1], 1)
     x.flags.writeable = False  # Numba would compile once for each state of this flag
     values, indices = np.empty((len(x), k), x.dtype), np.empty((len(x), k), np.int64)
@@ -26,7 +26,7 @@ def top_k(xp: Namespace, x: np.ndarray, k: int, largest: bool) -> tuple[np.ndarr
 
 
 @jit
-def _select(x: np.ndarray, largest: bool, values: np.ndarray, indices: np.ndarray) -> None:
+def _select(x: Array, largest: bool, values: Array, indices: Array) -> None:
     """Keep the best so far in a heap with the worst on top: most elements cost one comparison."""
     k = indices.shape[1]
     for i in range(len(x)):
@@ -47,7 +47,7 @@ def _select(x: np.ndarray, largest: bool, values: np.ndarray, indices: np.ndarra
 
 
 @jit
-def _sink(row: np.ndarray, largest: bool, heap: np.ndarray, size: int, slot: int, j: int) -> None:
+def _sink(row: Array, largest: bool, heap: Array, size: int, slot: int, j: int) -> None:
     """Put index `j` at `slot`, or below it for as long as a child is worse."""
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
@@ -60,7 +60,7 @@ def _sink(row: np.ndarray, largest: bool, heap: np.ndarray, size: int, slot: int
 
 
 @jit
-def _worse(row: np.ndarray, largest: bool, i: int, j: int) -> Any:
+def _worse(row: Array, largest: bool, i: int, j: int) -> Any:
     a, b = row[i], row[j]
     if a == b or (a != a and b != b):
         return i > j

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support.jit import jit
+from gpurt.devices.cpu.support.jit import jit, u64
 from gpurt.ml.vocabulary import Strings, Vocabulary
 
 _SPAN = 1 << 16  # strings to a task
 _FREE = -1
-
-u64 = np.uint64  # Numba checks signed indices for wrap-around, which is slow
 
 
 def prepare(xp: Namespace, vocabulary: Vocabulary) -> Callable[[Strings, Array], None]:

@@ -8,7 +8,8 @@ import numpy as np
 from numba import types
 
 from gpurt.devices import Array
-from gpurt.devices.cpu.support.jit import inner, intrinsic
+from gpurt.devices.cpu.support.jit import inner
+from gpurt.devices.cpu.support.llvm import intrinsic
 
 TYPE = types.int64[::1]
 
@@ -20,14 +21,9 @@ def new() -> Array:
     return np.zeros(2, np.int64)
 
 
-@intrinsic
-def _fetch_and_add(_: Any, counters: Any, index: Any, amount: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counters, index, amount = arguments
-        counter = builder.gep(context.make_array(TYPE)(context, builder, counters).data, [index])
-        return builder.atomic_rmw("add", counter, amount, "seq_cst")
-
-    return types.int64(TYPE, types.intp, types.int64), generate
+@intrinsic(types.int64(TYPE, types.intp, types.int64))
+def _fetch_and_add(builder: Any, counters: Any, index: Any, amount: Any) -> Any:
+    return builder.atomic_rmw("add", builder.gep(counters, [index]), amount, "seq_cst")
 
 
 @inner

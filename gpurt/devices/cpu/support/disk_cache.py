@@ -45,9 +45,8 @@ class _Files(caching.IndexDataCacheFile):
         return pickle.loads(content) if seal == self._seal(key, content) else None
 
     def _seal(self, key: Any, content: bytes) -> bytes:
-        return hashlib.sha256(
-            repr((self._version, self._source_stamp, key)).encode() + content
-        ).digest()
+        origin = repr((self._version, self._source_stamp, key))
+        return hashlib.sha256(origin.encode() + content).digest()
 
     def _load_index(self) -> dict[Any, str]:
         with suppress(Exception):

@@ -15,8 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gpurt.devices.cpu.support.jit import HAS_AVX512, intrinsic
-from gpurt.devices.cpu.support.llvm import INT, broadcast, load, store, with_pointers
+from gpurt.devices.cpu.support.jit import HAS_AVX512
+from gpurt.devices.cpu.support.llvm import INT, broadcast, intrinsic, load, store
 from gpurt.devices.cpu.support.search import TILE
 from gpurt.ml.forest import CHILD, NODE_BASE, ROOT, SET_BASE, SLOT, SPAN, Forest
 
@@ -90,31 +90,28 @@ def _packed(slot: np.ndarray, low: np.ndarray, span: np.ndarray, *nodes: np.ndar
     return np.column_stack([slot.astype(np.uint32), words])
 
 
-@intrinsic
+@intrinsic(
+    lambda jumps, first, end, start, bins, at, row: types.void(
+        jumps, types.intp, types.intp, at.dtype, bins, at, types.intp
+    )
+)
 def cross(
-    _: Any, jumps: Any, first: Any, end: Any, start: Any, bins: Any, at: Any, row: Any
-) -> Any:
+    builder: Any, jumps: Any, first: Any, end: Any, start: Any, bins: Any, at: Any, row: Any
+) -> None:
     """Set LANES of `at`, from `row` on, to where `jumps[first:end]` take them from `start`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        jumps, first, end, start, bins, at, row = with_pointers(
-            context, builder, signature, arguments
+    field, index = bins.type.pointee, row.type
+    vector, words = ir.VectorType(field, LANES), LANES * field.width // INT.width
+    held = cgutils.alloca_once_value(builder, broadcast(builder, start, LANES))
+    with cgutils.for_range(builder, end, first) as loop:
+        jump = builder.gep(jumps, [builder.mul(loop.index, index(5))])
+        slot, *fields = (builder.load(builder.gep(jump, [index(i)])) for i in range(5))
+        low, span, here, there = (
+            builder.bitcast(broadcast(builder, word, words), vector) for word in fields
         )
-        field, index = bins.type.pointee, row.type
-        vector, words = ir.VectorType(field, LANES), LANES * field.width // INT.width
-        held = cgutils.alloca_once_value(builder, broadcast(builder, start, LANES))
-        with cgutils.for_range(builder, end, first) as loop:
-            jump = builder.gep(jumps, [builder.mul(loop.index, index(5))])
-            slot, *fields = (builder.load(builder.gep(jump, [index(i)])) for i in range(5))
-            low, span, here, there = (
-                builder.bitcast(broadcast(builder, word, words), vector) for word in fields
-            )
-            column = builder.mul(builder.zext(slot, index), index(TILE))
-            value = load(builder, bins, builder.add(column, row), LANES)
-            inside = builder.icmp_signed("<=", builder.sub(value, low), span)
-            before = builder.load(held)
-            moving = builder.and_(builder.icmp_signed("==", before, here), inside)
-            builder.store(builder.select(moving, there, before), held)
-        store(builder, builder.load(held), at, row)
-
-    return types.void(jumps, types.intp, types.intp, at.dtype, bins, at, types.intp), generate
+        column = builder.mul(builder.zext(slot, index), index(TILE))
+        value = load(builder, bins, builder.add(column, row), LANES)
+        inside = builder.icmp_signed("<=", builder.sub(value, low), span)
+        before = builder.load(held)
+        moving = builder.and_(builder.icmp_signed("==", before, here), inside)
+        builder.store(builder.select(moving, there, before), held)
+    store(builder, builder.load(held), at, row)

@@ -8,12 +8,16 @@ from functools import partial
 from typing import Any
 
 import numba
-import numba.extending
+import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
 from gpurt.devices.cpu.support.disk_cache import Cache
 
 HAS_AVX512 = "+avx512f" in get_host_cpu_features().split(",")
+
+# Numba checks signed indices for wrap-around, which is slow.
+u32: Any = np.uint32
+u64: Any = np.uint64
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -44,8 +48,12 @@ def jit_as(*signature: Any, **options: Any) -> Callable[[Callable[..., Any]], An
     return decorate
 
 
+def flat(x: np.ndarray | None, dtype: np.dtype | None = None) -> np.ndarray:
+    """A flat read-only array, empty for None, so that Numba compiles one form of each loop."""
+    view = np.empty(0, dtype) if x is None else np.ascontiguousarray(x, dtype).reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
 # For a function that only compiled code calls. It compiles sooner, and is cached in its callers.
 inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
-
-# For one that writes LLVM code instead. Its callers leave out the first parameter.
-intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic

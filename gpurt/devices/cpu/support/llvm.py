@@ -6,17 +6,43 @@ which scores single rows would never see its full speed. The loops of such a run
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 
-from gpurt.devices.cpu.support.jit import inner, intrinsic
+from gpurt.devices.cpu.support.jit import inner
 
 INT = ir.IntType(32)
 LINE = 64  # bytes in a cache line
+
+
+def intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """For a function that writes LLVM code. Its callers leave out the first parameter, the builder.
+
+    It gets each array as the pointer to its first element. `signature` may be a function of the
+    arguments' types.
+    """
+
+    def decorate(write: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, typed: Any, arguments: Any) -> Any:
+            values = [
+                context.make_array(kind)(context, builder, x).data if hasattr(kind, "layout") else x
+                for kind, x in zip(typed.args, arguments, strict=True)
+            ]
+            return write(builder, *values)
+
+        @functools.wraps(write)  # Numba looks at the parameters
+        def declare(_: Any, *given: Any) -> Any:
+            return signature(*given) if callable(signature) else signature, generate
+
+        return extending.intrinsic(declare)
+
+    return decorate
 
 
 def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
@@ -30,14 +56,6 @@ def broadcast(builder: Any, x: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(INT, lanes)(None))
 
 
-def with_pointers(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """An intrinsic's arguments, with each array replaced by the pointer to its first element."""
-    return [
-        context.make_array(type_)(context, builder, x).data if hasattr(type_, "layout") else x
-        for type_, x in zip(signature.args, arguments, strict=True)
-    ]
-
-
 def load(builder: Any, array: Any, start: Any, lanes: int) -> Any:
     """`array[start : start + lanes]`, wherever it is aligned."""
     vector = ir.VectorType(array.type.pointee, lanes)
@@ -49,14 +67,10 @@ def store(builder: Any, vector: Any, array: Any, start: Any) -> None:
     builder.store(vector, pointer, align=1)
 
 
-@intrinsic
-def keep_scalar(_: Any) -> Any:
+@intrinsic(types.void())
+def keep_scalar(builder: Any) -> None:
     """Stop LLVM from vectorising a loop. It would fill the wide registers even for a short one."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
-
-    return types.void(), generate
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
 
 @inner

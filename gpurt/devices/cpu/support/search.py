@@ -15,16 +15,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from gpurt.devices.cpu.support.jit import inner, intrinsic
-from gpurt.devices.cpu.support.llvm import broadcast, call, load, with_pointers
+from gpurt.devices.cpu.support.jit import inner, u64
+from gpurt.devices.cpu.support.llvm import broadcast, call, intrinsic, load
 
 TILE = 256  # searches that advance together
 _BITS = 4
 _NODE = 1 << _BITS
-
-# Numba checks signed indices for wrap-around, which is slow.
-u32: Any = np.uint32
-u64: Any = np.uint64
 
 
 @inner
@@ -74,16 +70,12 @@ def count_below(trees: Any, start: Any, size: Any, wanted: Any, count: Any, out:
         shift -= u64(_BITS)
 
 
-@intrinsic
-def _count_in_node(_: Any, trees: Any, start: Any, wanted: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        trees, start, wanted = with_pointers(context, builder, signature, arguments)
-        lanes, count = 256 // wanted.type.width, start.type(0)  # not 512; see `llvm`
-        for offset in range(0, _NODE, lanes):
-            keys = load(builder, trees, builder.add(start, start.type(offset)), lanes)
-            below = builder.icmp_signed("<", keys, broadcast(builder, wanted, lanes))
-            bits = builder.zext(builder.bitcast(below, ir.IntType(lanes)), count.type)
-            count = builder.add(count, call(builder, "ctpop.i64", count.type, bits))
-        return count
-
-    return types.uint64(trees, types.uint64, trees.dtype), generate
+@intrinsic(lambda trees, *_: types.uint64(trees, types.uint64, trees.dtype))
+def _count_in_node(builder: Any, trees: Any, start: Any, wanted: Any) -> Any:
+    lanes, count = 256 // wanted.type.width, start.type(0)  # not 512; see `llvm`
+    for offset in range(0, _NODE, lanes):
+        keys = load(builder, trees, builder.add(start, start.type(offset)), lanes)
+        below = builder.icmp_signed("<", keys, broadcast(builder, wanted, lanes))
+        bits = builder.zext(builder.bitcast(below, ir.IntType(lanes)), count.type)
+        count = builder.add(count, call(builder, "ctpop.i64", count.type, bits))
+    return count

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpurt.devices import Namespace
-from gpurt.graph import frozen
 from gpurt.windows import Window
 
 _TASK_WORK = 1 << 17  # taps; less than this is not worth waking a thread for
@@ -62,10 +61,8 @@ def phases_of(window: Window) -> Phases:
     rank = len(window.image)
     offsets = np.indices(window.kernel).reshape(rank, -1).T * window.dilations
     steps, phases = np.divmod(offsets, window.strides)
-    count, grid = (
-        tuple((phases.max(axis=0) + 1).tolist()),
-        tuple((steps[-1] + window.output).tolist()),
-    )
+    count = tuple((phases.max(axis=0) + 1).tolist())
+    grid = tuple((steps[-1] + window.output).tolist())
     splitting = replace(window, output=grid, kernel=count, dilations=(1,) * rank)
     shifts = np.ravel_multi_index((*phases.T, *steps.T), count + grid)
     rows = np.ravel_multi_index(tuple(np.indices((*window.output[:-1], 1))), grid).reshape(-1)
@@ -76,12 +73,8 @@ def _offsets(window: Window, axis: int) -> np.ndarray:
     return np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
 
 
-def flat(array: np.ndarray) -> np.ndarray:
-    """An input in the one form that the loops are compiled for: flat and read-only."""
-    return frozen(np.ascontiguousarray(array).reshape(-1))
-
-
-def over_planes(xp: Namespace, planes: int, work: int, task: Callable[[int, int], None]) -> None:
-    """Share `task(first, end)` among the threads, where one plane takes `work` steps."""
+def over_planes(xp: Namespace, planes: int, work: int, loop: Callable, *arguments: object) -> None:
+    """Share `loop(first, end, *arguments)` among the threads. One plane takes `work` steps."""
     step = max(_TASK_WORK // max(work, 1), -(-planes // (4 * xp.threads)), 1)
-    xp.parallel(lambda i: task(i * step, min(planes, (i + 1) * step)), -(-planes // step))
+    count = -(-planes // step)
+    xp.parallel(lambda i: loop(i * step, min(planes, (i + 1) * step), *arguments), count)

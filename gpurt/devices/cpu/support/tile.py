@@ -16,8 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gpurt.devices.cpu.support.jit import intrinsic
-from gpurt.devices.cpu.support.llvm import INT, LINE, broadcast, call
+from gpurt.devices.cpu.support.llvm import INT, LINE, broadcast, call, intrinsic
 
 _LANES, _VECTORS = 16, 4
 HEIGHT, WIDTH = 6, _LANES * _VECTORS  # the sums take 24 of the 32 registers
@@ -28,90 +27,72 @@ _VECTOR, _INDICES = ir.VectorType(_FLOAT, _LANES), ir.VectorType(INT, _LANES)
 _PAIR, _TRIPLE = (types.UniTuple(types.intp, n) for n in (2, 3))
 
 
-@intrinsic
-def new_panel(_: Any) -> Any:
+@intrinsic(types.intp())
+def new_panel(builder: Any) -> Any:
     """A panel of DEPTH rows, on the caller's stack."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        panel = cgutils.alloca_once(builder, _VECTOR, DEPTH * _VECTORS)
-        panel.align = LINE
-        return builder.ptrtoint(panel, cgutils.intp_t)
-
-    return types.intp(), generate
+    panel = cgutils.alloca_once(builder, _VECTOR, DEPTH * _VECTORS)
+    panel.align = LINE
+    return builder.ptrtoint(panel, cgutils.intp_t)
 
 
-@intrinsic
-def pack(_: Any, b: Any, column: Any, panel: Any, shape: Any) -> Any:
+@intrinsic(types.void(_PAIR, types.intp, types.intp, _PAIR))
+def pack(builder: Any, b: Any, column: Any, panel: Any, shape: Any) -> None:
     """Copy the (depth, width) block of `b` at `column` into `panel`, with zeros to its right."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        b, column, panel, shape = arguments
-        source, stride = _from_column(builder, b, column)
-        depth, width = cgutils.unpack_tuple(builder, shape)
-        masks = _masks(builder, width)
-        with cgutils.for_range(builder, depth) as loop:
-            given = _vectors(builder, source, loop.index, stride)
-            packed = _vectors(builder, panel, loop.index, panel.type(4 * WIDTH))
-            for origin, target, mask in zip(given, packed, masks, strict=True):
-                builder.store(_load(builder, origin, mask), target, align=LINE)
-
-    return types.void(_PAIR, types.intp, types.intp, _PAIR), generate
+    source, stride = _from_column(builder, b, column)
+    depth, width = cgutils.unpack_tuple(builder, shape)
+    masks = _masks(builder, width)
+    with cgutils.for_range(builder, depth) as loop:
+        given = _vectors(builder, source, loop.index, stride)
+        packed = _vectors(builder, panel, loop.index, panel.type(4 * WIDTH))
+        for origin, target, mask in zip(given, packed, masks, strict=True):
+            builder.store(_load(builder, origin, mask), target, align=LINE)
 
 
-@intrinsic
-def multiply(_: Any, a: Any, panel: Any, out: Any, column: Any, shape: Any, add: Any) -> Any:
+@intrinsic(types.void(_PAIR, types.intp, _PAIR, types.intp, _TRIPLE, types.boolean))
+def multiply(builder: Any, a: Any, panel: Any, out: Any, column: Any, shape: Any, add: Any) -> None:
     """Store `a[:height, :depth] @ panel[:depth, :width]` at `column` of `out`, or `add` it there.
 
     `shape` is (height, depth, width).
     """
+    a, a_stride = cgutils.unpack_tuple(builder, a)
+    out, out_stride = _from_column(builder, out, column)
+    height, depth, width = cgutils.unpack_tuple(builder, shape)
+    # A short tile computes its first row again, in place of those that it lacks.
+    rows = [
+        builder.select(builder.icmp_signed("<", i, height), i, a.type(0))
+        for i in map(a.type, range(HEIGHT))
+    ]
+    places = list(itertools.product(range(HEIGHT), range(_VECTORS)))
+    sums = {place: cgutils.alloca_once_value(builder, _VECTOR(None)) for place in places}
+    with cgutils.for_range(builder, depth) as loop:
+        packed = _vectors(builder, panel, loop.index, panel.type(4 * WIDTH))
+        right = [builder.load(pointer, align=LINE) for pointer in packed]
+        for i, row in enumerate(rows):
+            pointer = builder.gep(_row(builder, a, row, a_stride, _FLOAT), [loop.index])
+            left = broadcast(builder, builder.load(pointer, align=4), _LANES)
+            for j in range(_VECTORS):
+                terms = left, right[j], builder.load(sums[i, j])
+                builder.store(call(builder, "fma.v16f32", _VECTOR, *terms), sums[i, j])
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        a, panel, out, column, shape, add = arguments
-        a, a_stride = cgutils.unpack_tuple(builder, a)
-        out, out_stride = _from_column(builder, out, column)
-        height, depth, width = cgutils.unpack_tuple(builder, shape)
-        # A short tile computes its first row again, in place of those that it lacks.
-        rows = [
-            builder.select(builder.icmp_signed("<", i, height), i, a.type(0))
-            for i in map(a.type, range(HEIGHT))
-        ]
-        places = list(itertools.product(range(HEIGHT), range(_VECTORS)))
-        sums = {place: cgutils.alloca_once_value(builder, _VECTOR(None)) for place in places}
-        with cgutils.for_range(builder, depth) as loop:
-            packed = _vectors(builder, panel, loop.index, panel.type(4 * WIDTH))
-            right = [builder.load(pointer, align=LINE) for pointer in packed]
-            for i, row in enumerate(rows):
-                pointer = builder.gep(_row(builder, a, row, a_stride, _FLOAT), [loop.index])
-                left = broadcast(builder, builder.load(pointer, align=4), _LANES)
-                for j in range(_VECTORS):
-                    terms = left, right[j], builder.load(sums[i, j])
-                    builder.store(call(builder, "fma.v16f32", _VECTOR, *terms), sums[i, j])
-
-        targets = [_vectors(builder, out, row, out_stride) for row in rows]
-        masks = _masks(builder, width)
-        with builder.if_then(add):
-            for i, j in places:
-                earlier = _load(builder, targets[i][j], masks[j])
-                builder.store(builder.fadd(earlier, builder.load(sums[i, j])), sums[i, j])
+    targets = [_vectors(builder, out, row, out_stride) for row in rows]
+    masks = _masks(builder, width)
+    with builder.if_then(add):
         for i, j in places:
-            operands = builder.load(sums[i, j]), targets[i][j], INT(4), masks[j]
-            call(builder, "masked.store.v16f32.p0", ir.VoidType(), *operands)
+            earlier = _load(builder, targets[i][j], masks[j])
+            builder.store(builder.fadd(earlier, builder.load(sums[i, j])), sums[i, j])
+    for i, j in places:
+        operands = builder.load(sums[i, j]), targets[i][j], INT(4), masks[j]
+        call(builder, "masked.store.v16f32.p0", ir.VoidType(), *operands)
 
-    return types.void(_PAIR, types.intp, _PAIR, types.intp, _TRIPLE, types.boolean), generate
 
-
-@intrinsic
-def prefetch(_: Any, start: Any) -> Any:
+@intrinsic(types.void(types.intp))
+def prefetch(builder: Any, start: Any) -> None:
     """Start to fetch WIDTH elements into the second-level cache. Any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        read, second_level, data = INT(0), INT(2), INT(1)
-        for offset in range(0, 4 * WIDTH + 1, LINE):  # one line more, since they start anywhere
-            line = builder.gep(start, [INT(offset)])
-            call(builder, "prefetch.p0", ir.VoidType(), line, read, second_level, data)
-
-    return types.void(types.intp), generate
+    start = builder.inttoptr(start, cgutils.voidptr_t)
+    read, second_level, data = INT(0), INT(2), INT(1)
+    for offset in range(0, 4 * WIDTH + 1, LINE):  # one line more, since they start anywhere
+        line = builder.gep(start, [INT(offset)])
+        call(builder, "prefetch.p0", ir.VoidType(), line, read, second_level, data)
 
 
 def _load(builder: Any, pointer: Any, mask: Any) -> Any:
@@ -120,9 +101,8 @@ def _load(builder: Any, pointer: Any, mask: Any) -> Any:
 
 def _masks(builder: Any, width: Any) -> list[Any]:
     """For each vector of a row, the lanes that lie within `width`."""
-    within = builder.select(
-        builder.icmp_signed("<", width, width.type(WIDTH)), width, width.type(WIDTH)
-    )
+    most = width.type(WIDTH)
+    within = builder.select(builder.icmp_signed("<", width, most), width, most)
     limit = broadcast(builder, builder.trunc(within, INT), _LANES)
     columns = (range(j * _LANES, (j + 1) * _LANES) for j in range(_VECTORS))
     return [builder.icmp_signed("<", _INDICES(list(lanes)), limit) for lanes in columns]

@@ -26,6 +26,7 @@ _PIECES_PER_THREAD = 2
 _NO_BIAS = np.empty(0, np.float32)
 _MATRIX = types.Array(types.float32, 2, "A", readonly=True)
 _VECTOR = types.Array(types.float32, 1, "C", readonly=True)
+_ACTIVATION, _RESULT = types.UniTuple(types.float32, len(LINEAR)), types.float32[:, ::1]
 
 
 def multiply(
@@ -50,16 +51,7 @@ def _finish(out: Array, top: int, end: int, j: int, bias: Array, activation: tup
             out[uint64(i), uint64(j + c)] = value
 
 
-@jit_as(
-    _MATRIX,
-    _MATRIX,
-    _VECTOR,
-    types.UniTuple(types.float32, len(LINEAR)),
-    types.float32[:, ::1],
-    types.intp,
-    claims.TYPE,
-    types.boolean,
-)
+@jit_as(_MATRIX, _MATRIX, _VECTOR, _ACTIVATION, _RESULT, types.intp, claims.TYPE, types.boolean)
 def _work(
     a: Array,
     b: Array,
