@@ -54,7 +54,7 @@ def _is_dataset(source: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Scoring:
+class FileRun:
     source: Path
     output: Path | None
     job: Job
@@ -157,7 +157,7 @@ class _Bar(progress.Progress):
             disable=not terminal.err.is_terminal,
         )
         self.rows, self.started, self._finished_bytes = 0, time.monotonic(), 0
-        self._task = self.add_task("Scoring", total=sum(map(_size, paths)), rows=0)
+        self._task = self.add_task("FileRun", total=sum(map(_size, paths)), rows=0)
 
     def follow(self, path: Path, batches: Batches) -> Iterator[pa.Table]:
         size = _size(path)

@@ -52,7 +52,7 @@ def run(
 
     job = options.job(columns, encoding, decimal, no_header, keep)
     jobs.check_paths(source, output)
-    request, scoring = Request.of(model, device), jobs.Scoring(source, output, job, raw_text)
+    request, scoring = Request.of(model, device), jobs.FileRun(source, output, job, raw_text)
     if scheduler is None:
         scoring.here(request.load())
     else:

@@ -1,4 +1,4 @@
-"""Turn a network into a graph: build each operator by its recipe."""
+"""Turn a network into a graph: build each operator by its translation."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
 from gpurt.importers.circle import quantisation
 from gpurt.importers.circle.emitter import Emitter, tensor_type
 from gpurt.importers.circle.network import Network, Operator, Quantisation, Shape, Tensor
-from gpurt.importers.circle.operators import RECIPES, activations
-from gpurt.importers.circle.registry import Numbers, Recipe
+from gpurt.importers.circle.operators import TRANSLATIONS, activations
+from gpurt.importers.circle.registry import Numbers, Translation
 from gpurt.importers.circle.rules import require
 from gpurt.importers.circle.values import Value
 from gpurt.importers.model import NO_VERSION, Model, ModelMetadata
@@ -23,8 +23,8 @@ from gpurt.types import Type
 
 
 def lower(network: Network) -> Model:
-    first = {op.name: op for op in reversed(network.operators) if op.name not in RECIPES}
-    if first:  # one error lists every kind of operator that has no recipe
+    first = {op.name: op for op in reversed(network.operators) if op.name not in TRANSLATIONS}
+    if first:  # one error lists every kind of operator that has no translation
         listed = ", ".join(op.label for op in sorted(first.values(), key=lambda op: op.position))
         raise UnsupportedError(f"unsupported operators: {listed}")
     require(network.outputs, "the model has no outputs")
@@ -55,7 +55,7 @@ class _Lowering:
         for op in network.operators:
             self._g.label = op.label
             try:
-                self._lower(op, RECIPES[op.name])
+                self._lower(op, TRANSLATIONS[op.name])
             except (Error, *DATA_ERRORS) as error:
                 raise blame(error, op.label, default=ModelError) from error
 
@@ -78,14 +78,14 @@ class _Lowering:
         metadata = ModelMetadata("", network.name, "", "", network.description, NO_VERSION, scales)
         return Model(graph, {}, declared, metadata)
 
-    def _lower(self, op: Operator, recipe: Recipe) -> None:
-        op = _completed(op, recipe)
-        real = _computes_on_reals(op, recipe)
-        inputs = [self._input(op, recipe, i, real) for i in range(len(op.inputs))]
-        results = recipe.build(self._g, op, *inputs)
+    def _lower(self, op: Operator, translation: Translation) -> None:
+        op = _completed(op, translation)
+        real = _computes_on_reals(op, translation)
+        inputs = [self._input(op, translation, i, real) for i in range(len(op.inputs))]
+        results = translation.build(self._g, op, *inputs)
         results = [results] if isinstance(results, Value) else results
         for tensor, result in zip(op.outputs, results, strict=True):
-            if recipe.fused:
+            if translation.fused:
                 result = activations.apply(self._g, op.options.fusedActivationFunction, result)
             if real and (scale := _scale_of(tensor)):
                 result = quantisation.quantise(self._g, result, scale)
@@ -109,8 +109,10 @@ class _Lowering:
             self._values[tensor] = Value.constant(tensor.data)
         return self._values[tensor]
 
-    def _input(self, op: Operator, recipe: Recipe, index: int, real: bool) -> Value | None:
-        tensor, role = op.inputs[index], recipe.role(index)
+    def _input(
+        self, op: Operator, translation: Translation, index: int, real: bool
+    ) -> Value | None:
+        tensor, role = op.inputs[index], translation.role(index)
         if tensor is None or (tensor.is_variable and role.endswith("_state")):
             return None  # a recurrent layer starts every run afresh
         value = self._value(tensor)
@@ -130,20 +132,20 @@ class _Lowering:
         return self._reals.get(tensor, value)
 
 
-def _completed(op: Operator, recipe: Recipe) -> Operator:
+def _completed(op: Operator, translation: Translation) -> Operator:
     """The operator with its counts checked, and None for each omitted input."""
     if op.refusal:
         raise UnsupportedError(f"{op.refusal} is not supported")
-    count, most = len(op.inputs), len(recipe.inputs)
-    optional = [role.endswith("?") for role in recipe.inputs]
+    count, most = len(op.inputs), len(translation.inputs)
+    optional = [role.endswith("?") for role in translation.inputs]
     least = most - optional[::-1].index(False)
-    if count < least or (count > most and not recipe.is_variadic):
+    if count < least or (count > most and not translation.is_variadic):
         wanted = f"{least} to {most}" if least < most else f"{most}"
-        wanted += " or more" if recipe.is_variadic else ""
-        raise ModelError(f"it takes {wanted} inputs ({', '.join(recipe.inputs)}), not {count}")
+        wanted += " or more" if translation.is_variadic else ""
+        raise ModelError(f"it takes {wanted} inputs ({', '.join(translation.inputs)}), not {count}")
     for i, tensor in enumerate(op.inputs):
-        require(tensor or optional[min(i, most - 1)], f"its input {recipe.role(i)} is missing")
-    outputs = recipe.outputs or max(len(op.outputs), 1)
+        require(tensor or optional[min(i, most - 1)], f"its input {translation.role(i)} is missing")
+    outputs = translation.outputs or max(len(op.outputs), 1)
     require(len(op.outputs) == outputs, f"it has {len(op.outputs)} outputs, expected {outputs}")
     for tensor in op.outputs:
         _check_supported(tensor)
@@ -171,10 +173,12 @@ def _is_mislabelled_int8(op: Operator, role: str, tensor: Tensor) -> bool:
     )
 
 
-def _computes_on_reals(op: Operator, recipe: Recipe) -> bool:
-    if recipe.numbers is not Numbers.MOVED:
-        return recipe.numbers is Numbers.REAL
-    if op.outputs[0].dtype.kind == "f" or (recipe.fused and op.options.fusedActivationFunction):
+def _computes_on_reals(op: Operator, translation: Translation) -> bool:
+    if translation.numbers is not Numbers.MOVED:
+        return translation.numbers is Numbers.REAL
+    if op.outputs[0].dtype.kind == "f" or (
+        translation.fused and op.options.fusedActivationFunction
+    ):
         return True
     sides = [[s for t in side if (s := _scale_of(t))] for side in (op.inputs, op.outputs)]
     return all(sides) and any(scale != sides[1][0] for scale in itertools.chain(*sides))

@@ -1,4 +1,4 @@
-"""The table of recipes: for each operator, what it takes and how it is built."""
+"""The table of translations: for each operator, what it takes and how it is built."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Build)
 
 
 class Numbers(enum.Enum):
-    """What a recipe is given for a quantised input."""
+    """What a translation is given for a quantised input."""
 
     REAL = enum.auto()  # the real numbers that it stands for; the result is quantised again
     MOVED = enum.auto()  # the integers, unless the output is on another scale
@@ -22,7 +22,7 @@ class Numbers(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Translation:
     build: Build  # (emitter, operator, *inputs) -> outputs; raises with any rule that is broken
     inputs: tuple[str, ...]  # "bias?" may be omitted; "values..." takes all that remain
     outputs: int | None  # None leaves it to `build`
@@ -38,7 +38,7 @@ class Recipe:
         return self.inputs[min(index, len(self.inputs) - 1)].rstrip("?.")
 
 
-RECIPES: dict[str, Recipe] = {}
+TRANSLATIONS: dict[str, Translation] = {}
 
 
 def builds(
@@ -49,11 +49,11 @@ def builds(
     numbers: Numbers = Numbers.REAL,
     fused: bool = False,
 ) -> Callable[[F], F]:
-    """Register a function as the recipe of some operators. Names are separated by spaces."""
+    """Register a function as the translation of some operators. Names are separated by spaces."""
 
     def register(build: F) -> F:
-        recipe = Recipe(build, tuple(inputs.split()), outputs, numbers, fused)
-        RECIPES.update(dict.fromkeys(names.split(), recipe))
+        translation = Translation(build, tuple(inputs.split()), outputs, numbers, fused)
+        TRANSLATIONS.update(dict.fromkeys(names.split(), translation))
         return build
 
     return register

@@ -1,4 +1,4 @@
-"""The checks that recipes share. Keywords give each input the name that a refusal calls it by.
+"""The checks that translations share. Keywords give each input the name that a refusal calls it by.
 
 An optional input that is omitted passes every check.
 """

@@ -1,4 +1,4 @@
-"""The values that recipes pass around. Transposing one is free until a node has to read it.
+"""The values that translations pass around. Transposing one is free until a node has to read it.
 
 Circle's images are NHWC and ours are NCHW. A convolution transposes its input and its result,
 but only on paper: between two neighbours the permutations cancel, and no node is emitted.

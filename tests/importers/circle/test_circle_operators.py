@@ -124,10 +124,10 @@ def test_integer_lstm(device):
 
 
 def test_every_operator_is_tested_and_documented():
-    from gpurt.importers.circle.operators import RECIPES
+    from gpurt.importers.circle.operators import TRANSLATIONS
 
     tested = {title.split()[0] for title in CASES} | {"INSTANCE_NORM", "RMS_NORM"}
-    assert tested == set(RECIPES)
+    assert tested == set(TRANSLATIONS)
     page = (Path(__file__).parents[3] / "docs" / "circle.md").read_text(encoding="utf-8")
     listed = page.split("## Operators")[1].split("\n## ")[0].split("`")[1::2]
-    assert sorted(listed) == sorted(RECIPES)
+    assert sorted(listed) == sorted(TRANSLATIONS)

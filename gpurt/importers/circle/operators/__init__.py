@@ -1,4 +1,4 @@
-"""A recipe for each operator, a family to a file."""
+"""A translation for each operator, a family to a file."""
 
 from gpurt.importers.circle.operators import (  # noqa: F401
     activations,
@@ -15,6 +15,6 @@ from gpurt.importers.circle.operators import (  # noqa: F401
     shapes,
     slicing,
 )
-from gpurt.importers.circle.registry import RECIPES
+from gpurt.importers.circle.registry import TRANSLATIONS
 
-__all__ = ["RECIPES"]
+__all__ = ["TRANSLATIONS"]
