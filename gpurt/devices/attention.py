@@ -18,6 +18,8 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 
 Block = tuple[slice, slice, slice]  # of the batch, the query heads and the queries
+# Linear attention's queries, keys, values, fades and rates: [batch, tokens, heads, width].
+Tokens = tuple[Array, Array, Array, Array | None, Array | None]
 
 _MIN_QUERIES = 64  # in a block; with fewer, the time goes on reading keys
 

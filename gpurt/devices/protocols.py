@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from gpurt.devices import Array, Namespace
-    from gpurt.devices.attention import ScoreMod
+    from gpurt.devices.attention import ScoreMod, Tokens
     from gpurt.devices.epilogue import Activation, Epilogue
     from gpurt.devices.formula import Formula
     from gpurt.devices.normalization import Normalization, Normalized
-    from gpurt.devices.recurrent import Function, TimeStep
+    from gpurt.devices.recurrent import TimeStep
     from gpurt.ml.columns import PackedColumns
     from gpurt.ml.forest import Forest
     from gpurt.ml.keys import LookupTable
@@ -100,7 +100,7 @@ class ForestKernels(Protocol):
 
 class GatherKernels(Protocol):
     def checked(self, xp: Namespace, indices: Array, length: int) -> Array:
-        """The indices as int64, from 0 to `length - 1`."""
+        """The indices as int64, from 0 to `length - 1`, even where the run is going to fail."""
 
     def take(self, xp: Namespace, data: Array, indices: Array, axis: int) -> Array:
         """`numpy.take`, with an array as the result even at rank 0."""
@@ -146,17 +146,13 @@ class LinearAttentionKernels(Protocol):
     def recur(
         self,
         xp: Namespace,
-        q: Array,
-        k: Array,
-        v: Array,
-        fades: Array | None,
-        rates: Array | None,
+        tokens: Tokens,
         scale: float,
         state: Array,
         y: Array,
         history: Array | None,
     ) -> None:
-        """Advance `state`; fill `y` and `history`. Inputs are [batch, tokens, heads, width]."""
+        """Advance `state`, and fill `y` and `history`."""
 
 
 class LookupKernels(Protocol):
@@ -196,18 +192,12 @@ class RandomKernels(Protocol):
 
 
 class RecurrentKernels(Protocol):
-    def rnn_step(self, xp: Namespace, step: TimeStep, recurrent: Array, f: Function) -> None: ...
-    def gru_reset(self, xp: Namespace, step: TimeStep, recurrent: Array, f: Function) -> Array:
+    def rnn_step(self, xp: Namespace, step: TimeStep, recurrent: Array) -> None: ...
+    def gru_reset(self, xp: Namespace, step: TimeStep, recurrent: Array) -> Array:
         """The state times the reset gate. `recurrent` covers the update and reset gates."""
 
     def gru_step(
-        self,
-        xp: Namespace,
-        step: TimeStep,
-        recurrent: Array,
-        candidate: Array | None,
-        bias: Array,
-        functions: Sequence[Function],
+        self, xp: Namespace, step: TimeStep, recurrent: Array, candidate: Array | None, bias: Array
     ) -> None:
         """`candidate` is the reset state's share of the last gate.
 
@@ -222,7 +212,6 @@ class RecurrentKernels(Protocol):
         cell: Array,
         peepholes: Array | None,
         coupled: bool,
-        functions: Sequence[Function],
     ) -> None:
         """Also update `cell`. If `coupled`, the forget gate is one minus the input gate."""
 
@@ -237,17 +226,9 @@ class ReduceKernels(Protocol):
 
 class RegionsKernels(Protocol):
     def align(
-        self,
-        xp: Namespace,
-        x: Array,
-        images: Array,
-        starts: Array,
-        bins: Array,
-        samples: Array,
-        use_max: bool,
-        y: Array,
+        self, xp: Namespace, x: Array, regions: Sequence[Array], use_max: bool, y: Array
     ) -> None:
-        """Fill `y` by RoiAlign. A region's start, bin size and samples per bin are (x, y)."""
+        """Fill `y` by RoiAlign. `regions` are images, then starts, bins and samples as (x, y)."""
 
     def maximum(
         self, xp: Namespace, x: Array, images: Array, rows: Array, columns: Array, y: Array

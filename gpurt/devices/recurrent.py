@@ -1,7 +1,8 @@
-"""What the recurrent operators tell a backend about one direction of a layer."""
+"""What the recurrent operators tell a device about one direction of a layer."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpurt.devices import Array
@@ -41,3 +42,4 @@ class TimeStep(NamedTuple):
     state: Array  # [batch, hidden]
     output: Array  # [batch, hidden]
     active: Array | None  # [batch, 1]
+    functions: Sequence[Function]

@@ -62,7 +62,7 @@ def roi_align(
     xp.require(samples <= limit, f"a region is NaN, or its bins have over {limit} samples a side")
     samples = xp.where((samples > 0) & (samples <= limit), samples, 0).astype(np.int64)
     images = _images(xp, batch_indices, len(x))
-    xp.kernels.regions.align(xp, x, images, starts, bins, samples, mode.lower() == "max", y)
+    xp.kernels.regions.align(xp, x, (images, starts, bins, samples), mode.lower() == "max", y)
     return y
 
 

@@ -76,7 +76,7 @@ def linear_attention(
     history = xp.empty((batch, tokens, *shape[1:]), np.float32) if any(out_types[2:]) else None
     if y.size:
         scale = scale or 1 / math.sqrt(width)
-        xp.kernels.linear_attention.recur(xp, q, k, v, decay, beta, scale, state, y, history)
+        xp.kernels.linear_attention.recur(xp, (q, k, v, decay, beta), scale, state, y, history)
     return y.reshape(batch, tokens, math.prod(y.shape[2:])), state, history
 
 

@@ -37,11 +37,11 @@ def _rows(x: Operand, *inputs: Operand | None, layout: int = 0) -> Rows:
 @op("RNN", widen_half=True, shape=layer_shapes, rows=_rows)
 def rnn(xp: Namespace, *inputs: Any, **attributes: Any) -> tuple[Array, ...]:
     layer = _Layer(xp, 1, ["tanh"], *inputs, **attributes)
-    for direction, (f,) in enumerate(layer.functions):
+    for direction in range(len(layer.functions)):
         weights = layer.r[direction].T
         for step in layer.steps(direction, layer.bias[direction].sum(axis=0)):
             recurrent = xp.kernels.gemm.matmul(xp, step.state, weights)
-            xp.kernels.recurrent.rnn_step(xp, step, recurrent, f)
+            xp.kernels.recurrent.rnn_step(xp, step, recurrent)
     return layer.results()
 
 
@@ -51,7 +51,7 @@ def gru(
 ) -> tuple[Array, ...]:
     layer = _Layer(xp, 3, ["sigmoid", "tanh"], *inputs, **attributes)
     matmul, kernels, last = xp.kernels.gemm.matmul, xp.kernels.recurrent, 2 * layer.hidden
-    for direction, functions in enumerate(layer.functions):
+    for direction in range(len(layer.functions)):
         weights, (bias, state_bias) = layer.r[direction].T, layer.bias[direction].copy()
         bias[:last] += state_bias[:last]  # the last gate's may come under the reset
         for step in layer.steps(direction, bias):
@@ -59,9 +59,9 @@ def gru(
                 recurrent, candidate = matmul(xp, step.state, weights), None
             else:
                 recurrent = matmul(xp, step.state, weights[:, :last])
-                reset = kernels.gru_reset(xp, step, recurrent, functions[0])
+                reset = kernels.gru_reset(xp, step, recurrent)
                 candidate = matmul(xp, reset, weights[:, last:])
-            kernels.gru_step(xp, step, recurrent, candidate, state_bias[last:], functions)
+            kernels.gru_step(xp, step, recurrent, candidate, state_bias[last:])
     return layer.results()
 
 
@@ -78,10 +78,10 @@ def lstm(
     initial_c, peepholes = (*inputs[6:], None, None)[:2]
     cells = layer.initial("initial_c", initial_c)
     check_shape("P", peepholes, (len(cells), 3 * layer.hidden))
-    for direction, (f, g, h) in enumerate(layer.functions):
-        weights, functions = layer.r[direction].T, (f, g, h._replace(clip=math.inf))
+    for direction, functions in enumerate(layer.functions):
+        weights, functions[2] = layer.r[direction].T, functions[2]._replace(clip=math.inf)
         peeps = None if peepholes is None else peepholes[direction].reshape(3, layer.hidden).copy()
-        options = cells[direction], peeps, bool(input_forget), functions
+        options = cells[direction], peeps, bool(input_forget)
         for step in layer.steps(direction, layer.bias[direction].sum(axis=0)):
             recurrent = xp.kernels.gemm.matmul(xp, rounded(step.state), weights)
             xp.kernels.recurrent.lstm_step(xp, step, recurrent, *options)
@@ -147,7 +147,9 @@ class _Layer:
         state, times = self.states[direction], range(len(inputs))
         for t in reversed(times) if self.backwards[direction] else times:
             active = None if self.active is None else self.active[t]
-            yield TimeStep(inputs[t], state, self.y[t, direction], active)
+            yield TimeStep(
+                inputs[t], state, self.y[t, direction], active, self.functions[direction]
+            )
 
     def results(self, *more_states: Array) -> tuple[Array, ...]:
         states = [self.states, *more_states]

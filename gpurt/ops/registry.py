@@ -28,6 +28,7 @@ from gpurt.ops.facts import SIZES, any_axis, broadcast_shape
 from gpurt.types import Type
 
 F = TypeVar("F", bound=Callable[..., Any])
+Types = Sequence[Type | None]
 Rule = Callable[..., Any]  # see `facts.py`
 TypeRule = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Type]]  # inputs' types, attributes
 
@@ -40,9 +41,7 @@ class Operator:
     domain: str = ""
 
     # How it is called.
-    prepared: bool = (
-        False  # `function(xp, **attributes)` runs at load, and gives the inputs' function
-    )
+    prepared: bool = False  # `function(xp, **attributes)` runs at load, and gives the step
     lowering: bool = False  # `function(builder, *names, **attributes)` emits nodes in its place
     forwards: Sequence[Rule] = ()  # the functions that take its `**attributes`, if it has no schema
     widen_half: bool = False  # it sees float32 for float16, and its results are rounded back
@@ -70,9 +69,7 @@ class Operator:
     values: Rule | None = None  # from expressions: all the elements, or one if it is elementwise
     assumes: Rule | None = None  # lengths that `shape` takes to be positive, if given `assumed`
     rows: Rule | None = None  # along which axes of its inputs a batch can pass through
-    padding: Rule | None = (
-        None  # the token that pads its first result's rows to the longest, or None
-    )
+    padding: Rule | None = None  # the token that pads its first result to the longest row, or None
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -84,10 +81,7 @@ class Operator:
         return sorted(set(attributes) - {p.name for p in self.parameters})
 
     def keywords(
-        self,
-        attributes: Mapping[str, Any],
-        in_types: Sequence[Type | None],
-        out_types: Sequence[Type | None],
+        self, attributes: Mapping[str, Any], in_types: Types, out_types: Types
     ) -> dict[str, Any]:
         """The keyword arguments to call `function` with."""
         offered = {**attributes, "in_types": in_types, "out_types": out_types}

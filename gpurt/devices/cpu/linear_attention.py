@@ -5,24 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.attention import Tokens
 from gpurt.devices.cpu.support.jit import flat, jit
 
 
 def recur(
-    xp: Namespace,
-    q: Array,
-    k: Array,
-    v: Array,
-    fades: Array | None,
-    rates: Array | None,
-    scale: float,
-    state: Array,
-    y: Array,
-    history: Array | None,
+    xp: Namespace, tokens: Tokens, scale: float, state: Array, y: Array, history: Array | None
 ) -> None:
     inputs = [
         flat(x, state.dtype).reshape((0,) * rank if x is None else x.shape)
-        for x, rank in ((q, 4), (k, 4), (v, 4), (fades, 4), (rates, 3))
+        for x, rank in zip(tokens, (4, 4, 4, 4, 3), strict=True)
     ]
     outputs = state, y, np.empty((0,) * 5, state.dtype) if history is None else history
     batch, heads = state.shape[:2]

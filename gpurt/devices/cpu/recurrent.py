@@ -7,7 +7,7 @@ state's share of the gates, and may be overwritten.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,25 +29,20 @@ _FORMULAS: dict[str, Callable[[Array, float, float], Array]] = {
 }
 
 
-def rnn_step(xp: Namespace, step: TimeStep, recurrent: Array, f: Function) -> None:
-    _commit(step, _apply(f, step.inputs + recurrent))
+def rnn_step(xp: Namespace, step: TimeStep, recurrent: Array) -> None:
+    _commit(step, _apply(step.functions[0], step.inputs + recurrent))
 
 
-def gru_reset(xp: Namespace, step: TimeStep, recurrent: Array, f: Function) -> Array:
+def gru_reset(xp: Namespace, step: TimeStep, recurrent: Array) -> Array:
     hidden = step.state.shape[1]
     reset = slice(hidden, 2 * hidden)
-    return step.state * _apply(f, step.inputs[:, reset] + recurrent[:, reset])
+    return step.state * _apply(step.functions[0], step.inputs[:, reset] + recurrent[:, reset])
 
 
 def gru_step(
-    xp: Namespace,
-    step: TimeStep,
-    recurrent: Array,
-    candidate: Array | None,
-    bias: Array,
-    functions: Sequence[Function],
+    xp: Namespace, step: TimeStep, recurrent: Array, candidate: Array | None, bias: Array
 ) -> None:
-    hidden, (f, g) = step.state.shape[1], functions
+    hidden, (f, g) = step.state.shape[1], step.functions
     gates = _apply(f, step.inputs[:, : 2 * hidden] + recurrent[:, : 2 * hidden])
     update, reset = gates[:, :hidden], gates[:, hidden:]
     share = reset * (recurrent[:, 2 * hidden :] + bias) if candidate is None else candidate + bias
@@ -62,9 +57,8 @@ def lstm_step(
     cell: Array,
     peepholes: Array | None,
     coupled: bool,
-    functions: Sequence[Function],
 ) -> None:
-    (batch, hidden), (f, g, h) = cell.shape, functions
+    (batch, hidden), (f, g, h) = cell.shape, step.functions
     recurrent += step.inputs
     gates = recurrent.reshape(batch, 4, hidden).swapaxes(0, 1)  # input, output, forget, cell
     if peepholes is None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpurt.devices import Array, Namespace
@@ -9,17 +11,8 @@ from gpurt.devices.cpu.support.jit import flat, jit
 from gpurt.devices.cpu.support.sweep import over_planes
 
 
-def align(
-    xp: Namespace,
-    x: Array,
-    images: Array,
-    starts: Array,
-    bins: Array,
-    samples: Array,
-    use_max: bool,
-    y: Array,
-) -> None:
-    arguments = *map(_plain, (x, images, starts, bins, samples)), use_max, y
+def align(xp: Namespace, x: Array, regions: Sequence[Array], use_max: bool, y: Array) -> None:
+    arguments = *map(_plain, (x, *regions)), use_max, y
     over_planes(xp, len(y), 16 * y[0].size, _align, *arguments)
 
 

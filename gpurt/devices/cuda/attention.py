@@ -28,7 +28,6 @@ _SCORING = np.dtype(
 
 
 def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
-    """The weighted values for each query. The arrays have one dtype, and none is empty."""
     out, width = new_output(xp, q, v), max(q.shape[3], v.shape[3])
     padded = min((n for n in _QUERIES_PER_THREAD if n >= width), default=None)
     if padded is None or q.dtype == np.float64 or _cublas_is_better(xp, q, k, width):
@@ -50,7 +49,6 @@ def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> 
 
 
 def weigh(xp: Namespace, products: Array, score_mod: ScoreMod, dtype: np.dtype) -> Array:
-    """The weights that follow from products of queries and keys."""
     batch, heads, queries, keys = products.shape
     weights = cupy.empty(products.shape, dtype)
     members, _arrays = _members(score_mod, dtype)

@@ -25,7 +25,6 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-    """Convolve with `w`, of shape [groups, filters of a group, channels of a group * taps]."""
     (images, channels), (groups, filters, depth) = x.shape[:2], w.shape
     x, shape = cupy.ascontiguousarray(x), (images, groups * filters, *window.output)
     finishing, total = _finishing(epilogue), images * window.positions
@@ -56,7 +55,6 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
 
 
 def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-    """Convolve with `w`, of shape [channels, filters of a channel, taps]."""
     channels, multiplier, _ = w.shape
     y = xp.empty((len(x), channels * multiplier, *window.output), x.dtype)
     name = f"depthwise<{c_type(x.dtype)}, {len(window.image)}>"
@@ -68,7 +66,6 @@ def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilo
 
 
 def fold(xp: Namespace, columns: Array, window: Window, out: Array) -> None:
-    """Add `columns` [plane, tap, position] to the pixels of `out` [plane, pixel] under them."""
     name = f"fold<{c_type(out.dtype)}, {len(window.image)}>"
     launch_flat(_FILE, name, out.size, cupy.ascontiguousarray(columns), window_struct(window), out)
 

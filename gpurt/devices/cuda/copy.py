@@ -17,7 +17,6 @@ _PARTS = np.dtype([("at", np.int64, (_MAX_PARTS, 4))])  # `Parts` in concatenate
 
 
 def concatenate(xp: Namespace, arrays: Sequence[Array], axis: int) -> Array:
-    """`numpy.concatenate` for arrays of one dtype; the result is new and contiguous."""
     shape, dtype = list(arrays[0].shape), arrays[0].dtype
     axis %= len(shape)
     if len({(x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in arrays}) > 1:

@@ -9,7 +9,6 @@ from gpurt.devices.cuda.support.rows import launch_rows
 
 
 def determinants(xp: Namespace, matrices: Array) -> Array:
-    """Of a contiguous stack of float64 matrices, which may be overwritten."""
     count, size, _ = matrices.shape
     results = cupy.empty(count, matrices.dtype)
     arguments = cupy.int64(size), matrices, results

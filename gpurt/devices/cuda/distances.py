@@ -11,7 +11,6 @@ _ROWS = 4  # as in distances.cu
 
 
 def distances(xp: Namespace, x: Array, points: Array, power: float) -> Array:
-    """`sum(abs(x[i] - points[:, j]) ** power)` at `[i, j]`, for contiguous inputs."""
     rows, (features, count) = len(x), points.shape
     result = xp.empty((rows, count), x.dtype)
     name = f"distances<{c_type(x.dtype)}, {int(power) if power in (1, 2) else 0}>"

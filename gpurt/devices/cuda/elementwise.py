@@ -27,7 +27,6 @@ Strides = tuple[int, ...]
 
 @functools.lru_cache(1024)
 def evaluator(formula: Formula, spare: tuple[int, ...] = ()) -> Callable[..., Array]:
-    """The formula as a function of `xp` and arrays. It may overwrite the `spare` inputs."""
     if formula.result < len(formula.inputs):
         return lambda _, *inputs: inputs[formula.result]
     return _Launcher(formula, spare)

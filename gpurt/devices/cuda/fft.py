@@ -24,12 +24,10 @@ def ifft(xp: Namespace, x: Array, length: int) -> Array:
 
 
 def rfft(xp: Namespace, x: Array, length: int) -> Array:
-    """The first `length // 2 + 1` frequencies of a real signal."""
     return fft(xp, x, length)[..., : length // 2 + 1]
 
 
 def irfft(xp: Namespace, x: Array, length: int) -> Array:
-    """The real signal with these first frequencies."""
     spectrum = _fitted(x[..., : length // 2 + 1], length)
     spectrum[..., 1 : (length + 1) // 2] *= 2  # each stands for its conjugate too
     return _inverse(spectrum).real

@@ -14,7 +14,6 @@ from gpurt.errors import InputError
 
 
 def checked(xp: Namespace, indices: Array, length: int) -> Array:
-    """The indices as int64, from 0 to `length - 1`, even where the run is going to fail."""
     if indices.size and not length:
         raise InputError(out_of_range(length))
     result, name = xp.empty(indices.shape, np.int64), f"check_indices<{c_type(indices.dtype)}>"
@@ -24,7 +23,6 @@ def checked(xp: Namespace, indices: Array, length: int) -> Array:
 
 
 def take(xp: Namespace, data: Array, indices: Array, axis: int) -> Array:
-    """`numpy.take`, with an array as the result even at rank 0."""
     axis %= data.ndim
     before, after = data.shape[:axis], data.shape[axis + 1 :]
     result = xp.empty((*before, *indices.shape, *after), data.dtype)
@@ -34,7 +32,6 @@ def take(xp: Namespace, data: Array, indices: Array, axis: int) -> Array:
 
 
 def take_along(xp: Namespace, data: Array, indices: Array) -> Array:
-    """`data[i, indices[i, j, k], k]` at `[i, j, k]`. The indices' outer axes may broadcast."""
     result = xp.empty((data.shape[0], indices.shape[1], data.shape[2]), data.dtype)
     _gather(xp, data, indices, result)
     return result

@@ -19,7 +19,6 @@ TILE = 64  # as in tiles.cuh
 
 
 def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) -> Array:
-    """`a @ b`, in `dtype` if that is wider than theirs. Integers are exact, and wrap around."""
     common = np.promote_types(a.dtype, b.dtype)
     dtype = common if dtype is None else np.dtype(dtype)
     a, b, shape = as_matrices(a, b)

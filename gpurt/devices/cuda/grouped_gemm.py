@@ -15,7 +15,6 @@ from gpurt.errors import InputError
 def matmul(
     xp: Namespace, x: Array, weights: Array, picks: Array, bias: Array | None, message: str
 ) -> Array:
-    """`x[m] @ weights[picks[m, i]] + bias[picks[m, i]]`; a bad pick fails with `message`."""
     (groups, depth, columns), count = weights.shape, picks.size
     if not groups or count >= 2**32:
         raise InputError(message if not groups else "expected fewer than 2**32 group indices")

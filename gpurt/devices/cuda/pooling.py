@@ -15,10 +15,6 @@ from gpurt.windows import Window
 def maximum(
     xp: Namespace, x: Array, window: Window, lowest: float, with_indices: bool
 ) -> tuple[Array, Array | None]:
-    """Each window's first greatest value, a NaN above all, and its index in flat `x`.
-
-    A window that holds only padding gives `lowest` and -1.
-    """
     indices = xp.empty((*x.shape[:2], *window.output), np.int64) if with_indices else None
     return _pool(xp, "max_pool", x, window, np.float32(lowest), indices), indices
 

@@ -10,7 +10,6 @@ from gpurt.devices.cuda.support.launch import launch_flat
 
 
 def uniform(xp: Namespace, shape: tuple[int, ...], key: tuple[int, int]) -> Array:
-    """float64 in [0, 1), for a key of two 64-bit words."""
     y = cupy.empty(shape, np.float64)
     blocks = -(-y.size // 4)
     launch_flat("random.cu", "philox_uniform", blocks, y, np.int64(y.size), *map(np.uint64, key))

@@ -1,12 +1,8 @@
-"""The arithmetic of one recurrent step, after its matrix product, as one kernel.
-
-The CPU's module of this name says what the arguments mean. All arrays are contiguous.
-"""
+"""The arithmetic of one recurrent step, after its matrix product, on contiguous arrays."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -19,25 +15,20 @@ from gpurt.devices.recurrent import ACTIVATIONS, Function, TimeStep
 _FUNCTION = np.dtype([("kind", np.int32), ("parameters", np.float32, 3)])
 
 
-def rnn_step(xp: Namespace, step: TimeStep, recurrent: Array, f: Function) -> None:
-    _launch("rnn_step", step, recurrent, _as_struct(f))
+def rnn_step(xp: Namespace, step: TimeStep, recurrent: Array) -> None:
+    _launch("rnn_step", step, recurrent)
 
 
-def gru_reset(xp: Namespace, step: TimeStep, recurrent: Array, f: Function) -> Array:
+def gru_reset(xp: Namespace, step: TimeStep, recurrent: Array) -> Array:
     result = cupy.empty_like(step.state)
-    _launch("gru_reset", step._replace(output=result), recurrent, _as_struct(f))
+    _launch("gru_reset", step._replace(output=result, functions=step.functions[:1]), recurrent)
     return result
 
 
 def gru_step(
-    xp: Namespace,
-    step: TimeStep,
-    recurrent: Array,
-    candidate: Array | None,
-    bias: Array,
-    functions: Sequence[Function],
+    xp: Namespace, step: TimeStep, recurrent: Array, candidate: Array | None, bias: Array
 ) -> None:
-    _launch("gru_step", step, recurrent, candidate, bias, *map(_as_struct, functions))
+    _launch("gru_step", step, recurrent, candidate, bias)
 
 
 def lstm_step(
@@ -47,15 +38,14 @@ def lstm_step(
     cell: Array,
     peepholes: Array | None,
     coupled: bool,
-    functions: Sequence[Function],
 ) -> None:
-    options = np.bool_(coupled), *map(_as_struct, functions)
-    _launch("lstm_step", step, recurrent, cell, peepholes, *options)
+    _launch("lstm_step", step, recurrent, cell, peepholes, np.bool_(coupled))
 
 
 def _launch(kernel: str, step: TimeStep, *others: Any) -> None:
     name, hidden = f"{kernel}<{c_type(step.state.dtype)}>", np.int64(step.state.shape[1])
-    launch_flat("recurrent.cu", name, step.state.size, hidden, *step, *others)
+    arguments = *step[:-1], *others, *map(_as_struct, step.functions)
+    launch_flat("recurrent.cu", name, step.state.size, hidden, *arguments)
 
 
 @functools.lru_cache(maxsize=64)

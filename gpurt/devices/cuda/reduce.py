@@ -22,14 +22,12 @@ _LONG_SHARE = 256  # elements for one thread, above which a second launch pays
 
 
 def fold(xp: Namespace, x: Array, how: str) -> Array:
-    """`how` is "add", "mul", "max", "min" or, for floats, "mean". The dtype is kept."""
     element = c_type(x.dtype)
     name = f"Mean<{element}>" if how == "mean" else f"Fold<{REDUCERS[how]}, {element}>"
     return _reduce(xp, x, name, x.dtype)
 
 
 def position(xp: Namespace, x: Array, how: str, last: bool) -> Array:
-    """Where the first or last "max" or "min" is. NaN beats every number."""
     name = f"Position<{REDUCERS[how]}, {c_type(x.dtype)}, {str(last).lower()}>"
     return _reduce(xp, x, name, np.int64)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import cupy
 import numpy as np
 
@@ -12,17 +14,8 @@ from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, c_type, kernel,
 _FILE = "regions.cu"
 
 
-def align(
-    xp: Namespace,
-    x: Array,
-    images: Array,
-    starts: Array,
-    bins: Array,
-    samples: Array,
-    use_max: bool,
-    y: Array,
-) -> None:
-    inputs = map(cupy.ascontiguousarray, (x, images, starts, bins, samples))
+def align(xp: Namespace, x: Array, regions: Sequence[Array], use_max: bool, y: Array) -> None:
+    inputs = map(cupy.ascontiguousarray, (x, *regions))
     name, extents = f"roi_align<{c_type(x.dtype)}>", struct(*x.shape[1:], *y.shape[2:])
     launch_flat(_FILE, name, y.size, extents, *inputs, np.bool_(use_max), y)
 

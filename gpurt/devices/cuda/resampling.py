@@ -9,10 +9,6 @@ from gpurt.devices.cuda.support.launch import c_type, launch_flat
 
 
 def along_axis(xp: Namespace, x: Array, indices: np.ndarray, weights: np.ndarray) -> Array:
-    """`y[a, i, b] = sum(weights[i] * x[a, indices[i], b])`, from tables on the host.
-
-    A tap of weight zero is skipped, so that an infinity does not spread to its neighbours.
-    """
     outer, length, inner = x.shape
     y = xp.empty((outer, len(indices), inner), x.dtype)
     inputs = xp.ascontiguousarray(x), xp.upload(indices), xp.upload(weights)
@@ -22,10 +18,6 @@ def along_axis(xp: Namespace, x: Array, indices: np.ndarray, weights: np.ndarray
 
 
 def at_points(xp: Namespace, x: Array, indices: Array, weights: Array) -> Array:
-    """`y[n, c, i] = sum(weights[:, n, i] * x[n, c, indices[:, n, i]])`, again without zero weights.
-
-    The indices lie on the device, and within the axis.
-    """
     (_, images, points), (_, channels, pixels) = indices.shape, x.shape
     y = xp.empty((images, channels, points), x.dtype)
     inputs = map(xp.ascontiguousarray, (x, indices, weights))

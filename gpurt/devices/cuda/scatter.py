@@ -13,10 +13,6 @@ _COMPLEX = {"complex64": "float2", "complex128": "double2"}
 
 
 def scatter(xp: Namespace, rows: Array, targets: Array, updates: Array, how: str) -> Array:
-    """A copy in which row `targets[i]`, which must exist, has been combined with `updates[i]`.
-
-    `how` is "add", "mul", "max", "min", or "none" to replace.
-    """
     result, targets = rows.copy(), xp.ascontiguousarray(targets)
     matrices = xp.ascontiguousarray(updates), np.int64(rows.shape[1]), result
     if how == "none":

@@ -11,7 +11,6 @@ from gpurt.devices.cuda.support.rows import launch_rows
 
 
 def softmax(xp: Namespace, x: Array, log: bool = False) -> Array:
-    """Softmax, or its logarithm, along the middle one of three axes."""
     outer, length, inner = x.shape
     y = cupy.empty(x.shape, x.dtype)
     name = f"softmax<{c_type(x.dtype)}, {str(log).lower()}>"

@@ -13,10 +13,6 @@ _BUSY = 1 << 16  # threads that fill a GPU
 
 
 def top_k(xp: Namespace, x: Array, k: int, largest: bool) -> tuple[Array, Array]:
-    """The values and their indices, best first, for 0 < k <= the length of a row.
-
-    Ties keep their order, and NaN is larger than any number.
-    """
     x, (rows, length) = xp.ascontiguousarray(x), x.shape
     runs, keep = _runs(rows, length, k), min(k, _MAX_RUN)
     items = xp.empty((rows * runs * keep, 2), np.int64)

@@ -12,7 +12,6 @@ from gpurt.ml.vocabulary import Strings, Vocabulary
 
 
 def prepare(xp: Namespace, vocabulary: Vocabulary) -> Callable[[Strings, Array], None]:
-    """A function that writes the codes of host strings to a contiguous int32 array."""
     key_offsets, key_data, codes = map(xp.upload, (*vocabulary.keys, vocabulary.codes))
     table = key_offsets, key_data, np.uint32(len(codes) - 1), codes
 
