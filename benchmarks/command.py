@@ -20,7 +20,7 @@ from benchmarks.report import Report, heading
 from benchmarks.workloads import Settings
 
 # Each is a module with a TITLE and a `measure`.
-PARTS = ("cpu", "tables", "memory", "scaling", "floors", "gpu", "host")
+PARTS = ("cpu", "tables", "memory", "weights", "scaling", "floors", "gpu", "host")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

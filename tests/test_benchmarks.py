@@ -59,6 +59,12 @@ class TestCommand:
         assert ["as a dict" in row for row in rows] == [True, False, False]
         assert all(map(TIME.search, rows))
 
+    def test_narrow_weights_are_measured_in_memory_and_in_time(self, tmp_path):
+        status, (memory, *times) = run_command(tmp_path, "--parts", "weights")
+        assert status == 0
+        assert "× the memory" in memory
+        assert [bool(TIME.search(row)) for row in times] == [True, True]
+
     @pytest.mark.cuda
     def test_the_hosts_share_is_measured_beside_a_copy(self, tmp_path):
         status, (row,) = run_command(tmp_path, "--parts", "host", "--workloads", "churn")
