@@ -9,7 +9,7 @@ import numpy as np
 
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
-from gpurt.errors import ModelError
+from gpurt.ops.axes import check_choice
 from gpurt.ops.rules import elementwise
 
 
@@ -88,10 +88,9 @@ def mish(x: Term) -> Term:
 
 @elementwise("Gelu")
 def gelu(x: Term, *, approximate: str) -> Term:
+    check_choice("approximate", approximate, ("none", "tanh"))
     if approximate == "none":
         return f.gelu(x)
-    if approximate != "tanh":
-        raise ModelError(f"approximate is '{approximate}', expected 'none' or 'tanh'")
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and does not cancel.
     scale = 2 * math.sqrt(2 / math.pi)
     return x * f.sigmoid(x * (scale + scale * 0.044715 * (x * x)))

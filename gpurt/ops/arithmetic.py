@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -69,19 +70,9 @@ def sign(x: Term) -> Term:
     return f.where(f.equal(x, x), signs, x) if x.is_float else signs
 
 
-@elementwise("Add", since=7, values=lambda a, b: a + b)
-def add(a: Term, b: Term) -> Term:
-    return a + b
-
-
-@elementwise("Sub", since=7, values=lambda a, b: a - b)
-def subtract(a: Term, b: Term) -> Term:
-    return a - b
-
-
-@elementwise("Mul", since=7, values=lambda a, b: a * b)
-def multiply(a: Term, b: Term) -> Term:
-    return a * b
+elementwise("Add", since=7, values=operator.add)(operator.add)
+elementwise("Sub", since=7, values=operator.sub)(operator.sub)
+elementwise("Mul", since=7, values=operator.mul)(operator.mul)
 
 
 def _whole_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -173,7 +164,7 @@ def smallest(*inputs: Term, **_: Any) -> Term:
 
 @elementwise("Sum", kind=_Variadic)
 def total(*inputs: Term, **_: Any) -> Term:
-    return reduce(add, inputs)
+    return reduce(operator.add, inputs)
 
 
 @elementwise("Mean", kind=_Variadic)

@@ -15,10 +15,11 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.attention import Blank, ScoreMod, dot_products
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
+from gpurt.ops.axes import check_shape, fits
 from gpurt.ops.facts import Operand, Rows, batched, broadcast_shapes
 from gpurt.ops.matmul import product_shape
+from gpurt.ops.normalization import softmax
 from gpurt.ops.registry import op
-from gpurt.ops.softmax import softmax
 from gpurt.types import Shape
 
 _WIDEST_WINDOW = 2**60  # as good as no limit, and safe to add to a position
@@ -57,17 +58,13 @@ def attention(
     if past_key is not None or past_value is not None:
         if past_key is None or past_value is None or lengths is not None:
             raise InputError("past_key and past_value go together, and without nonpad_kv_seqlen")
-        k, v = (
-            xp.kernels.copy.concatenate(xp, pair, 2) for pair in ([past_key, k], [past_value, v])
-        )
+        k = xp.kernels.copy.concatenate(xp, [past_key, k], 2)
+        v = xp.kernels.copy.concatenate(xp, [past_value, v], 2)
         offset = past_key.shape[2]
     _check_heads(q, k, v)
     (batch, heads, queries, width), keys = q.shape, k.shape[2]
     if lengths is not None:
-        if lengths.shape != (batch,):
-            raise InputError(
-                f"nonpad_kv_seqlen has shape {list(lengths.shape)}, expected [{batch}]"
-            )
+        check_shape("nonpad_kv_seqlen", lengths, (batch,))
         lengths, offset = xp.clip(lengths, 0, keys), -queries
 
     score_mod = ScoreMod(
@@ -82,16 +79,15 @@ def attention(
     if mask is not None:
         if mask.ndim and mask.shape[-1] < keys and (pads_one_column or mask.shape[-1] != 1):
             mask = _padded(xp, mask, keys)
-        if not _fits(mask, (batch, heads, queries, keys)):
-            expected = [batch, heads, queries, keys]
-            raise InputError(
-                f"the mask has shape {list(mask.shape)}, which does not fit {expected}"
-            )
+        if not fits(mask, (batch, heads, queries, keys)):
+            scores = [batch, heads, queries, keys]
+            raise InputError(f"the mask has shape {list(mask.shape)}, which does not fit {scores}")
         mask = mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
         choice, bias = (mask, None) if mask.dtype == bool else (None, mask)
         score_mod = replace(score_mod, choice=choice, bias=bias)
 
-    dtype = np.result_type(q.dtype, v.dtype, *[np.float64] * _is_double(softmax_precision))
+    double = softmax_precision is not None and dtypes.from_onnx(softmax_precision) == np.float64
+    dtype = dtypes.FLOAT64 if double else np.result_type(q.dtype, v.dtype)
     wide_q, wide_k, wide_v = (x.astype(dtype, copy=False) for x in (q, k, v))
     y = _attend(xp, wide_q, wide_k, wide_v, score_mod).astype(q.dtype, copy=False)
     if joined:
@@ -136,20 +132,11 @@ def _check_heads(q: Array, k: Array, v: Array) -> None:
         raise InputError(f"Q, K and V do not go together: by heads, their shapes are {shapes}")
 
 
-def _is_double(code: int | None) -> bool:
-    return code is not None and dtypes.from_onnx(code) == np.float64
-
-
 def _padded(xp: Namespace, mask: Array, keys: int) -> Array:
     dtype = mask.dtype if mask.dtype.kind in "bf" else np.float32
     padded = xp.full((*mask.shape[:-1], keys), False if dtype == np.bool_ else -np.inf, dtype)
     padded[..., : mask.shape[-1]] = mask
     return padded
-
-
-def _fits(mask: Array, shape: tuple[int, ...]) -> bool:
-    pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
-    return mask.ndim <= len(shape) and all(own in (1, length) for own, length in pairs)
 
 
 def _attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
@@ -224,7 +211,7 @@ def _batch_of(q: Array, kt: Array, v: Array, masks: list[Array | None]) -> tuple
     if not batch == kt.shape[:-2] == v.shape[:-2]:
         batch = np.broadcast_shapes(batch, kt.shape[:-2], v.shape[:-2])
     scores = (*batch, q.shape[-2], kt.shape[-1])
-    whole = kt.shape[-1] and all(mask is None or _fits(mask, scores) for mask in masks)
+    whole = kt.shape[-1] and all(mask is None or fits(mask, scores) for mask in masks)
     return batch if whole else None
 
 

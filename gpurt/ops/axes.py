@@ -1,16 +1,16 @@
-"""Read and check the axes and lengths that operators are given."""
+"""Read and check the axes, shapes and choices that operators are given."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gpurt import limits
 from gpurt.devices import Array
-from gpurt.errors import InputError, OutOfMemoryError
+from gpurt.errors import InputError, ModelError, OutOfMemoryError
 
 T = TypeVar("T")
 Integers = np.ndarray | Sequence[int]  # a host input in newer opsets, an attribute in older ones
@@ -39,7 +39,7 @@ def axes_of(axes: Integers, rank: int) -> list[int]:
     """Distinct axes, counted from the front, in the order given."""
     found = [axis_of(axis, rank) for axis in integers(axes)]
     if len(set(found)) != len(found):
-        raise InputError(f"axes {integers(axes)} name an axis twice")
+        raise InputError(f"axes {integers(axes)} name an axis twice, expected distinct axes")
     return found
 
 
@@ -48,6 +48,22 @@ def lengths_of(values: Integers, name: str) -> list[int]:
     if min(lengths, default=0) < 0:
         raise InputError(f"{name} is {lengths}, expected no negative length")
     return lengths
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ModelError(f"{name} is {value!r}, expected one of {list(choices)}")
+
+
+def check_shape(name: str, array: Array | None, shape: Sequence[int]) -> None:
+    if array is not None and array.shape != tuple(shape):
+        raise InputError(f"{name} has shape {list(array.shape)}, expected {list(shape)}")
+
+
+def fits(x: Array, shape: Sequence[int]) -> bool:
+    """Whether `x` broadcasts to the shape."""
+    pairs = zip(x.shape[::-1], shape[::-1], strict=False)
+    return x.ndim <= len(shape) and all(own in (1, length) for own, length in pairs)
 
 
 def allocatable(shape: Sequence[int]) -> tuple[int, ...]:
@@ -68,6 +84,12 @@ def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
 def resized(shape: Sequence[T], axis: int, *lengths: T) -> tuple[T, ...]:
     """The shape with `lengths`, which may be none, in the place of one axis."""
     return (*shape[:axis], *lengths, *shape[axis + 1 :])
+
+
+def inserted(shape: Sequence[T], axis: int, length: T) -> tuple[T, ...]:
+    """The shape with one more axis, which is counted among those of the result."""
+    axis = axis_of(axis, len(shape) + 1)
+    return (*shape[:axis], length, *shape[axis:])
 
 
 def cut(x: Any, slices: Iterable[slice]) -> Array:

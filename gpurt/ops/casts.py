@@ -41,7 +41,8 @@ class _Cast(RuleOperator):
         whole = dtypes.storage(target).kind in "iu"
         parsed = TensorType(np.dtype(np.uint64) if whole else dtypes.FLOAT64)
         finish = super().__call__(xp, **keywords | {"in_types": [parsed]})
-        return lambda x: finish(_read_numbers(x, parsed.dtype))
+        read, dtype = _read_integer if whole else _read_float, parsed.dtype
+        return lambda x: finish(np.fromiter(map(read, x.flat), dtype, x.size).reshape(x.shape))
 
 
 def _target(to: int | str) -> np.dtype:
@@ -83,11 +84,6 @@ def _cast_like(
 
 op("CastLike", lowering=True)(partial(_cast_like, 19))
 op("CastLike", since=24, lowering=True)(partial(_cast_like, 24))
-
-
-def _read_numbers(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    read = _read_integer if dtype.kind == "u" else _read_float
-    return np.fromiter(map(read, x.flat), dtype, x.size).reshape(x.shape)
 
 
 def _read_float(text: str) -> float:

@@ -8,23 +8,20 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.convolution import check_shape
+from gpurt.ops.axes import check_shape
 from gpurt.ops.facts import ROWWISE, Operand, Rows, first_axis
 from gpurt.ops.reductions import fold
-from gpurt.ops.registry import op
-from gpurt.types import Shape, Type
+from gpurt.ops.registry import op, with_facts
+from gpurt.types import Type
 from gpurt.windows import slide
-
-
-def _shapes(x: Operand, scale: Operand) -> list[Shape]:
-    return [x.shape, *[scale.shape] * 4]
 
 
 def _rows(x: Operand, *, training_mode: int, outputs: Sequence[str]) -> Rows:
     return [] if training_mode or any(outputs[1:]) else first_axis(x)
 
 
-@op("BatchNormalization", widen_half=True, fresh=True, shape=_shapes, rows=_rows)
+@op("BatchNormalization", widen_half=True, fresh=True)
+@with_facts(shape=lambda x, scale: [x.shape, *[scale.shape] * 4], rows=_rows)
 def batch_normalization(
     xp: Namespace,
     x: Array,
@@ -63,12 +60,9 @@ def batch_normalization(
         statistics = (*updated, mean.astype(x.dtype), variance.astype(x.dtype))
 
     factor = scale / xp.sqrt(variance + epsilon)
-    mean, factor, bias = (
-        a.astype(x.dtype, copy=False).reshape(shape) for a in (mean, factor, bias)
-    )
-    y = batch - mean
-    y *= factor
-    y += bias
+    y = batch - mean.astype(x.dtype, copy=False).reshape(shape)
+    y *= factor.astype(x.dtype, copy=False).reshape(shape)
+    y += bias.astype(x.dtype, copy=False).reshape(shape)
     return (y.reshape(x.shape), *statistics)[: len(out_types)]
 
 

@@ -39,10 +39,8 @@ def identity(xp: Namespace, x: Any) -> Any:
     return x
 
 
-@op("If", host=[0], exact=True)
-@with_facts(
-    formals=lambda *_: [], types=flow.if_types, rows=lambda _, *captured: [(), *any_axis(*captured)]
-)
+@op("If", host=[0], exact=True, formals=lambda *_: [], types=flow.if_types)
+@with_facts(rows=lambda _, *captured: [(), *any_axis(*captured)])
 def if_(
     xp: Namespace,
     condition: Array,
@@ -99,7 +97,7 @@ def scan(
     own, captured = _split(inputs, captures)
     states, sequences = _split(own, num_scan_inputs)
     layouts = _layouts(sequences, scan_input_axes, scan_input_directions)
-    sequences = [_moved(_placed(xp, x), axis, 0)[::step] for x, axis, step in layouts]
+    sequences = [_moved(_home(xp, x.dtype).upload(x), axis, 0)[::step] for x, axis, step in layouts]
     if len({len(x) for x in sequences}) > 1:
         raise InputError(f"the scanned inputs have lengths {[len(x) for x in sequences]}")
 
@@ -182,10 +180,6 @@ def _moved(x: Array, source: int, destination: int) -> Array:
 def _home(xp: Namespace, dtype: np.dtype) -> Namespace:
     """Where arrays of a dtype belong: only strings stay on the host."""
     return HOST if dtype == dtypes.STRING else xp
-
-
-def _placed(xp: Namespace, x: Array) -> Array:
-    return _home(xp, x.dtype).upload(x)
 
 
 def _padded(xp: Namespace, y: Array, length: int) -> Array:

@@ -72,9 +72,8 @@ def _outputs(
     if len(results) < len(initial):
         raise ModelError(f"its body returns {len(results)} of {len(initial)} carried values")
     outputs, scanned = list(map(_carried, initial, results)), results[len(initial) :]
-    for type_, axis in zip(
-        scanned, _axes(attributes, "scan_output_axes", len(scanned)), strict=True
-    ):
+    axes = _axes(attributes, "scan_output_axes", len(scanned))
+    for type_, axis in zip(scanned, axes, strict=True):
         if not isinstance(type_, TensorType):
             raise ModelError("a scanned output is not a tensor")
         if (shape := type_.shape) is not None:
@@ -111,9 +110,8 @@ def _results(graph: Graph) -> list[Type]:
 def _either(a: Type, b: Type) -> Type:
     """The type of a value that is sometimes `a` and sometimes `b`."""
     if isinstance(a, OptionalType) != isinstance(b, OptionalType):
-        return OptionalType(
-            _either(*(t.item if isinstance(t, OptionalType) else t for t in (a, b)))
-        )
+        a, b = (t.item if isinstance(t, OptionalType) else t for t in (a, b))
+        return OptionalType(_either(a, b))
     if with_shape(a) != with_shape(b):
         raise ModelError(f"one value is both a {a} and a {b}")
     if isinstance(a, TensorType) and isinstance(b, TensorType) and a.rank == b.rank is not None:

@@ -13,7 +13,8 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.epilogue import LINEAR, Activation, Epilogue, finish
 from gpurt.errors import InputError, ModelError, UnsupportedError
 from gpurt.graph import INTERNAL
-from gpurt.ops.facts import Operand, any_axis, batched, broadcast_shapes, first_axis
+from gpurt.ops.axes import check_choice, check_shape
+from gpurt.ops.facts import Operand, Rows, any_axis, batched, broadcast_shapes, first_axis
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
 from gpurt.windows import Ints, Window, slide, slide_transposed
@@ -25,9 +26,12 @@ def conv_shape(x: Operand, w: Operand, *, attributes: Any) -> Shape:
 
 
 def _fused_shape(x: Operand, w: Operand, _: Any, residual: Any, *, attributes: Any) -> Shape:
-    return broadcast_shapes(
-        conv_shape(x, w, attributes=attributes), residual.shape if residual else ()
-    )
+    shape = conv_shape(x, w, attributes=attributes)
+    return broadcast_shapes(shape, residual.shape) if residual else shape
+
+
+def _fused_rows(x: Operand, w: Any, bias: Any, residual: Operand | None) -> Rows:
+    return [[0], (), (), *any_axis(residual)]
 
 
 def _transposed_shape(x: Operand, w: Operand, *, group: int, attributes: Any) -> Shape:
@@ -44,13 +48,7 @@ def _causal_shapes(x: Operand, w: Operand, *, dilation: int = 1) -> list[Shape]:
 
 
 @op("Conv", fresh=True, shape=conv_shape, rows=first_axis)
-@op(
-    "FusedConv",
-    domain=INTERNAL,
-    fresh=True,
-    shape=_fused_shape,
-    rows=lambda x, w, b, residual: [[0], (), (), *any_axis(residual)],
-)
+@op("FusedConv", domain=INTERNAL, fresh=True, shape=_fused_shape, rows=_fused_rows)
 def conv(
     xp: Namespace,
     x: Array,
@@ -112,9 +110,8 @@ def conv_transpose(
         for n, g, f in blocks(planes.shape[:3], limit):
             taps = slice(f.start * window.taps, f.stop * window.taps)
             columns = xp.kernels.gemm.matmul(xp, w[g, taps], x[n, g])
-            xp.kernels.convolution.fold(
-                xp, columns, window, planes[n, g, f].reshape(-1, window.pixels)
-            )
+            block = planes[n, g, f].reshape(-1, window.pixels)
+            xp.kernels.convolution.fold(xp, columns, window, block)
     return y.astype(dtype, copy=False)
 
 
@@ -148,8 +145,7 @@ def causal_conv_with_state(
     activation: str = "none",
     dilation: int = 1,
 ) -> tuple[Array, Array]:
-    if activation not in ("none", "silu", "swish"):
-        raise ModelError(f"activation is '{activation}', expected 'none', 'silu' or 'swish'")
+    check_choice("activation", activation, ("none", "silu", "swish"))
     if dilation < 1:
         raise ModelError(f"dilation is {dilation}, expected at least 1")
     if x.ndim != 3 or w.ndim != 3 or w.shape[:2] != (x.shape[1], 1) or not w.shape[2]:
@@ -186,11 +182,6 @@ def check_filters(
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise InputError(f"{shapes}, but kernel_shape is {list(kernel_shape)}")
     check_shape("the bias", bias, (filters,))
-
-
-def check_shape(name: str, array: Array | None, shape: Sequence[int]) -> None:
-    if array is not None and array.shape != tuple(shape):
-        raise InputError(f"{name} has shape {list(array.shape)}, expected {list(shape)}")
 
 
 def per_channel(values: Array, rank: int) -> Array:

@@ -47,9 +47,8 @@ def _count(first: Any, last: Any, step: Any) -> int:
 
 
 def _range_shape(start: Operand, limit: Operand, delta: Operand) -> Shape:
-    (first,), (last,), (step,) = (
-        x.values if x.has_rank else [symbol(signed=True)] for x in (start, limit, delta)
-    )
+    bounds = (x.values if x.has_rank else [symbol(signed=True)] for x in (start, limit, delta))
+    (first,), (last,), (step,) = bounds
     by_ones = step == 1 and isinstance(step, int)
     return (maximum(last - first, 0) if by_ones else apply(_count, first, last, step),)
 

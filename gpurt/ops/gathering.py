@@ -9,20 +9,20 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import allocatable, around, axis_of, resized
+from gpurt.ops.axes import allocatable, around, axis_of, check_shape, resized
 from gpurt.ops.facts import Operand, Rows, Unknown, all_beside_axis, batched, same_shape
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
+
+_MISFIT = "indices of shape {} do not fit data of shape {}"
 
 
 def _gathered(data: Operand, indices: Operand, *, axis: int) -> Shape:
     return resized(data.shape, axis_of(axis, data.rank), *indices.shape)
 
 
-@op("Gather", moves=[0])
-@with_facts(
-    shape=_gathered, rows=lambda data, indices, *, axis: [data.beside(axis), range(indices.rank)]
-)
+@op("Gather", moves=[0], shape=_gathered)
+@with_facts(rows=lambda data, indices, *, axis: [data.beside(axis), range(indices.rank)])
 def gather(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_of(axis, data.ndim)
     if indices.size > 1:
@@ -34,9 +34,7 @@ def check_fit(data: Array, indices: Array, axis: int) -> None:
     """Off the axis, each index stands for the element of the data at its own position."""
     pairs = zip(resized(indices.shape, axis), resized(data.shape, axis), strict=False)
     if indices.ndim != data.ndim or any(wanted > length for wanted, length in pairs):
-        raise InputError(
-            f"indices of shape {list(indices.shape)} do not fit data of shape {list(data.shape)}"
-        )
+        raise InputError(_MISFIT.format(list(indices.shape), list(data.shape)))
 
 
 @op("GatherElements", since=11, moves=[0])
@@ -88,9 +86,7 @@ def gather_nd(xp: Namespace, data: Array, indices: Array, *, batch_dims: int = 0
         raise InputError(f"batch_dims is {batch_dims}, expected less than both inputs' ranks")
     batch, end = data.shape[:batch_dims], batch_dims + indices.shape[-1]
     if indices.shape[:batch_dims] != batch or end > data.ndim:
-        raise InputError(
-            f"indices of shape {list(indices.shape)} do not fit data of shape {list(data.shape)}"
-        )
+        raise InputError(_MISFIT.format(list(indices.shape), list(data.shape)))
     lengths, rest = data.shape[batch_dims:end], data.shape[end:]
     shape = allocatable((*indices.shape[:-1], *rest))
     flat = indices if len(lengths) == 1 else flat_indices(xp, indices, lengths)
@@ -107,8 +103,7 @@ def reverse_sequence(
         raise InputError("batch_axis and time_axis must be the first two axes of its input")
     x = x.swapaxes(0, batch_axis)
     batch, steps, rest = around(x.shape, 1)
-    if lengths.shape != (batch,):
-        raise InputError(f"sequence_lens has shape {list(lengths.shape)}, expected [{batch}]")
+    check_shape("sequence_lens", lengths, (batch,))
     xp.require((lengths >= 0) & (lengths <= steps), f"sequence_lens must be from 0 to {steps}")
     time, ends = xp.arange(steps)[:, None], lengths[:, None, None]
     picks = xp.where(time < ends, ends - 1 - time, time)

@@ -62,13 +62,11 @@ def _decode(
     if x.shape != (count * ends[-1],):
         raise InputError(f"expected {count * ends[-1]} bytes, got shape {list(x.shape)}")
     blocks, step = x.reshape(count, ends[-1]), _CHUNK // format.values
+    spans = list(map(slice, [0, *ends], ends))
     result = xp.empty((count, format.values), dtypes.storage(dtype))
     for start in range(0, count, step):
         rows = blocks[start : start + step]
-        fields = {
-            name: rows[:, first:end]
-            for name, first, end in zip(format.fields, [0, *ends], ends, strict=False)
-        }
+        fields = {name: rows[:, span] for name, span in zip(format.fields, spans, strict=True)}
         result[start : start + step] = round_to(xp, format.decode(xp, **fields), dtype)
     return result.reshape(shape)
 
@@ -80,9 +78,8 @@ def _number(field: Array, dtype: Any = np.float16) -> Array:
 def _planes(xp: Namespace, field: Array, bits: int, run: int) -> Array:
     """Codes of `bits` bits: the lowest of `run` bytes, then their next, and so on for each run."""
     shifts = xp.upload(np.arange(0, 8, bits, dtype=np.int16)[:, None])
-    return ((field.reshape(len(field), -1, 1, run) >> shifts) & (2**bits - 1)).reshape(
-        len(field), -1
-    )
+    codes = (field.reshape(len(field), -1, 1, run) >> shifts) & (2**bits - 1)
+    return codes.reshape(len(field), -1)
 
 
 def _scaled(xp: Namespace, codes: Array, scales: Array, *offsets: Array) -> Array:

@@ -14,17 +14,13 @@ from gpurt.ops.facts import POINTWISE
 from gpurt.ops.registry import op
 from gpurt.types import TensorType, Type
 
-_KEYS = (
-    dtypes.STRING,
-    *map(np.dtype, ["int32", "uint32", "int64", "uint64", "float32", "float64"]),
-)
+_KEYS = (dtypes.STRING, np.int32, np.uint32, np.int64, np.uint64, np.float32, np.float64)
 
 
 def _hashes_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
     if len(types) != 1 or not isinstance(types[0], TensorType) or types[0].dtype not in _KEYS:
         raise ModelError("expected one input, of strings or of 32-bit or 64-bit numbers")
-    dtype = np.dtype(np.uint32 if attributes.get("positive", 1) else np.int32)
-    return [TensorType(dtype)]
+    return [TensorType(np.dtype(np.uint32 if attributes.get("positive", 1) else np.int32))]
 
 
 @op("MurmurHash3", domain="com.microsoft", host_only=True, types=_hashes_type, **POINTWISE)

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpurt.devices import Namespace
-from gpurt.errors import InputError, ModelError, UnsupportedError
+from gpurt.errors import InputError, UnsupportedError
+from gpurt.ops.axes import check_choice
 from gpurt.ops.registry import op, with_facts
 
 # Only what the spec lists: some of Pillow's other decoders run outside programs.
@@ -19,8 +20,7 @@ _CHANNELS = {"RGB": [0, 1, 2], "BGR": [2, 1, 0], "Grayscale": [0]}
 @op("ImageDecoder", since=20, prepared=True, host_only=True)
 @with_facts(shape=lambda *, pixel_format: (None, None, 1 if pixel_format == "Grayscale" else 3))
 def image_decoder(xp: Namespace, *, pixel_format: str) -> Callable[[np.ndarray], np.ndarray]:
-    if pixel_format not in _CHANNELS:
-        raise ModelError(f"pixel_format is {pixel_format!r}, expected one of {list(_CHANNELS)}")
+    check_choice("pixel_format", pixel_format, _CHANNELS)
     try:
         from PIL import Image
     except ImportError as error:

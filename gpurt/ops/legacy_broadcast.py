@@ -16,9 +16,9 @@ from gpurt.ops.registry import op
 from gpurt.ops.rules import widened
 
 _RULES: dict[str, f.Rule] = {
-    "Add": arithmetic.add,
-    "Sub": arithmetic.subtract,
-    "Mul": arithmetic.multiply,
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
     "Div": arithmetic.divide,
     "Pow": arithmetic.power,
     "Equal": f.equal,

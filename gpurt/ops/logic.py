@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
-from gpurt.errors import ModelError
+from gpurt.ops.axes import check_choice
 from gpurt.ops.rules import elementwise
 from gpurt.symbols import Dim, Expr, is_nonnegative
 
@@ -41,8 +41,7 @@ elementwise("BitwiseXor")(operator.xor)
 
 @elementwise("BitShift")
 def bit_shift(x: Term, count: Term, *, direction: str) -> Term:
-    if direction not in ("LEFT", "RIGHT"):
-        raise ModelError(f"direction is '{direction}', expected 'LEFT' or 'RIGHT'")
+    check_choice("direction", direction, ("LEFT", "RIGHT"))
     return f.call("left_shift" if direction == "LEFT" else "right_shift", x, count)
 
 

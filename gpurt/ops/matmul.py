@@ -16,6 +16,7 @@ from gpurt.devices.epilogue import Activation
 from gpurt.devices.formula import Term, clamp, evaluate, rint
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
+from gpurt.ops.axes import check_shape
 from gpurt.ops.facts import Operand, Rows, agreed, batched, broadcast_shapes
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op, with_facts
@@ -86,10 +87,9 @@ def gemm(
     return evaluate(xp, _combined, y, *addend, alpha=alpha, beta=beta, dtype=a.dtype)
 
 
-op("Gemm", fresh=True, weights=[0, 1], shape=gemm_shape, rows=gemm_rows)(gemm)
-op("Gemm", since=29, fresh=True, weights=[0, 1], shape=gemm_shape, rows=gemm_rows)(
-    partial(gemm, any_rank=True)
-)
+_GEMM = {"fresh": True, "weights": [0, 1], "shape": gemm_shape, "rows": gemm_rows}
+op("Gemm", **_GEMM)(gemm)
+op("Gemm", since=29, **_GEMM)(partial(gemm, any_rank=True))
 
 
 def _combined(y: Term, c: Term | None = None, *, alpha: float, beta: float, dtype: Any) -> Term:
@@ -139,17 +139,13 @@ def _per_line(parameter: Array, x: Array, rows: bool = False) -> Array:
     shaped = parameter[:, None] if rows and parameter.ndim == 1 else parameter
     if x.ndim < 2 or (shaped.ndim > 1 and shaped.shape[-1 if rows else -2] != 1):
         expected = f"one value, or one for each {'row' if rows else 'column'} of {list(x.shape)}"
-        raise InputError(
-            f"a scale or zero point has shape {list(parameter.shape)}, expected {expected}"
-        )
+        found = list(parameter.shape)
+        raise InputError(f"a scale or zero point has shape {found}, expected {expected}")
     return shaped
 
 
-@op("QLinearMatMul", since=10)
-@with_facts(
-    shape=lambda *inputs: _shape(inputs[0], inputs[3]),
-    rows=lambda a, *rest: _integer_rows(a, [*rest[:2], *rest[5:]], rest[3:5]),
-)
+@op("QLinearMatMul", since=10, shape=lambda *inputs: _shape(inputs[0], inputs[3]))
+@with_facts(rows=lambda a, *rest: _integer_rows(a, [*rest[:2], *rest[5:]], rest[3:5]))
 def quantized_matmul(
     xp: Namespace,
     a: Array,
@@ -186,28 +182,17 @@ def _requantized(product: Term, *parameters: Term, dtype: np.dtype) -> Term:
     return clamp(rint(y) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
-@op("GroupedMatMul", since=29)
-@with_facts(
-    shape=lambda x, w, groups, *, transB: (*groups.shape, w.shape[1 if transB else 2]),
-    rows=lambda x, w, groups: batched(x, None, groups),
-)
+@op("GroupedMatMul", since=29, rows=lambda x, w, groups: batched(x, None, groups))
+@with_facts(shape=lambda x, w, groups, *, transB: (*groups.shape, w.shape[1 if transB else 2]))
 def grouped_matmul(
-    xp: Namespace,
-    x: Array,
-    weights: Array,
-    groups: Array,
-    bias: Array | None = None,
-    *,
-    transB: int,
+    xp: Namespace, x: Array, w: Array, groups: Array, bias: Array | None = None, *, transB: int
 ) -> Array:
-    if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2):
+    if (x.ndim, w.ndim, groups.ndim) != (2, 3, 2):
         raise InputError("expected an input, weights and group indices of ranks 2, 3 and 2")
-    weights = weights.swapaxes(1, 2) if transB else weights
+    weights = w.swapaxes(1, 2) if transB else w
     count, depth, columns = weights.shape
-    if x.shape != (len(groups), depth):
-        raise InputError(f"the input has shape {list(x.shape)}, expected {[len(groups), depth]}")
-    if bias is not None and bias.shape != (count, columns):
-        raise InputError(f"the bias has shape {list(bias.shape)}, expected {[count, columns]}")
+    check_shape("the input", x, (len(groups), depth))
+    check_shape("the bias", bias, (count, columns))
     if not groups.size * columns:
         return xp.zeros((*groups.shape, columns), x.dtype)
     message = f"a group index is out of range, expected 0 to {count - 1}"

@@ -13,6 +13,7 @@ from gpurt import dtypes, limits
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
+from gpurt.ops.axes import check_choice
 from gpurt.ops.builder import Builder
 from gpurt.ops.facts import POINTWISE, Operand, Unknown, first_axis
 from gpurt.ops.registry import op, with_facts
@@ -50,8 +51,7 @@ def tfidf_vectorizer(
     if tokens.dtype not in ((dtypes.STRING,) if pool_strings else (dtypes.INT32, dtypes.INT64)):
         expected = "strings" if pool_strings else "int32 or int64"
         raise ModelError(f"its input is {describe(tokens)}, but its pool expects {expected}")
-    if mode not in ("TF", "IDF", "TFIDF"):
-        raise ModelError(f"mode is {mode!r}, expected 'TF', 'IDF' or 'TFIDF'")
+    check_choice("mode", mode, ("TF", "IDF", "TFIDF"))
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
         raise ModelError("expected 1 <= min_gram_length <= max_gram_length, 0 <= max_skip_count")
     columns = np.array(ngram_indexes, np.int64)
@@ -139,10 +139,8 @@ def token_codes(xp: Namespace, *, vocabulary: np.ndarray) -> Callable[[Array], A
     if vocabulary.dtype != dtypes.STRING:
         keys = xp.upload(vocabulary)
         return lambda x: _places(xp, keys, x.astype(np.int64, copy=False)).astype(np.int32)
-    find = {token: code for code, token in enumerate(vocabulary)}.get
-    return lambda x: np.fromiter(map(find, x.flat, repeat(UNKNOWN)), np.int32, x.size).reshape(
-        x.shape
-    )
+    find, unknown = {token: code for code, token in enumerate(vocabulary)}.get, repeat(UNKNOWN)
+    return lambda x: np.fromiter(map(find, x.flat, unknown), np.int32, x.size).reshape(x.shape)
 
 
 @op("CountNgrams", domain=INTERNAL, prepared=True, generates=True)

@@ -1,4 +1,4 @@
-"""The normalisations that take their statistics from the data at hand."""
+"""The normalisations that take their statistics from the data at hand, and Softmax."""
 
 from __future__ import annotations
 
@@ -15,8 +15,16 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.normalization import Normalization
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
-from gpurt.ops.axes import axes_of, axis_of
-from gpurt.ops.facts import ROWWISE, Operand, Rows, beside_axis, broadcast_shape, same_shape
+from gpurt.ops.axes import axes_of, axis_of, fits
+from gpurt.ops.facts import (
+    ROWWISE,
+    Operand,
+    Rows,
+    before_axis,
+    beside_axis,
+    broadcast_shape,
+    same_shape,
+)
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
@@ -127,15 +135,11 @@ def _over_last_axes(xp: Namespace, x: Array, axis: int, how: Normalization) -> l
         for p in affine
     )
     plain = how if by_column else how._replace(scale=None, shift=None)
-    y, sums, *statistics = xp.kernels.normalize.normalize(
-        xp, x.reshape(math.prod(outer), length), plain
-    )
+    rows = x.reshape(math.prod(outer), length)
+    y, sums, *statistics = xp.kernels.normalize.normalize(xp, rows, plain)
     y = y.reshape(x.shape) if by_column else _rescaled(y.reshape(x.shape), *affine)
-    kept = [
-        s.reshape(outer + (1,) * len(inner))
-        for s in statistics
-        if how.keep_statistics and s is not None
-    ]
+    wanted = statistics if how.keep_statistics else ()
+    kept = [s.reshape(outer + (1,) * len(inner)) for s in wanted if s is not None]
     return [y, None if sums is None else sums.reshape(x.shape), *kept]
 
 
@@ -146,13 +150,9 @@ def _rescaled(y: Array, scale: Array | None, shift: Array | None) -> Array:
 
 def _check_fit(x: Array, *parameters: Array | None) -> None:
     for p in parameters:
-        if p is None or p.shape == x.shape[-1:]:
-            continue
-        pairs = zip(p.shape[::-1], x.shape[::-1], strict=False)
-        if p.ndim > x.ndim or any(own not in (1, length) for own, length in pairs):
-            raise InputError(
-                f"a scale or bias of shape {list(p.shape)} does not fit {list(x.shape)}"
-            )
+        if p is not None and p.shape != x.shape[-1:] and not fits(p, x.shape):
+            found = list(p.shape)
+            raise InputError(f"a scale or bias of shape {found} does not fit {list(x.shape)}")
 
 
 def group_normalization(
@@ -210,3 +210,19 @@ def mean_variance_normalization(
         return x
     deviations = x - fold(xp, x, reduced, "mean")
     return deviations / (xp.sqrt(fold(xp, deviations * deviations, reduced, "mean")) + epsilon)
+
+
+def softmax(
+    xp: Namespace, x: Array, *, axis: int, flatten: bool = False, log: bool = False
+) -> Array:
+    """Along `axis`, or with `flatten` over that axis and all later ones together."""
+    first = normalize_axis_index(axis, x.ndim)
+    last = x.ndim if flatten else first + 1
+    lengths = map(math.prod, (x.shape[:first], x.shape[first:last], x.shape[last:]))
+    return xp.kernels.softmax.softmax(xp, x.reshape(*lengths), log).reshape(x.shape)
+
+
+op("Softmax", shape=same_shape, rows=before_axis)(partial(softmax, flatten=True))
+op("Softmax", since=13, shape=same_shape, rows=beside_axis)(softmax)
+op("LogSoftmax", shape=same_shape, rows=before_axis)(partial(softmax, flatten=True, log=True))
+op("LogSoftmax", since=13, shape=same_shape, rows=beside_axis)(partial(softmax, log=True))

@@ -9,18 +9,14 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import allocatable, axis_of
+from gpurt.ops.axes import allocatable, axis_of, inserted
 from gpurt.ops.facts import Operand, any_axis
 from gpurt.ops.registry import op
 from gpurt.symbols import Dim, apply
 
 
 def _shape(indices: Operand, depth: Operand, *, axis: int) -> tuple[Dim | None, ...]:
-    length, at = (
-        apply(int, depth.values[0]) if depth.is_known else None,
-        axis_of(axis, indices.rank + 1),
-    )
-    return *indices.shape[:at], length, *indices.shape[at:]
+    return inserted(indices.shape, axis, apply(int, depth.values[0]) if depth.is_known else None)
 
 
 def one_hot(
@@ -30,10 +26,8 @@ def one_hot(
         raise InputError(f"depth is {depth}, expected one number from 0 up")
     if values.size != 2:
         raise InputError(f"values has {values.size} elements, expected the off and the on value")
-    if not -indices.ndim - 1 <= axis <= indices.ndim:
-        raise InputError(f"axis is {axis}, expected {-indices.ndim - 1} to {indices.ndim}")
-    length, axis = int(depth.item()), axis % (indices.ndim + 1)
-    allocatable([*indices.shape[:axis], length, *indices.shape[axis:]])
+    length, axis = int(depth.item()), axis_of(axis, indices.ndim + 1)
+    allocatable(inserted(indices.shape, axis, length))
     indices, lowest = _as_integers(xp, indices), -length if wraps else 0
     return xp.kernels.one_hot.scatter(xp, indices, length, axis, values.reshape(2), lowest)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.convolution import check_shape
+from gpurt.ops.axes import check_shape
 from gpurt.ops.facts import Operand, Rows, first_axis
 from gpurt.ops.registry import op
 from gpurt.types import Shape, Type
@@ -135,9 +135,8 @@ def max_unpool(
         return winners.astype(x.dtype)
     if not winners.size:
         raise InputError(f"the output has shape {list(shape)}, which leaves no room for the input")
-    xp.require(
-        (indices >= 0) & (indices < winners.size), f"an index is outside [0, {winners.size})"
-    )
+    inside = (indices >= 0) & (indices < winners.size)
+    xp.require(inside, f"an index is outside [0, {winners.size})")
     places = xp.clip(indices.reshape(-1), 0, winners.size - 1)
     xp.maximum.at(winners.reshape(-1), places, xp.arange(1, x.size + 1, dtype=np.uint64))
     values = xp.kernels.copy.concatenate(xp, [xp.zeros(1, x.dtype), x.reshape(-1)], 0)

@@ -35,14 +35,8 @@ def quantize(
     return f.evaluate(xp, _quantized, x, scale, *_present(zero_point), dtype=dtype)
 
 
-def dequantize(
-    xp: Namespace,
-    x: Array,
-    scale: Array,
-    zero_point: Array | None,
-    dtype: np.dtype = dtypes.FLOAT32,
-) -> Array:
-    return f.evaluate(xp, _dequantized, x, scale, *_present(zero_point), dtype=dtype)
+def dequantize(xp: Namespace, x: Array, scale: Array, zero_point: Array | None) -> Array:
+    return f.evaluate(xp, _dequantized, x, scale, *_present(zero_point), dtype=dtypes.FLOAT32)
 
 
 def along(parameter: A, shape: tuple[int, ...], axis: int) -> A:
@@ -51,9 +45,8 @@ def along(parameter: A, shape: tuple[int, ...], axis: int) -> A:
         return parameter if parameter is None else parameter.reshape(())
     axis = axis_of(axis, len(shape))
     if parameter.shape != (shape[axis],):
-        raise InputError(
-            f"expected 1 or {shape[axis]} scales and zero points, got shape {list(parameter.shape)}"
-        )
+        found = list(parameter.shape)
+        raise InputError(f"expected 1 or {shape[axis]} scales and zero points, got shape {found}")
     return parameter.reshape(parameter.shape + (1,) * (len(shape) - axis - 1))
 
 
@@ -121,10 +114,8 @@ def _spread(
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     blocks = -(-length // block_size)
     for p in given:
-        if p.shape != (expected := (*before, blocks, *after)):
-            raise InputError(
-                f"expected scales and zero points of shape {list(expected)}, got {list(p.shape)}"
-            )
+        if (found := list(p.shape)) != (expected := [*before, blocks, *after]):
+            raise InputError(f"expected scales and zero points of shape {expected}, got {found}")
     if length % block_size:
         block_of = xp.arange(length) // block_size
         return f.evaluate(xp, rule, x, *[p.take(block_of, axis) for p in given])

@@ -9,7 +9,8 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.convolution import check_shape, conv, conv_shape, per_channel
+from gpurt.ops.axes import check_shape
+from gpurt.ops.convolution import conv, conv_shape, per_channel
 from gpurt.ops.facts import first_axis
 from gpurt.ops.registry import op, with_facts
 
@@ -38,11 +39,8 @@ def conv_integer(
     return (sums.astype(np.int64) if may_overflow else sums).astype(np.int32)
 
 
-@op("QLinearConv", since=10)
-@with_facts(
-    shape=lambda *inputs, attributes: conv_shape(inputs[0], inputs[3], attributes=attributes),
-    rows=first_axis,
-)
+@op("QLinearConv", since=10, rows=first_axis)
+@with_facts(shape=lambda x, *rest, attributes: conv_shape(x, rest[2], attributes=attributes))
 def qlinear_conv(
     xp: Namespace,
     x: Array,

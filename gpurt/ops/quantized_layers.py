@@ -1,7 +1,7 @@
-"""The pools and the LSTM that onnxruntime's quantiser writes, in the domain `com.microsoft`.
+"""The operators that onnxruntime's quantiser writes, in the domain `com.microsoft`.
 
-Each is the standard operator on dequantised values. ONNX has no schema for them, so their types
-are checked here.
+Each takes its tensors as (values, scale, zero point), and is the standard operator on what they
+stand for. ONNX has no schema for them, so their types are checked here.
 """
 
 from __future__ import annotations
@@ -12,22 +12,27 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, formula
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.facts import Operand, first_axis
+from gpurt.ops import facts
+from gpurt.ops.facts import Operand, Rows, any_axis, broadcast_shape, first_axis, same_shape
+from gpurt.ops.matmul import gemm_rows, gemm_shape
+from gpurt.ops.normalization import softmax
 from gpurt.ops.pooling import average_pool, global_average_pool, pooled_shape
-from gpurt.ops.quantize import dynamic_quantize_linear, quantize
+from gpurt.ops.quantize import along, dequantize, dynamic_quantize_linear, quantize
 from gpurt.ops.recurrent import LSTM_KEYWORDS, layer_shapes, lstm
 from gpurt.ops.registry import op, with_facts
+from gpurt.ops.slicing import concat, joined_shape
 from gpurt.types import Shape, TensorType, Type
 from gpurt.windows import slide
 
 DOMAIN = "com.microsoft"
 FLOAT, BYTE = (FLOAT32,), (np.dtype(np.uint8), np.dtype(np.int8))
+_TENSOR, _RESULT = [BYTE, FLOAT, BYTE], [FLOAT, BYTE]
 
 
-def check_inputs(
+def _check_inputs(
     types: Sequence[Type | None], expected: Sequence[tuple[np.dtype, ...]], optional: Sequence[int]
 ) -> None:
     if len(types) > len(expected):
@@ -40,9 +45,114 @@ def check_inputs(
             raise ModelError(f"input {i} is {type_ or 'omitted'}, expected a tensor of {names}")
 
 
-def _pool_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    check_inputs(types, [BYTE, FLOAT, BYTE, FLOAT, BYTE], optional=[2, 4])
+def _like_first(count: int, types: Sequence[Any], _: Mapping[str, Any]) -> list[Type]:
+    """The result's type, given `count` quantised tensors and then its scale and zero point."""
+    _check_inputs(types, _TENSOR * count + _RESULT, [*range(2, 3 * count, 3), 3 * count + 1])
     return [TensorType(types[0].dtype)]
+
+
+_UNARY = {"domain": DOMAIN, "types": partial(_like_first, 1), "shape": same_shape}
+_BINARY = {
+    "domain": DOMAIN,
+    "types": partial(_like_first, 2),
+    "shape": lambda a, *rest: broadcast_shape(a, rest[2]),
+    "rows": lambda a, *rest: any_axis(a, None, None, rest[2], None, None),
+}
+
+
+def _softmax_rows(x: Operand, *, axis: int = -1, opset: int = 13) -> Rows:
+    return (facts.before_axis if opset < 13 else facts.beside_axis)(x, axis=axis)
+
+
+def _concat_rows(*inputs: Operand, axis: int) -> Rows:
+    parts = facts.all_beside_axis(*inputs[2::3], axis=axis)
+    return [(), (), *(axes for own in parts for axes in (own, (), ()))]
+
+
+def _real(xp: Namespace, x: Array, scale: Array, zero_point: Array | None) -> Array:
+    return dequantize(xp, x, scale.reshape(()), along(zero_point, (1,), 0))
+
+
+def _coded(
+    xp: Namespace, y: Array, like: Array, scale: Array, zero_point: Array | None = None
+) -> Array:
+    return quantize(xp, y, scale.reshape(()), along(zero_point, (1,), 0), like.dtype)
+
+
+@op("QLinearAdd", **_BINARY)
+def qlinear_add(xp: Namespace, *inputs: Array) -> Array:
+    return _coded(xp, _real(xp, *inputs[:3]) + _real(xp, *inputs[3:6]), inputs[0], *inputs[6:])
+
+
+@op("QLinearMul", **_BINARY)
+def qlinear_mul(xp: Namespace, *inputs: Array) -> Array:
+    return _coded(xp, _real(xp, *inputs[:3]) * _real(xp, *inputs[3:6]), inputs[0], *inputs[6:])
+
+
+@op("QLinearSigmoid", rows=lambda x: any_axis(x), **_UNARY)
+def qlinear_sigmoid(xp: Namespace, *inputs: Array) -> Array:
+    y = formula.evaluate(xp, formula.sigmoid, _real(xp, *inputs[:3]))
+    return _coded(xp, y, inputs[0], *inputs[3:])
+
+
+@op("QLinearLeakyRelu", rows=lambda x: any_axis(x), **_UNARY)
+def qlinear_leaky_relu(xp: Namespace, *inputs: Array, alpha: float = 0.01) -> Array:
+    x = _real(xp, *inputs[:3])
+    return _coded(xp, xp.where(x < 0, x * np.float32(alpha), x), inputs[0], *inputs[3:])
+
+
+@op("QLinearSoftmax", rows=_softmax_rows, **_UNARY)
+def qlinear_softmax(xp: Namespace, *inputs: Array, axis: int = -1, opset: int = 13) -> Array:
+    y = softmax(xp, _real(xp, *inputs[:3]), axis=axis, flatten=opset < 13)
+    return _coded(xp, y, inputs[0], *inputs[3:])
+
+
+def _concat_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
+    _check_inputs(types, _RESULT + _TENSOR * max(len(types) // 3, 1), optional=[])
+    return [TensorType(types[1].dtype)]
+
+
+@op("QLinearConcat", domain=DOMAIN, types=_concat_type)
+@with_facts(shape=lambda *inputs, axis: joined_shape(*inputs[2::3], axis=axis), rows=_concat_rows)
+def qlinear_concat(
+    xp: Namespace, scale: Array, zero_point: Array, *inputs: Array, axis: int
+) -> Array:
+    parts = [_real(xp, *inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
+    return _coded(xp, concat(xp, *parts, axis=axis), zero_point, scale, zero_point)
+
+
+def _gemm_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
+    _check_inputs(types, [*_TENSOR * 2, (INT32,), *_RESULT], optional=[6, 7, 8])
+    scale, zero_point = [*types[7:], None, None][:2]
+    if (scale is None) != (zero_point is None):
+        raise ModelError("its result needs both a scale and a zero point, or neither")
+    return [TensorType(zero_point.dtype if zero_point else FLOAT32)]
+
+
+def _gemm_shape(a: Operand, *rest: Operand, transA: int, transB: int) -> Shape:
+    return gemm_shape(a, rest[2], transA=transA, transB=transB)
+
+
+@op("QGemm", domain=DOMAIN, types=_gemm_type, shape=_gemm_shape)
+@with_facts(rows=lambda a, *rest, transA: gemm_rows(a, None, [*rest, None][5], transA=transA))
+def qgemm(
+    xp: Namespace, *inputs: Array, alpha: float = 1.0, transA: int = 0, transB: int = 0
+) -> Array:
+    """The bias is in the units of the integer product. Without a scale, the result is float."""
+    a, a_scale, a_zero, b, b_scale, b_zero = inputs[:6]
+    bias, scale, zero_point = [*inputs[6:], None, None, None][:3]
+    if a.ndim != 2 or b.ndim != 2:
+        raise InputError("expected two matrices")
+    a, b = a.T if transA else a, b.T if transB else b
+    left = a.astype(np.int16) - a_zero.reshape(())
+    right = b.astype(np.int16) - along(b_zero, b.shape, 1)
+    sums = xp.kernels.gemm.matmul(xp, left, right, INT32)
+    sums = sums if bias is None else sums + xp.broadcast_to(bias, sums.shape)
+    factor = a_scale.reshape(()) * along(b_scale, b.shape, 1) * np.float32(alpha)
+    y = sums.astype(FLOAT32) * factor
+    if scale is None or zero_point is None:
+        return y
+    return _coded(xp, y, zero_point, scale, zero_point)
 
 
 def _pool_shape(x: Operand, *, channels_last: int, attributes: Any) -> Shape:
@@ -52,47 +162,35 @@ def _pool_shape(x: Operand, *, channels_last: int, attributes: Any) -> Shape:
     return batch, *image, channels
 
 
+_POOL = _UNARY | {"shape": _pool_shape, "rows": first_axis}
+
+
+@op("QLinearAveragePool", forwards=[average_pool, slide], **_POOL)
+def qlinear_average_pool(
+    xp: Namespace, *inputs: Array, channels_last: int = 0, **attributes: Any
+) -> Array:
+    return _pooled(xp, partial(average_pool, **attributes), channels_last, *inputs)
+
+
+@op("QLinearGlobalAveragePool", **_POOL)
+def qlinear_global_average_pool(xp: Namespace, *inputs: Array, channels_last: int = 0) -> Array:
+    return _pooled(xp, global_average_pool, channels_last, *inputs)
+
+
+def _pooled(xp: Namespace, pool: Callable[..., Array], channels_last: int, *inputs: Array) -> Array:
+    x = _real(xp, *inputs[:3])
+    y = _coded(xp, pool(xp, xp.moveaxis(x, -1, 1) if channels_last else x), inputs[0], *inputs[3:])
+    return xp.moveaxis(y, 1, -1) if channels_last else y
+
+
 def _lstm_shapes(x: Operand, w: Any, r: Operand, *, attributes: Any) -> list[Shape]:
     return layer_shapes(x, w, r, attributes={"hidden_size": r.shape[1], **attributes})
 
 
 def _lstm_types(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
     states = [FLOAT, (INT32,), FLOAT, FLOAT, FLOAT]
-    check_inputs(types, [FLOAT, BYTE, BYTE, *states, *[FLOAT, BYTE] * 2], range(3, 8))
+    _check_inputs(types, [FLOAT, BYTE, BYTE, *states, *[FLOAT, BYTE] * 2], range(3, 8))
     return [TensorType(FLOAT32)] * 3
-
-
-@op("QLinearAveragePool", domain=DOMAIN, forwards=[average_pool, slide])
-@with_facts(types=_pool_type, shape=_pool_shape, rows=first_axis)
-def qlinear_average_pool(
-    xp: Namespace, *inputs: Any, channels_last: int = 0, **attributes: Any
-) -> Array:
-    return _pooled(xp, partial(average_pool, **attributes), channels_last, *inputs)
-
-
-@op("QLinearGlobalAveragePool", domain=DOMAIN, types=_pool_type, shape=_pool_shape, rows=first_axis)
-def qlinear_global_average_pool(xp: Namespace, *inputs: Any, channels_last: int = 0) -> Array:
-    return _pooled(xp, global_average_pool, channels_last, *inputs)
-
-
-def _pooled(
-    xp: Namespace,
-    pool: Callable[[Namespace, Array], Array],
-    channels_last: int,
-    x: Array,
-    x_scale: Array,
-    x_zero_point: Array | None,
-    y_scale: Array,
-    y_zero_point: Array | None = None,
-) -> Array:
-    x_zero_point, y_zero_point = (
-        xp.zeros((), x.dtype) if zero is None else zero.reshape(())
-        for zero in (x_zero_point, y_zero_point)
-    )
-    values = (x.astype(FLOAT32) - x_zero_point) * x_scale.reshape(())
-    y = pool(xp, xp.moveaxis(values, -1, 1) if channels_last else values)
-    y = quantize(xp, y, y_scale.reshape(()), y_zero_point, x.dtype)
-    return xp.moveaxis(y, 1, -1) if channels_last else y
 
 
 @op("DynamicQuantizeLSTM", domain=DOMAIN, forwards=LSTM_KEYWORDS)

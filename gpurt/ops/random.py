@@ -130,9 +130,8 @@ def dropout(
     constant = builder.graph.constants.get(training)
     if not training or (constant is not None and not constant.any()):
         return _without_dropout(builder, x, dtypes.BOOL)
-    return builder.emit_many(
-        "TrainingDropout", [x, ratio, training], [None, dtypes.BOOL], seed=seed
-    )
+    inputs = [x, ratio, training]
+    return builder.emit_many("TrainingDropout", inputs, [None, dtypes.BOOL], seed=seed)
 
 
 @op("OnesLike", domain=INTERNAL, shape_only=[0], generates=True, exact=True, **POINTWISE)

@@ -1,4 +1,4 @@
-"""The Reduce family, and the operators that find an extreme's position.
+"""The Reduce family, running sums and products, and the operators that find an extreme's position.
 
 NaN spreads through every reduction, and is both the largest and the smallest for ArgMax and ArgMin.
 """
@@ -14,7 +14,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import Integers, around, axis_of, integers, resized
+from gpurt.ops.axes import Integers, along, around, axis_of, integers, resized, single
 from gpurt.ops.facts import Operand, Rows, before_axis, beside_axis, same_shape
 from gpurt.ops.registry import op
 from gpurt.types import Shape
@@ -61,16 +61,8 @@ def _mean(xp: Namespace, x: Array, axes: list[int]) -> Array:
     return (floor + ((floor < 0) & (rest % count != 0))).astype(x.dtype)
 
 
-def _l1(xp: Namespace, x: Array, axes: list[int]) -> Array:
-    return fold(xp, xp.abs(x), axes, "add")
-
-
 def _sum_square(xp: Namespace, x: Array, axes: list[int]) -> Array:
     return fold(xp, x * x, axes, "add")
-
-
-def _l2(xp: Namespace, x: Array, axes: list[int]) -> Array:
-    return xp.sqrt(_sum_square(xp, x, axes))
 
 
 def _log_sum(xp: Namespace, x: Array, axes: list[int]) -> Array:
@@ -132,14 +124,16 @@ _register("ReduceProd", partial(fold, how="mul"))
 _register("ReduceMax", partial(fold, how="max"))
 _register("ReduceMin", partial(fold, how="min"))
 _register("ReduceMean", _mean)
-_register("ReduceL1", _l1)
+_register("ReduceL1", lambda xp, x, axes: fold(xp, xp.abs(x), axes, "add"))
 _register("ReduceSumSquare", _sum_square)
-_register("ReduceL2", _real(_l2))
+_register("ReduceL2", _real(lambda xp, x, axes: xp.sqrt(_sum_square(xp, x, axes))))
 _register("ReduceLogSum", _real(_log_sum))
 _register("ReduceLogSumExp", _real(_log_sum_exp))
 
 
-def _position(xp: Namespace, x: Array, how: str, axis: int, keepdims: int, last: int) -> Array:
+def position(
+    how: str, xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
+) -> Array:
     axis = axis_of(axis, x.ndim)
     shape = resized(x.shape, axis, 1) if keepdims else resized(x.shape, axis)
     if 0 in shape:
@@ -147,21 +141,11 @@ def _position(xp: Namespace, x: Array, how: str, axis: int, keepdims: int, last:
     if not x.size:
         raise InputError(f"axis {axis} is empty, so it has no {how}imum")
     x = x.reshape(around(x.shape, axis))
-    return xp.kernels.reduce.position(xp, x, how, bool(last)).reshape(shape)
+    return xp.kernels.reduce.position(xp, x, how, bool(select_last_index)).reshape(shape)
 
 
-@op("ArgMax", widen_half=True, shape=_position_shape, rows=beside_axis)
-def argmax(
-    xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
-) -> Array:
-    return _position(xp, x, "max", axis, keepdims, select_last_index)
-
-
-@op("ArgMin", widen_half=True, shape=_position_shape, rows=beside_axis)
-def argmin(
-    xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
-) -> Array:
-    return _position(xp, x, "min", axis, keepdims, select_last_index)
+op("ArgMax", widen_half=True, shape=_position_shape, rows=beside_axis)(partial(position, "max"))
+op("ArgMin", widen_half=True, shape=_position_shape, rows=beside_axis)(partial(position, "min"))
 
 
 @op("Hardmax", since=13, widen_half=True, exact=True, shape=same_shape, rows=beside_axis)
@@ -169,7 +153,7 @@ def hardmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     rows = x.reshape(around(x.shape, axis_of(axis, x.ndim)))
     if not x.size:
         return x
-    chosen = argmax(xp, rows, axis=1, keepdims=1) == xp.arange(rows.shape[1])[:, None]
+    chosen = position("max", xp, rows, axis=1, keepdims=1) == xp.arange(rows.shape[1])[:, None]
     return chosen.astype(x.dtype).reshape(x.shape)
 
 
@@ -178,3 +162,37 @@ def hardmax_1(xp: Namespace, x: Array, *, axis: int) -> Array:
     """Before opset 13, the axis and all after it count as one."""
     outer, length, inner = around(x.shape, axis_of(axis, x.ndim))
     return hardmax(xp, x.reshape(outer, length * inner), axis=1).reshape(x.shape)
+
+
+_ALONG = {"shape": same_shape, "rows": lambda x, axis: [x.beside(*axis.numbers)]}
+
+
+def running(
+    how: str, xp: Namespace, x: Array, which: np.ndarray, *, exclusive: int, reverse: int
+) -> Array:
+    accumulate, identity = (xp.cumsum, 0) if how == "add" else (xp.cumprod, 1)
+    axis = axis_of(single(which, "axis"), x.ndim)
+    if not x.size:
+        return x
+    direction = along(axis, slice(None, None, -1 if reverse else 1))
+    x = x[direction]
+    if exclusive:
+        first = xp.full(x[along(axis, slice(1))].shape, identity, x.dtype)
+        x = xp.kernels.copy.concatenate(xp, [first, x[along(axis, slice(-1))]], axis)
+    result = accumulate(x, axis, x.dtype)
+    return result[direction] if reverse else result
+
+
+op("CumSum", since=11, host=[1], widen_half=True, **_ALONG)(partial(running, "add"))
+op("CumProd", since=26, host=[1], widen_half=True, **_ALONG)(partial(running, "mul"))
+
+
+@op("LogCumSumExp", since=29, widen_half=True, **_ALONG)
+def log_cum_sum_exp(xp: Namespace, x: Array, *, axis: int) -> Array:
+    """Each pass doubles how far back an element has summed, so rounding grows only as log n."""
+    axis, result, reach = axis_of(axis, x.ndim), x.copy(), 1
+    while reach < x.shape[axis] and x.size:
+        later = along(axis, slice(reach, None))
+        result[later] = xp.logaddexp(result[later], result[along(axis, slice(-reach))])
+        reach *= 2
+    return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpurt.devices import Array, Namespace
-from gpurt.errors import InputError, ModelError, UnsupportedError
+from gpurt.errors import InputError, UnsupportedError
 from gpurt.ops import resize_filters
-from gpurt.ops.axes import allocatable
-from gpurt.ops.convolution import check_shape
+from gpurt.ops.axes import allocatable, axes_of, check_choice, check_shape
 from gpurt.ops.facts import SIZES, Operand, Rows, Unknown
 from gpurt.ops.registry import op
 from gpurt.ops.resize_filters import ROUNDINGS, TRANSFORMS, Axis
 from gpurt.symbols import Expr, apply
 from gpurt.windows import Ints
+
+Axes = Sequence[tuple[int, Axis]]  # each with its place in the shape
 
 
 def _scaled(length: Any, scale: Any) -> Any:
@@ -38,14 +39,13 @@ def _in_proportion(policy: str, axis: int, *given: int) -> int:
 
 
 def _shape(x: Operand, _: Any, scales: Any, sizes: Any, *, attributes: Any) -> tuple[Any, ...]:
-    chosen = _chosen_axes(attributes.get("axes"), x.rank)
+    chosen = axes_of(attributes.get("axes") or range(x.rank), x.rank)
+    policy = attributes.get("keep_aspect_ratio_policy", "stretch")
     new: list[Any] = [None] * len(chosen)
     with suppress(Unknown):
         if scales and scales.size != 0:
             new = [_scaled(x.shape[i], s) for i, s in zip(chosen, scales.values, strict=True)]
-        elif (
-            sizes and (policy := attributes.get("keep_aspect_ratio_policy", "stretch")) != "stretch"
-        ):
+        elif sizes and policy != "stretch":
             given = *(x.shape[i] for i in chosen), *sizes.values
             new = [apply(_in_proportion, policy, i, *given) for i in range(len(chosen))]
         elif sizes:
@@ -87,7 +87,7 @@ def resize(
     transform = coordinate_transformation_mode
     check_choice("mode", mode, ("nearest", "linear", "cubic"))
     check_choice("coordinate_transformation_mode", transform, TRANSFORMS)
-    chosen = _chosen_axes(axes, x.ndim)
+    chosen = axes_of(axes or range(x.ndim), x.ndim)
     lengths = [x.shape[i] for i in chosen]
     targets = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
     crops = transform == "tf_crop_and_resize"
@@ -114,7 +114,8 @@ def resize(
     for i, axis in changed if crops else ():
         if (outside := axis.outside()).any():
             mask = xp.upload(outside.reshape(-1, *[1] * (x.ndim - 1 - i)))
-            y = xp.where(mask, xp.upload(_filler(extrapolation_value, x.dtype)), y)
+            filler = np.array("" if x.dtype.kind == "O" else extrapolation_value).astype(x.dtype)
+            y = xp.where(mask, xp.upload(filler), y)
     return y
 
 
@@ -124,18 +125,6 @@ def resize_by_scales(xp: Namespace, x: Array, scales: ArrayLike, *, mode: str) -
     fixed: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": None}
     mode = "linear" if mode == "bilinear" else mode
     return resize(xp, x, None, np.asarray(scales, np.float32), mode=mode, **fixed)
-
-
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise ModelError(f"{name} is '{value}', expected one of {list(choices)}")
-
-
-def _chosen_axes(axes: Ints | None, rank: int) -> list[int]:
-    chosen = [axis + rank if axis < 0 else axis for axis in axes or range(rank)]
-    if len(set(chosen).intersection(range(rank))) != len(chosen):
-        raise InputError(f"axes is {list(axes or ())}, expected distinct axes of rank {rank}")
-    return chosen
 
 
 def _targets(
@@ -174,9 +163,7 @@ def _regions(roi: np.ndarray | None, count: int) -> list[tuple[float, float]]:
     return list(zip(roi[:count].tolist(), roi[count:].tolist(), strict=True))
 
 
-def _nearest(
-    xp: Namespace, x: Array, changed: Sequence[tuple[int, Axis]], rounding: str | None
-) -> Array:
+def _nearest(xp: Namespace, x: Array, changed: Axes, rounding: str | None) -> Array:
     """Before opset 11 there is no `rounding`: it is up when shrinking, and otherwise down."""
     for i, axis in changed:
         chosen = ("ceil" if axis.scale < 1 else "floor") if rounding is None else rounding
@@ -186,12 +173,7 @@ def _nearest(
 
 
 def _interpolated(
-    xp: Namespace,
-    x: Array,
-    changed: Sequence[tuple[int, Axis]],
-    cubic_a: float | None,
-    antialias: bool,
-    exclude_outside: bool,
+    xp: Namespace, x: Array, changed: Axes, cubic_a: float | None, antialias: bool, exclude: bool
 ) -> Array:
     if x.dtype.kind not in "iuf":
         raise UnsupportedError("only real numbers can be interpolated; use the mode 'nearest'")
@@ -199,7 +181,7 @@ def _interpolated(
         return x
     y = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     for i, axis in changed:
-        indices, weights = resize_filters.weighted(axis, cubic_a, antialias, exclude_outside)
+        indices, weights = resize_filters.weighted(axis, cubic_a, antialias, exclude)
         lines = y.reshape(math.prod(y.shape[:i]), axis.length, -1)
         resized = xp.kernels.resampling.along_axis(xp, lines, indices, weights.astype(y.dtype))
         y = resized.reshape(*y.shape[:i], axis.resized, *y.shape[i + 1 :])
@@ -218,7 +200,3 @@ def as_integers(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
     if int(highest) > limits.max:
         highest = np.nextafter(highest, x.dtype.type(0))
     return xp.clip(x, x.dtype.type(limits.min), highest).astype(dtype)
-
-
-def _filler(value: float, dtype: np.dtype) -> np.ndarray:
-    return np.array("", dtype) if dtype.kind == "O" else np.array(value).astype(dtype)

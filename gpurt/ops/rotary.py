@@ -8,6 +8,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.formula import Term, evaluate
 from gpurt.errors import InputError
 from gpurt.ops.attention import split_heads
+from gpurt.ops.axes import fits
 from gpurt.ops.facts import Operand, Rows, batched, same_shape
 from gpurt.ops.registry import op
 from gpurt.ops.rules import widened
@@ -37,21 +38,14 @@ def rotary_embedding(
         raise InputError(f"cannot rotate {turned} of a head's {width} elements in pairs")
     if positions is not None:
         cos, sin = (xp.kernels.gather.take(xp, table, positions, 0) for table in (cos, sin))
-    expected = (*outer[:2], turned // 2)
+    expected = [*outer[:2], turned // 2]
     for table in (cos, sin):
-        if (
-            table.ndim != 3
-            or np.broadcast_shapes(table.shape[:2], expected[:2]) + table.shape[2:] != expected
-        ):
-            raise InputError(
-                f"the angles have shape {list(table.shape)}, expected {list(expected)}"
-            )
+        if table.ndim != 3 or table.shape[2] != turned // 2 or not fits(table, expected):
+            raise InputError(f"the angles have shape {list(table.shape)}, expected {expected}")
 
     # The two members of a pair get an axis of their own, so that a reversed view swaps them.
-    pairs = heads[..., :turned].reshape(
-        *outer, *((turned // 2, 2) if interleaved else (2, turned // 2))
-    )
-    axis = 4 if interleaved else 3
+    axis, halves = (4, (turned // 2, 2)) if interleaved else (3, (2, turned // 2))
+    pairs = heads[..., :turned].reshape(*outer, *halves)
     cos, sin = (xp.expand_dims(table, (2, axis)) for table in (cos, sin))
     signs = xp.upload(np.array([-1, 1], x.dtype).reshape((2,) if interleaved else (2, 1)))
     y = evaluate(xp, _rotated, pairs, xp.flip(pairs, axis), cos, sin, signs).reshape(*outer, turned)

@@ -5,6 +5,7 @@
 
 A rule sees float32 for float16 and for the narrow float types, and its result is rounded back.
 If it has a keyword `dtype`, that receives the element type of its output.
+The node `Elementwise` stands for a chain of such nodes.
 """
 
 from __future__ import annotations
@@ -17,9 +18,12 @@ from typing import Any, ClassVar
 
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
-from gpurt.devices.formula import Formula, Rule, Term
+from gpurt.devices.formula import REQUIREMENTS, Formula, Rule, Term
+from gpurt.graph import INTERNAL
+from gpurt.ops.facts import Operand, broadcast_shapes
 from gpurt.ops.narrow import converted
 from gpurt.ops.registry import F, op
+from gpurt.types import Shape
 
 MAX_INPUTS = 16  # of one formula: a kernel's parameters must fit 4 KB at any rank
 
@@ -34,12 +38,9 @@ class RuleOperator:
     @property
     def __signature__(self) -> inspect.Signature:
         ours = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in self.keywords]
-        theirs = [
-            p
-            for p in inspect.signature(self.rule).parameters.values()
-            if p.name not in self.keywords
-        ]
-        return inspect.Signature([*ours, *(p for p in theirs if p.kind >= p.KEYWORD_ONLY)])
+        every = inspect.signature(self.rule).parameters.values()
+        theirs = [p for p in every if p.kind >= p.KEYWORD_ONLY and p.name not in self.keywords]
+        return inspect.Signature([*ours, *theirs])
 
     def is_formula(self, in_types: Any) -> bool:
         """Whether `trace` can stand for a node whose inputs are numeric tensors of these types."""
@@ -74,3 +75,18 @@ def elementwise(
 
 def widened(x: Term) -> Term:
     return x.astype(dtypes.FLOAT32) if x.dtype == dtypes.FLOAT16 else x
+
+
+def _fused_shape(*inputs: Operand, formula: Formula) -> Shape:
+    shapes: list[Shape] = [*(x.shape for x in inputs), *(x.shape for x in formula.literals)]
+    for step in formula.steps:
+        operands = step.operands[:1] if step.primitive in REQUIREMENTS else step.operands
+        scalar = step.primitive == "scalar"
+        shapes.append(() if scalar else broadcast_shapes(*[shapes[i] for i in operands]))
+    return shapes[formula.result]
+
+
+@op("Elementwise", domain=INTERNAL, prepared=True, elementwise=True, exact=True, shape=_fused_shape)
+def fused(xp: Namespace, *, formula: Formula, spare: tuple[int, ...]) -> Callable[..., Array]:
+    """The one operator that writes to inputs: to those `spare`, which nothing else can see."""
+    return partial(xp.kernels.elementwise.evaluator(formula, spare), xp)

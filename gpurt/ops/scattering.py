@@ -11,7 +11,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import around, axis_of, resized
+from gpurt.ops.axes import around, axis_of, check_shape, resized
 from gpurt.ops.facts import Operand, Rows, all_beside_axis, batched, same_shape
 from gpurt.ops.gathering import check_fit, flat_indices
 from gpurt.ops.registry import op
@@ -59,9 +59,8 @@ def scatter_nd(
     xp: Namespace, data: Array, indices: Array, updates: Array, *, reduction: str = "none"
 ) -> Array:
     if not indices.ndim or indices.shape[-1] > data.ndim:
-        raise InputError(
-            f"indices has shape {list(indices.shape)}, expected tuples of {data.ndim} at most"
-        )
+        found = list(indices.shape)
+        raise InputError(f"indices has shape {found}, expected tuples of {data.ndim} at most")
     depth = indices.shape[-1]
     _check_updates(updates, indices.shape[:-1] + data.shape[depth:])
     targets = flat_indices(xp, indices, data.shape[:depth])
@@ -86,8 +85,7 @@ def tensor_scatter(
     _check_updates(updates, resized(cache.shape, axis, steps))
     if starts is None:
         starts = xp.zeros(len(cache), np.int64)
-    if starts.shape != (len(cache),):
-        raise InputError(f"write_indices has shape {list(starts.shape)}, expected [{len(cache)}]")
+    check_shape("write_indices", starts, (len(cache),))
     if mode == "linear":
         fits = (starts >= 0) & (starts <= length - steps)
         xp.require(fits, f"write_indices must be from 0 to {length - steps}")

@@ -8,11 +8,11 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import along, axis_of, resized, single
+from gpurt.ops.axes import along, axis_of, inserted, resized, single
 from gpurt.ops.facts import Operand, Unknown, same_shape
 from gpurt.ops.registry import op, with_facts
 from gpurt.ops.shapes import unsqueeze
-from gpurt.ops.slicing import concat, pieces
+from gpurt.ops.slicing import common_length, concat, pieces
 from gpurt.symbols import Dim
 from gpurt.types import Shape
 
@@ -21,7 +21,7 @@ def _stacked(length: Dim | None, *items: Shape) -> tuple[Dim | None, ...]:
     """The shape of a sequence: its length, and then the lengths that its items share."""
     if len(set(map(len, items))) > 1:
         raise Unknown
-    return length, *(ns[0] if len(set(ns)) == 1 else None for ns in zip(*items, strict=True))
+    return length, *map(common_length, zip(*items, strict=True))
 
 
 def _pieces_shape(x: Operand, split: Any, *, axis: int, keepdims: int) -> tuple[Dim | None, ...]:
@@ -34,7 +34,7 @@ def _pieces_shape(x: Operand, split: Any, *, axis: int, keepdims: int) -> tuple[
 def _joined_shape(items: Operand, *, axis: int, new_axis: int) -> tuple[Dim | None, ...]:
     length, *item = items.shape
     at = axis_of(axis, len(item) + bool(new_axis))
-    return (*item[:at], length, *item[at:]) if new_axis else resized(item, at, None)
+    return inserted(item, at, length) if new_axis else resized(item, at, None)
 
 
 @op("SequenceEmpty", since=11)
@@ -102,9 +102,8 @@ def split_to_sequence(
 def concat_from_sequence(xp: Namespace, items: list[Array], *, axis: int, new_axis: int) -> Array:
     if not items:
         raise InputError("the sequence is empty")
-    return concat(
-        xp, *([unsqueeze(xp, x, [axis]) for x in items] if new_axis else items), axis=axis
-    )
+    parts = [unsqueeze(xp, x, [axis]) for x in items] if new_axis else items
+    return concat(xp, *parts, axis=axis)
 
 
 @op("Optional", since=15, shape=lambda item: item and item.shape)

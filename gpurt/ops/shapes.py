@@ -18,15 +18,12 @@ from gpurt.symbols import Dim, Expr, is_nonnegative, symbol
 from gpurt.types import Shape
 
 
-def _lengths(x: Operand, *, start: int = 0, end: int | None = None) -> list[Shape]:
-    return [x.shape[start:end]]
-
-
 def _axis_count(x: Operand, *, start: int = 0, end: int | None = None) -> tuple[int | None]:
     return (len(x.shape[start:end]) if x.has_rank else None,)
 
 
-@op("Shape", host_only=True, shape_only=[0], shape=_axis_count, values=_lengths)
+@op("Shape", host_only=True, shape_only=[0], shape=_axis_count)
+@with_facts(values=lambda x, *, start=0, end: [x.shape[start:end]])
 def shape_of(xp: Namespace, x: Array, *, start: int = 0, end: int | None = None) -> np.ndarray:
     return np.array(x.shape[start:end], np.int64)
 
@@ -117,11 +114,7 @@ def _with_ones(shape: Sequence[Any], axes: list[int]) -> tuple[Any, ...]:
     return tuple(lengths)
 
 
-def _unsqueezed(x: Operand, axes: Operand) -> Shape:
-    return _with_ones(x.shape, axes.numbers)
-
-
-@op("Unsqueeze", host=[1], reshapes=True, shape=_unsqueezed)
+@op("Unsqueeze", host=[1], reshapes=True, shape=lambda x, axes: _with_ones(x.shape, axes.numbers))
 def unsqueeze(xp: Namespace, x: Array, axes: Integers) -> Array:
     return x.reshape(_with_ones(x.shape, integers(axes)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
-from gpurt.ops.axes import axis_of, single
+from gpurt.ops.axes import axis_of, check_shape, single
 from gpurt.ops.facts import Operand, Rows, first_axis
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
@@ -40,13 +41,8 @@ def _to_parts(xp: Namespace, y: Array, dtype: np.dtype) -> Array:
 
 def _dft_shape(x: Operand, length: Any, axis: Any, *, inverse: int, onesided: int) -> Shape:
     at = axis_of(axis.numbers[0] if axis else -2, x.rank)
-    n = (
-        length.values[0]
-        if length
-        else 2 * (x.shape[at] - 1)
-        if inverse and onesided
-        else x.shape[at]
-    )
+    usual = 2 * (x.shape[at] - 1) if inverse and onesided else x.shape[at]
+    n = length.values[0] if length else usual
     n = n // 2 + 1 if onesided and not inverse else n
     return *x.shape[:at], n, *x.shape[at + 1 : -1], 1 if inverse and onesided else 2
 
@@ -59,10 +55,6 @@ def _stft_shape(x: Operand, step: Operand, window: Any, length: Any, *, onesided
     batch, samples = x.shape_or(3)[:2]
     n = length.values[0] if length else window.size if window else samples
     return batch, (samples - n) // step.values[0] + 1, n // 2 + 1 if onesided else n, 2
-
-
-def _window_shape(size: Operand) -> Shape:
-    return tuple(size.values)
 
 
 @op("DFT", since=17, host=[1, 2], widen_half=True, shape=_dft_shape, rows=_dft_rows)
@@ -107,8 +99,7 @@ def stft(
     usual = np.array(samples if window is None else window.size)
     length = _integer("frame_length", usual if frame_length is None else frame_length, 1)
     step = min(_integer("frame_step", frame_step, 1), samples)
-    if window is not None and window.shape != (length,):
-        raise InputError(f"the window has shape {list(window.shape)}, expected [{length}]")
+    check_shape("the window", window, (length,))
     if length > samples:
         raise InputError(f"a frame of {length} samples is longer than the signal of {samples}")
 
@@ -122,24 +113,24 @@ def stft(
     return _to_parts(xp, y[..., : length // 2 + 1] if onesided else y, x.dtype)
 
 
-def _cosine_window(
-    xp: Namespace, size: np.ndarray, weights: Sequence[float], periodic: int, code: int
+def cosine_window(
+    weights: Sequence[float], xp: Namespace, size: np.ndarray, periodic: int, output_datatype: int
 ) -> Array:
     length = _integer("size", size, 0)
     period = length if periodic else length - 1
     angles = xp.arange(length, dtype=np.float64) * (math.tau / period if period else math.nan)
     window: Any = sum(c * xp.cos(k * angles) for k, c in enumerate(weights))
-    dtype = dtypes.storage(dtypes.from_onnx(code))
+    dtype = dtypes.storage(dtypes.from_onnx(output_datatype))
     # An integer window is 1 at its peak alone, which float64 may miss by a rounding error.
     return (window if dtype.kind == "f" else window.astype(np.float32)).astype(dtype)
 
 
-@op("HannWindow", since=17, host=[0], generates=True, shape=_window_shape)
-def hann_window(xp: Namespace, size: np.ndarray, *, periodic: int, output_datatype: int) -> Array:
-    return _cosine_window(xp, size, (0.5, -0.5), periodic, output_datatype)
+_WINDOW = {"since": 17, "host": [0], "generates": True, "shape": lambda size: tuple(size.values)}
+op("HannWindow", **_WINDOW)(partial(cosine_window, (0.5, -0.5)))
+op("BlackmanWindow", **_WINDOW)(partial(cosine_window, (0.42, -0.5, 0.08)))
 
 
-@op("HammingWindow", since=17, host=[0], generates=True, shape=_window_shape)
+@op("HammingWindow", **_WINDOW)
 def hamming_window(
     xp: Namespace,
     size: np.ndarray,
@@ -149,14 +140,7 @@ def hamming_window(
     alpha: float = 25 / 46,  # fixed, until later opsets made them attributes with other defaults
     beta: float = 21 / 46,
 ) -> Array:
-    return _cosine_window(xp, size, (alpha, -beta), periodic, output_datatype)
-
-
-@op("BlackmanWindow", since=17, host=[0], generates=True, shape=_window_shape)
-def blackman_window(
-    xp: Namespace, size: np.ndarray, *, periodic: int, output_datatype: int
-) -> Array:
-    return _cosine_window(xp, size, (0.42, -0.5, 0.08), periodic, output_datatype)
+    return cosine_window((alpha, -beta), xp, size, periodic, output_datatype)
 
 
 @op("MelWeightMatrix", since=17, host=[0, 1, 2, 3, 4], generates=True)

@@ -30,17 +30,13 @@ def _last_length(*parts: Operand, axis: int) -> list[Dim]:
 def joined_shape(*parts: Operand, axis: int, assumed: bool = False) -> tuple[Dim | None, ...]:
     axis = axis_of(axis, parts[0].rank)
     sure = _filled(parts, axis) or (parts[-1:] if assumed else ())
-    return tuple(
-        sum(lengths)
-        if i == axis
-        else agreed(x.shape[i] for x in sure)
-        if sure
-        else _common(lengths)
-        for i, lengths in enumerate(zip(*(x.shape for x in parts), strict=True))
-    )
+    columns = enumerate(zip(*(x.shape for x in parts), strict=True))
+    if sure:
+        return tuple(sum(n) if i == axis else agreed(x.shape[i] for x in sure) for i, n in columns)
+    return tuple(sum(n) if i == axis else common_length(n) for i, n in columns)
 
 
-def _common(lengths: Sequence[Dim]) -> Dim | None:
+def common_length(lengths: Sequence[Dim]) -> Dim | None:
     return lengths[0] if len(set(lengths)) == 1 else None
 
 

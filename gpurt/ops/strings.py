@@ -13,15 +13,12 @@ from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops import regexes
+from gpurt.ops.axes import check_choice
 from gpurt.ops.facts import POINTWISE, any_axis, broadcast_shape
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import TensorType, Type, describe
 
 _START_MARK, _END_MARK = "\x02", "\x03"
-
-
-def _objects(items: Iterable[Any]) -> np.ndarray:
-    return np.fromiter(items, object)
 
 
 def _padded(
@@ -32,7 +29,7 @@ def _padded(
     width = lengths.max(initial=0)
     table = np.empty((*shape, width), object)
     table.fill(pad)
-    table[np.arange(width) < lengths[..., None]] = _objects(chain.from_iterable(rows))
+    table[np.arange(width) < lengths[..., None]] = np.fromiter(chain.from_iterable(rows), object)
     return table, lengths
 
 
@@ -105,9 +102,7 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Callable[[np.ndarray], np.ndarray]:
-    if case_change_action not in ("LOWER", "UPPER", "NONE"):
-        expected = "expected 'LOWER', 'UPPER' or 'NONE'"
-        raise ModelError(f"case_change_action is {case_change_action!r}, {expected}")
+    check_choice("case_change_action", case_change_action, ("LOWER", "UPPER", "NONE"))
     turkic = locale.replace("-", "_").partition("_")[0].lower() in ("tr", "az")
     change = _case_changer(case_change_action == "UPPER", turkic)
     fold = str if is_case_sensitive else _case_changer(False, turkic)
@@ -119,7 +114,7 @@ def string_normalizer(
         words: Iterable[str] = x.flat
         if stopped:
             words = [word for word in words if fold(word) not in stopped] or [""]
-        y = _objects(words if case_change_action == "NONE" else map(change, words))
+        y = np.fromiter(words if case_change_action == "NONE" else map(change, words), object)
         return y[None] if x.ndim == 2 else y
 
     return normalize

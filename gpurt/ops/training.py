@@ -12,6 +12,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
+from gpurt.ops.axes import check_choice, check_shape
 from gpurt.ops.facts import Operand, Rows, batched, broadcast_shape
 from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
@@ -43,8 +44,7 @@ def negative_log_likelihood(
     ignore_index: int | None,
     reduction: str,
 ) -> Array:
-    if reduction not in ("none", "sum", "mean"):
-        raise ModelError(f"reduction is {reduction!r}, expected 'none', 'sum' or 'mean'")
+    check_choice("reduction", reduction, ("none", "sum", "mean"))
     classes = _class_count(x, target, weight)
     target = target.astype(np.int64, copy=False)
     counted = xp.ones(target.shape, bool) if ignore_index is None else target != ignore_index
@@ -91,8 +91,7 @@ def _class_count(x: Array, target: Array, weight: Array | None) -> int:
     if x.ndim < 2 or not x.shape[1] or target.shape != (x.shape[0], *x.shape[2:]):
         shapes = f"{list(x.shape)} and {list(target.shape)}"
         raise InputError(f"scores and targets are {shapes}, expected [N, C, ...] and [N, ...]")
-    if weight is not None and weight.shape != x.shape[1:2]:
-        raise InputError(f"the weights have shape {list(weight.shape)}, expected [{x.shape[1]}]")
+    check_shape("weight", weight, x.shape[1:2])
     return x.shape[1]
 
 
@@ -166,8 +165,7 @@ def momentum(
     mode: str,
     norm_coefficient: float,
 ) -> tuple[Array, ...]:
-    if mode not in ("standard", "nesterov"):
-        raise ModelError(f"mode is {mode!r}, expected 'standard' or 'nesterov'")
+    check_choice("mode", mode, ("standard", "nesterov"))
 
     def update(x: Array, gradient: Array, velocity: Array) -> tuple[Array, ...]:
         gradient = norm_coefficient * x + gradient

@@ -9,10 +9,11 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError, UnsupportedError
-from gpurt.ops.convolution import blocks, check_filters, check_shape, conv_shape, per_channel
+from gpurt.ops.axes import check_choice, check_shape
+from gpurt.ops.convolution import blocks, check_filters, conv_shape, per_channel
 from gpurt.ops.facts import SIZES, Operand, batched
 from gpurt.ops.registry import op, with_facts
-from gpurt.ops.resize import as_integers, check_choice
+from gpurt.ops.resize import as_integers
 from gpurt.ops.resize_filters import cubic
 from gpurt.types import Shape
 from gpurt.windows import Ints, Window, slide
@@ -74,10 +75,8 @@ def affine_grid(xp: Namespace, theta: Array, size: np.ndarray, *, align_corners:
     return grid
 
 
-@op("DeformConv", since=19, widen_half=True)
-@with_facts(
-    shape=conv_shape, rows=lambda x, w, offsets, bias, mask: batched(x, None, offsets, None, mask)
-)
+@op("DeformConv", since=19, widen_half=True, shape=conv_shape)
+@with_facts(rows=lambda x, w, offsets, bias, mask: batched(x, None, offsets, None, mask))
 def deform_conv(
     xp: Namespace,
     x: Array,
