@@ -11,6 +11,7 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ml.columns import SOURCE_DTYPES
+from gpurt.ml.scoring import Scoring, Transform, parse
 from gpurt.ops.builder import Builder
 from gpurt.ops.facts import Operand, first_axis
 from gpurt.ops.ml.encoders import emit_take
@@ -52,6 +53,12 @@ def class_labels(attributes: Mapping[str, Any]) -> np.ndarray:
 def label_codes(labels: np.ndarray) -> np.ndarray:
     """What a kernel writes for each class: its label, or its position if labels are strings."""
     return np.arange(len(labels), dtype=np.int64) if labels.dtype == dtypes.STRING else labels
+
+
+def scoring_of(attributes: Mapping[str, Any], base: np.ndarray, **details: Any) -> Scoring:
+    """The node's type of scores and its transform, with the other fields of `Scoring` as given."""
+    transform = parse(Transform, "post_transform", attributes["post_transform"])
+    return Scoring(base, attributes["score_dtype"], transform, **details)
 
 
 def row_count(x: Operand) -> Dim:

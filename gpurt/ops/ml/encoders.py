@@ -6,9 +6,9 @@ once on the way in and is put back on the way out, and everything between stays 
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[A
         found = map(codes.get, x.ravel().tolist(), itertools.repeat(unknown))
         return np.fromiter(found, np.int32, x.size).reshape(x.shape)
 
-    @functools.cache
+    @cache
     def by_bytes() -> Callable[[Array], Array]:
         from gpurt.devices.cpu.support import objects
 
@@ -126,7 +126,8 @@ def _one_of(prefix: str, attributes: dict[str, Any]) -> np.ndarray:
     return filled.popitem()[1].ravel()
 
 
-def _label_encoder(builder: Builder, x: str, attributes: dict[str, Any], last_wins: bool) -> str:
+@op("LabelEncoder", since=4, domain=ML, lowering=True)
+def label_encoder(builder: Builder, x: str, *, last_wins: bool = True, **attributes: Any) -> str:
     keys, values = _one_of("keys_", attributes), _one_of("values_", attributes)
     kinds = {"O": "default_string", "f": "default_float", "i": "default_int64"}
     if values.dtype.kind not in kinds:
@@ -139,15 +140,8 @@ def _label_encoder(builder: Builder, x: str, attributes: dict[str, Any], last_wi
     return emit_map(builder, x, keys, _with_default(values, default), last_wins)
 
 
-@op("LabelEncoder", since=4, domain=ML, lowering=True)
-def label_encoder(builder: Builder, x: str, **attributes: Any) -> str:
-    return _label_encoder(builder, x, attributes, last_wins=True)
-
-
-@op("LabelEncoder", since=2, domain=ML, lowering=True)
-def label_encoder_2(builder: Builder, x: str, **attributes: Any) -> str:
-    # The spec is silent on repeated keys here, and onnxruntime keeps the first.
-    return _label_encoder(builder, x, attributes, last_wins=False)
+# The spec is silent on repeated keys here, and onnxruntime keeps the first.
+op("LabelEncoder", since=2, domain=ML, lowering=True)(partial(label_encoder, last_wins=False))
 
 
 @op("LabelEncoder", since=1, domain=ML, lowering=True)

@@ -10,21 +10,13 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
-from gpurt.ml.scoring import Mirror, Scoring, Transform, parse
+from gpurt.ml.scoring import Mirror, Scoring
 from gpurt.ops.builder import Builder
-from gpurt.ops.ml.common import (
-    MODEL,
-    as_matrix,
-    class_labels,
-    emit_model,
-    label_codes,
-    numeric,
-    working_dtype,
-)
+from gpurt.ops.ml import common
 from gpurt.ops.registry import op
 
 
-@op("Linear", domain=INTERNAL, **MODEL)
+@op("Linear", domain=INTERNAL, **common.MODEL)
 def linear(
     xp: Namespace,
     *,
@@ -37,11 +29,11 @@ def linear(
 
     A code runs from 0 to its depth (the unknown category) and picks one of that many more rows.
     """
-    dtype, finish = working_dtype(in_types[0].dtype), xp.kernels.scores.prepare(xp, scoring)
+    dtype, finish = common.working_dtype(in_types[0].dtype), xp.kernels.scores.prepare(xp, scoring)
     matrix = xp.upload(np.array(weights, dtype, order="C"))
     if not depths:
-        multiply = xp.kernels.gemm.matmul
-        return lambda x: finish(multiply(xp, as_matrix(xp, x, dtype, len(weights)), matrix)[None])
+        multiply, width = xp.kernels.gemm.matmul, len(weights)
+        return lambda x: finish(multiply(xp, common.as_matrix(xp, x, dtype, width), matrix)[None])
 
     numbers = len(weights) - sum(depths) - len(depths)
     sizes = np.array([1] * numbers + [depth + 1 for depth in depths], np.int64)
@@ -58,7 +50,7 @@ def linear_regressor(
 
 @op("LinearClassifier", domain=ML, lowering=True)
 def linear_classifier(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...]:
-    labels, shape = class_labels(attributes), builder.tensor(x).shape
+    labels, shape = common.class_labels(attributes), builder.tensor(x).shape
     rows = len(attributes.get("intercepts", ()))
     if not rows:
         one_row = shape and shape[-1] == len(attributes["coefficients"])
@@ -71,18 +63,15 @@ def linear_classifier(builder: Builder, x: str, **attributes: Any) -> tuple[str,
 def emit_linear(
     builder: Builder, x: str, rows: int, labels: np.ndarray | None, attributes: dict[str, Any]
 ) -> tuple[str, ...]:
-    numeric(builder.tensor(x))
+    common.numeric(builder.tensor(x))
     coefficients, intercepts = (attributes.get(name, ()) for name in ("coefficients", "intercepts"))
     if rows < 1 or not len(coefficients) or len(coefficients) % rows:
         raise ModelError(f"its {len(coefficients)} coefficients do not make {rows} rows")
     if len(intercepts) not in (0, rows):
         raise ModelError(f"it has {len(intercepts)} intercepts, expected {rows}")
-    scoring = Scoring(
-        np.array(intercepts, np.float64) if len(intercepts) else np.zeros(rows),
-        attributes["score_dtype"],
-        parse(Transform, "post_transform", attributes["post_transform"]),
-        Mirror.MARGIN if labels is not None and len(labels) > rows else Mirror.NONE,
-        None if labels is None else label_codes(labels),
-    )
+    base = np.array(intercepts, np.float64) if len(intercepts) else np.zeros(rows)
+    mirror = Mirror.MARGIN if labels is not None and len(labels) > rows else Mirror.NONE
+    codes = None if labels is None else common.label_codes(labels)
+    scoring = common.scoring_of(attributes, base, mirror=mirror, labels=codes)
     weights = np.reshape(coefficients, (rows, -1)).T
-    return emit_model(builder, "Linear", x, labels, weights=weights, scoring=scoring)
+    return common.emit_model(builder, "Linear", x, labels, weights=weights, scoring=scoring)

@@ -27,10 +27,8 @@ def _zipmap_type(types: Sequence[Type], attributes: Any) -> list[Type]:
     return [SequenceType(MapType(class_labels(attributes).dtype, item))]
 
 
-@op("ZipMap", domain=ML, prepared=True, types=_zipmap_type)
-@with_facts(
-    shape=lambda x, *, attributes: (row_count(x), len(class_labels(attributes))), rows=first_axis
-)
+@op("ZipMap", domain=ML, prepared=True, types=_zipmap_type, rows=first_axis)
+@with_facts(shape=lambda x, *, attributes: (row_count(x), len(class_labels(attributes))))
 def zip_map(xp: Namespace, **attributes: Any) -> Callable[[np.ndarray], list[dict[Any, float]]]:
     keys = class_labels(attributes).tolist()
     blank = dict.fromkeys(keys, 0.0)
@@ -98,9 +96,8 @@ def cast_map(
         return np.array([[_cast(x[key], dtype) for key in keys]], dtype)
     if keys and keys[0] < 0:
         raise InputError(f"the key {keys[0]} is negative, so it is no position")
-    out = np.full(
-        (1, max_map), "0.f" if dtype == dtypes.STRING else 0, dtype
-    )  # as onnxruntime pads
+    filler = "0.f" if dtype == dtypes.STRING else 0  # as onnxruntime pads
+    out = np.full((1, max_map), filler, dtype)
     kept = [key for key in keys if key < max_map]
     out[0, kept] = [_cast(x[key], dtype) for key in kept]
     return out

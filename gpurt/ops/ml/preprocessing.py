@@ -14,6 +14,7 @@ from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL, ML
 from gpurt.ml import columns as recipes
 from gpurt.ml.columns import ROUND, Action, Column, ColumnOp, in_dtype
+from gpurt.ops.axes import check_choice
 from gpurt.ops.builder import Builder
 from gpurt.ops.facts import POINTWISE, ROWWISE, Operand, Rows, any_axis, batched, same_shape
 from gpurt.ops.ml.common import numeric, row_count, working_dtype
@@ -124,8 +125,7 @@ def binarizer(builder: Builder, x: str, *, threshold: float) -> str:
 
 
 def _normalizer_type(types: Sequence[Type], attributes: Any) -> list[Type]:
-    if attributes["norm"] not in ("MAX", "L1", "L2"):
-        raise ModelError(f"norm is {attributes['norm']!r}, expected 'MAX', 'L1' or 'L2'")
+    check_choice("norm", attributes["norm"], ("MAX", "L1", "L2"))
     numeric(types[0])
     return [TensorType(attributes["score_dtype"])]
 
@@ -174,11 +174,8 @@ def _vectorized(x: Operand, *, inputdimensions: np.ndarray | None) -> tuple[Dim 
     return row_count(x), None if inputdimensions is None else sum(inputdimensions.tolist())
 
 
-@op("FeatureVectorizer", domain=ML, types=_vectorizer_type)
-@with_facts(
-    shape=_vectorized,
-    rows=lambda *inputs: batched(*inputs) if min(x.rank for x in inputs) > 1 else [],
-)
+@op("FeatureVectorizer", domain=ML, types=_vectorizer_type, shape=_vectorized)
+@with_facts(rows=lambda *inputs: batched(*inputs) if min(x.rank for x in inputs) > 1 else [])
 def feature_vectorizer(
     xp: Namespace, *inputs: Array, inputdimensions: np.ndarray | None, score_dtype: np.dtype
 ) -> Array:

@@ -13,21 +13,12 @@ from gpurt import limits
 from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
-from gpurt.ml.scoring import Mirror, Scoring, Transform, parse
+from gpurt.ml.scoring import Mirror, Scoring
+from gpurt.ops.axes import check_choice
 from gpurt.ops.builder import Builder
-from gpurt.ops.ml.common import (
-    MODEL,
-    as_matrix,
-    class_labels,
-    emit_model,
-    label_codes,
-    numeric,
-    working_dtype,
-)
+from gpurt.ops.ml import common
 from gpurt.ops.ml.linear import emit_linear
 from gpurt.ops.registry import op
-
-_KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +48,14 @@ def _prepare_decisions(
         if machine.kernel == "LINEAR":
             return products
         products = products * machine.gamma + machine.coef0
-        return (
-            xp.tanh(products)
-            if machine.kernel == "SIGMOID"
-            else _power(xp, products, machine.degree)
-        )
+        if machine.kernel == "SIGMOID":
+            return xp.tanh(products)
+        if machine.degree == 3:  # numpy's power is slow on negatives
+            return products * products * products
+        return xp.power(products, machine.degree)
 
     def decide(x: Array) -> Array:
-        x = as_matrix(xp, x, dtype, len(vectors))
+        x = common.as_matrix(xp, x, dtype, len(vectors))
         out = xp.empty((len(x), len(rho)), dtype)
         for first in range(0, len(x), block):
             rows = slice(first, first + block)
@@ -74,11 +65,7 @@ def _prepare_decisions(
     return decide
 
 
-def _power(xp: Namespace, x: Array, degree: float) -> Array:
-    return x * x * x if degree == 3 else xp.power(x, degree)  # numpy's power is slow on negatives
-
-
-@op("SupportVectors", domain=INTERNAL, **MODEL)
+@op("SupportVectors", domain=INTERNAL, **common.MODEL)
 def support_vectors(
     xp: Namespace,
     *,
@@ -90,7 +77,7 @@ def support_vectors(
     platt: np.ndarray | None = None,
 ) -> Callable[[Array], Any]:
     """A classifier if it has `codes` for its classes, with probabilities if it has `platt`."""
-    dtype = working_dtype(in_types[0].dtype)
+    dtype = common.working_dtype(in_types[0].dtype)
     decide, finish = _prepare_decisions(xp, machine, dtype), xp.kernels.scores.prepare(xp, scoring)
     labels = None if codes is None else xp.upload(codes)
     sigmoids = None if platt is None else xp.upload(platt.astype(dtype))
@@ -111,29 +98,30 @@ def support_vectors(
 def svm_regressor(
     builder: Builder, x: str, *, n_supports: int, one_class: int, **attributes: Any
 ) -> tuple[str, ...]:
-    numeric(builder.tensor(x))
+    common.numeric(builder.tensor(x))
     rho = _first(attributes, "rho", 1)
     if n_supports > 0:
         machine = _machine(attributes, _first(attributes, "coefficients", n_supports)[:, None], rho)
     else:
         _first(attributes, "coefficients", 1)
         machine = Machine(attributes["coefficients"][:, None], np.ones((1, 1)), rho)
-    details = {"machine": machine, "scoring": _scoring(attributes, 1), "one_class": bool(one_class)}
-    return emit_model(builder, "SupportVectors", x, None, **details)
+    scoring = common.scoring_of(attributes, np.zeros(1))
+    details = {"machine": machine, "scoring": scoring, "one_class": bool(one_class)}
+    return common.emit_model(builder, "SupportVectors", x, None, **details)
 
 
 @op("SVMClassifier", domain=ML, lowering=True)
 def svm_classifier(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...]:
-    numeric(builder.tensor(x))
-    labels, counts = class_labels(attributes), attributes.get("vectors_per_class", np.zeros(0))
+    common.numeric(builder.tensor(x))
+    labels = common.class_labels(attributes)
+    counts = attributes.get("vectors_per_class", np.zeros(0))
     classes, pairs = len(labels), len(labels) * (len(labels) - 1) // 2
     if not counts.any():  # liblinear's form: a row of weights for each class
         intercepts = np.repeat(_first(attributes, "rho", 1), classes)
         return emit_linear(builder, x, classes, labels, attributes | {"intercepts": intercepts})
     if len(counts) != classes or classes < 2 or counts.min() < 0:
-        raise ModelError(
-            f"vectors_per_class is {counts[:8]}, expected a count for {classes} classes"
-        )
+        expected = f"a count for {classes} classes"
+        raise ModelError(f"vectors_per_class is {counts[:8]}, expected {expected}")
 
     rho, total = _first(attributes, "rho", pairs), sum(counts.tolist())
     coefficients = _first(attributes, "coefficients", (classes - 1) * total).reshape(-1, total)
@@ -141,9 +129,10 @@ def svm_classifier(builder: Builder, x: str, **attributes: Any) -> tuple[str, ..
     if len(attributes.get("prob_a", ())):
         platt = np.stack([_first(attributes, name, pairs) for name in ("prob_a", "prob_b")])
     mirror = Mirror.MARGIN if platt is None and classes == 2 else Mirror.NONE
-    scoring = _scoring(attributes, pairs if platt is None else classes, mirror)
-    details = {"machine": machine, "scoring": scoring, "codes": label_codes(labels), "platt": platt}
-    return emit_model(builder, "SupportVectors", x, labels, **details)
+    width, codes = pairs if platt is None else classes, common.label_codes(labels)
+    scoring = common.scoring_of(attributes, np.zeros(width), mirror=mirror)
+    details = {"machine": machine, "scoring": scoring, "codes": codes, "platt": platt}
+    return common.emit_model(builder, "SupportVectors", x, labels, **details)
 
 
 def _pair_weights(coefficients: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -163,16 +152,10 @@ def _machine(attributes: dict[str, Any], weights: np.ndarray, rho: np.ndarray) -
     vectors, kernel = attributes.get("support_vectors", np.zeros(0)), attributes["kernel_type"]
     if not len(vectors) or len(vectors) % len(weights):
         raise ModelError(f"its {len(vectors)} support values do not make {len(weights)} vectors")
-    if kernel not in _KERNELS:
-        raise ModelError(f"kernel_type is {kernel!r}, expected one of {list(_KERNELS)}")
+    check_choice("kernel_type", kernel, ("LINEAR", "POLY", "RBF", "SIGMOID"))
     given = len(attributes.get("kernel_params", ()))
     parameters = _first(attributes, "kernel_params", 3).tolist() if given else []
     return Machine(vectors.reshape(len(weights), -1).T, weights, rho, kernel, *parameters)
-
-
-def _scoring(attributes: dict[str, Any], width: int, mirror: Mirror = Mirror.NONE) -> Scoring:
-    transform = parse(Transform, "post_transform", attributes["post_transform"])
-    return Scoring(np.zeros(width), attributes["score_dtype"], transform, mirror)
 
 
 def _first(attributes: dict[str, Any], name: str, count: int) -> np.ndarray:

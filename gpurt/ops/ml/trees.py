@@ -16,26 +16,19 @@ from gpurt.ml.forest import pack
 from gpurt.ml.scoring import Aggregate, Mirror, Scoring, Transform, parse
 from gpurt.ml.trees import Trees, from_node_lists, from_split_lists, list_or_tensor
 from gpurt.ops.builder import Builder
-from gpurt.ops.ml.common import (
-    MODEL,
-    as_matrix,
-    class_labels,
-    emit_model,
-    label_codes,
-    numeric,
-    working_dtype,
-)
+from gpurt.ops.ml import common
 from gpurt.ops.registry import op
 
 
-@op("Forest", domain=INTERNAL, widen_half=True, **MODEL)
+@op("Forest", domain=INTERNAL, widen_half=True, **common.MODEL)
 def forest(
     xp: Namespace, *, trees: Trees, scoring: Scoring, in_types: Any
 ) -> Callable[[Array], Any]:
-    dtype, width = working_dtype(in_types[0].dtype), trees.width
+    dtype, width = common.working_dtype(in_types[0].dtype), trees.width
     walk = xp.kernels.forest.prepare(xp, pack(trees, dtype, scoring.aggregate))
-    finish = xp.kernels.scores.prepare(xp, replace(scoring, dtype=working_dtype(scoring.dtype)))
-    return lambda x: finish(walk(as_matrix(xp, x, dtype, width, exact=False)))
+    wide = replace(scoring, dtype=common.working_dtype(scoring.dtype))
+    finish = xp.kernels.scores.prepare(xp, wide)
+    return lambda x: finish(walk(common.as_matrix(xp, x, dtype, width, exact=False)))
 
 
 @op("TreeEnsemble", since=5, domain=ML, lowering=True)
@@ -48,7 +41,7 @@ def tree_ensemble(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...
 
 @op("TreeEnsembleRegressor", domain=ML, lowering=True)
 def tree_regressor(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...]:
-    numeric(builder.tensor(x))
+    common.numeric(builder.tensor(x))
     highest = int(list_or_tensor(attributes, "target_ids").max(initial=0))
     trees = from_node_lists(attributes, "target", attributes.get("n_targets", highest + 1))
     return _regressor(builder, x, _without_repeats(trees), attributes)
@@ -73,20 +66,16 @@ def _regressor(
     builder: Builder, x: str, trees: Trees, attributes: dict[str, Any]
 ) -> tuple[str, ...]:
     aggregate = parse(Aggregate, "aggregate_function", attributes["aggregate_function"])
-    scoring = Scoring(
-        _base_values(attributes, trees.targets),
-        attributes["score_dtype"],
-        parse(Transform, "post_transform", attributes["post_transform"]),
-        aggregate=aggregate,
-        divisor=max(len(trees.roots), 1) if aggregate == Aggregate.AVERAGE else 1,
-    )
-    return emit_model(builder, "Forest", x, None, trees=trees, scoring=scoring)
+    base = _base_values(attributes, trees.targets)
+    divisor = max(len(trees.roots), 1) if aggregate == Aggregate.AVERAGE else 1
+    scoring = common.scoring_of(attributes, base, aggregate=aggregate, divisor=divisor)
+    return common.emit_model(builder, "Forest", x, None, trees=trees, scoring=scoring)
 
 
 @op("TreeEnsembleClassifier", domain=ML, lowering=True)
 def tree_classifier(builder: Builder, x: str, **attributes: Any) -> tuple[str, ...]:
-    numeric(builder.tensor(x))
-    labels = class_labels(attributes)
+    common.numeric(builder.tensor(x))
+    labels = common.class_labels(attributes)
     trees = from_node_lists(attributes, "class", len(labels))
     transform = parse(Transform, "post_transform", attributes["post_transform"])
     base, mirror = _base_values(attributes, len(labels)), Mirror.NONE
@@ -96,8 +85,8 @@ def tree_classifier(builder: Builder, x: str, **attributes: Any) -> tuple[str, .
         as_is = transform in (Transform.NONE, Transform.PROBIT) and (trees.vote_weight >= 0).all()
         trees, base = replace(trees, targets=1), base[:1]
         mirror = Mirror.PROBABILITY if as_is else Mirror.MARGIN
-    scoring = Scoring(base, attributes["score_dtype"], transform, mirror, label_codes(labels))
-    return emit_model(builder, "Forest", x, labels, trees=trees, scoring=scoring)
+    scoring = common.scoring_of(attributes, base, mirror=mirror, labels=common.label_codes(labels))
+    return common.emit_model(builder, "Forest", x, labels, trees=trees, scoring=scoring)
 
 
 def _base_values(attributes: dict[str, Any], targets: int) -> np.ndarray:
