@@ -42,9 +42,7 @@ def _fuse(patterns: Patterns, mix: Node) -> None:
     if not softmax or not (scores := _scores(patterns, softmax.inputs[0], _MAX_STEPS)):
         return
     dtype = patterns.dtype(mix.outputs[0])
-    if patterns.dtype(scores.product.outputs[0]) != dtype:
-        return
-    if any(patterns.dtype(bias) != dtype for bias in scores.biases):
+    if any(patterns.dtype(name) != dtype for name in (*scores.product.outputs, *scores.biases)):
         return
 
     draft = Builder(patterns.graph, softmax.origins, nodes=[])
@@ -129,10 +127,8 @@ def _scores(patterns: Patterns, name: str, steps: int) -> _Scores | None:
     return replace(inner, late_scales=[*inner.late_scales, node])
 
 
-def _scaling(patterns: Patterns, node: Node | None) -> tuple[str, float] | None:
+def _scaling(patterns: Patterns, node: Node) -> tuple[str, float] | None:
     """The operand and the factor, if the node multiplies or divides by a constant."""
-    if node is None:
-        return None
     for x, constant in either_way(node)[: 2 if node.op_type == "Mul" else 1]:
         number = patterns.scalar(constant, patterns.graph.tensor(x).rank)
         if number and math.isfinite(number):
@@ -142,7 +138,8 @@ def _scaling(patterns: Patterns, node: Node | None) -> tuple[str, float] | None:
 
 def _unscaled(patterns: Patterns, name: str, builder: Builder) -> tuple[str, float]:
     """The operand without a constant factor that it has, even from before a transpose."""
-    if scaling := _scaling(patterns, patterns.private_producer(name, "Mul", "Div")):
+    node = patterns.private_producer(name, "Mul", "Div")
+    if node and (scaling := _scaling(patterns, node)):
         return scaling
     if turn := patterns.private_producer(name, "Transpose"):
         x, factor = _unscaled(patterns, turn.inputs[0], builder)

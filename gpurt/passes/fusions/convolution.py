@@ -13,36 +13,25 @@ import numpy as np
 
 from gpurt.devices.epilogue import Activation
 from gpurt.graph import INTERNAL, Graph, Node
-from gpurt.passes.matching.patterns import FLOATS
+from gpurt.passes.matching.patterns import Patterns, rewritten
 from gpurt.passes.rewrites.batch_norm import scale_and_shift
 
 
 def fuse_convolution(graph: Graph) -> Graph:
-    fused, readers = graph.with_nodes([]), graph.consumers()
-    pending: dict[str, Node] = {}  # convolutions that wait for their only reader, by output
-
-    for node in graph.nodes:
-        for name in node.inputs:
-            if (conv := pending.pop(name, None)) is None:
-                continue
-            if merged := _merge(conv, node, fused):
-                node = replace(
-                    merged, outputs=node.outputs[:1], origins=conv.origins + node.origins
-                )
-            else:
-                fused.nodes.append(conv)
-        output = node.outputs[0] if node.outputs else ""
-        only_one_reads = len(readers[output]) == 1 and output not in graph.outputs
-        if only_one_reads and _is_convolution(node) and graph.tensor(output).dtype in FLOATS:
-            pending[output] = node
-        else:
-            fused.nodes.append(node)
-    return fused
+    return rewritten(graph, _fuse, "Conv", "ConvTranspose")
 
 
-def _is_convolution(node: Node) -> bool:
-    names = ("FusedConv",) if node.domain == INTERNAL else ("Conv", "ConvTranspose")
-    return node.op_type in names
+def _fuse(patterns: Patterns, conv: Node) -> None:
+    """The convolution takes the place of one reader after another."""
+    last = conv
+    while patterns.is_private(conv.outputs[0]):
+        (reader,) = patterns.readers[conv.outputs[0]]
+        if patterns.is_replaced(reader) or not (merged := _merge(conv, reader, patterns.graph)):
+            return
+        conv = replace(merged, outputs=reader.outputs[:1], origins=conv.origins + reader.origins)
+        patterns.replace(last)
+        patterns.replace(reader).nodes.append(conv)
+        last = reader
 
 
 def _merge(conv: Node, reader: Node, graph: Graph) -> Node | None:
@@ -58,15 +47,12 @@ def _merge(conv: Node, reader: Node, graph: Graph) -> Node | None:
     fused = replace(conv, op_type="FusedConv", domain=INTERNAL, version=1)
     if reader.inputs[0] == value and (activation := _activation(reader, graph)):
         return replace(fused, attributes=conv.attributes | {"activation": activation})
-    if conv.op_type == "Conv" and _is_sum_of_two(reader):
+    adds = reader.op_type in ("Add", "Sum") and len(reader.inputs) == 2 and not reader.attributes
+    if conv.op_type == "Conv" and adds:
         (residual,) = (name for name in reader.inputs if name != value)
         if residual not in graph.constants and _may_match(residual, value, graph):
             return replace(fused, inputs=(*(*conv.inputs, "")[:3], residual))
     return None
-
-
-def _is_sum_of_two(node: Node) -> bool:
-    return node.op_type in ("Add", "Sum") and len(node.inputs) == 2 and not node.attributes
 
 
 def _may_match(a: str, b: str, graph: Graph) -> bool:
@@ -74,10 +60,9 @@ def _may_match(a: str, b: str, graph: Graph) -> bool:
     first, second = graph.tensor(a).shape, graph.tensor(b).shape
     if first is None or second is None:
         return True
-    return len(first) == len(second) and not any(
-        isinstance(m, int) and isinstance(n, int) and m != n
-        for m, n in zip(first, second, strict=True)
-    )
+    pairs = zip(first, second, strict=False)
+    differ = any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in pairs)
+    return len(first) == len(second) and not differ
 
 
 def _activation(node: Node, graph: Graph) -> Activation | None:
@@ -129,21 +114,15 @@ def _affine(
     """The scale and the shift, if the node does nothing else to each channel of `value`."""
     if node.op_type == "BatchNormalization":
         return scale_and_shift(node, graph, channels)
-    if node.op_type not in ("Add", "Sub", "Mul"):
+    if node.op_type not in ("Add", "Sub", "Mul") or node.attributes:
         return None
     (other,) = (graph.constants.get(name) for name in node.inputs if name != value)
-    if other is None:
+    if other is None or other.ndim > rank:
         return None
-    other = other.astype(np.float64)
     shape = (1,) * (rank - other.ndim) + other.shape
-    if (
-        node.attributes
-        or other.ndim > rank
-        or shape[1] not in (1, channels)
-        or shape[1] != other.size
-    ):
+    if shape[1] not in (1, channels) or shape[1] != other.size:
         return None
-    vector, ones = np.broadcast_to(other.reshape(-1), channels), np.ones(channels)
+    vector, ones = np.broadcast_to(other.astype(np.float64).ravel(), channels), np.ones(channels)
     if node.op_type == "Mul":
         return vector, np.zeros(channels)
     if node.op_type == "Add":

@@ -10,40 +10,34 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
-from gpurt.ops.builder import Builder
+from gpurt.passes.matching.patterns import Patterns
 from gpurt.passes.rewrites.fold import fold_constants
 from gpurt.passes.rewrites.identities import drop_identities
 
 
 def fuse_distances(graph: Graph) -> Graph:
-    result, readers, absorbed = graph.with_nodes([]), graph.consumers(), set[Node]()
+    patterns = Patterns(graph)
     for node in graph.nodes:
-        if node in absorbed:
+        if (power := _power(patterns, node)) is None:
             continue
-        if (power := _power(node, graph, readers)) is None:
-            result.nodes.append(node)
-            continue
-        (x, points), scanned = node.inputs, node.outputs[1]
-        builder = Builder(result, node.origins)
-        if points in graph.constants:
-            columns = result.add_constant(points, np.ascontiguousarray(graph.constants[points].T))
+        (x, points), scanned, builder = node.inputs, node.outputs[1], patterns.replace(node, node)
+        if (known := graph.constants.get(points)) is not None:
+            columns = patterns.graph.add_constant(points, np.ascontiguousarray(known.T))
         else:
             columns = builder.emit("Transpose", [points], perm=(1, 0))
         # The Scan has a row for each point. What reads it usually turns that round at once.
-        if turn := next(filter(_is_transpose, readers[scanned]), None):
-            absorbed.add(turn)
-        name = builder.emit(
-            "Distances", [x, columns], turn.outputs[0] if turn else None, power=power
-        )
-        builder.emit("Transpose", [name], scanned, perm=(1, 0))
-    return result
+        if turn := next(filter(_is_transpose, patterns.readers[scanned]), None):
+            patterns.replace(turn)
+        y = builder.emit("Distances", [x, columns], turn.outputs[0] if turn else None, power=power)
+        builder.emit("Transpose", [y], scanned, perm=(1, 0))
+    return patterns.result()
 
 
 def _is_transpose(node: Node) -> bool:
     return node.op_type == "Transpose" and tuple(node.attributes.get("perm", (1, 0))) == (1, 0)
 
 
-def _power(node: Node, graph: Graph, readers: dict[str, list[Node]]) -> float | None:
+def _power(patterns: Patterns, node: Node) -> float | None:
     """`p`, if the node is a Scan whose one result is `sum(abs(x - point) ** p)` for each point."""
     if node.op_type != "Scan" or node.version < 9 or node.attributes["captures"]:
         return None
@@ -51,10 +45,10 @@ def _power(node: Node, graph: Graph, readers: dict[str, list[Node]]) -> float | 
         return None
     if any(any(value) for key, value in node.attributes.items() if key.startswith("scan_")):
         return None
-    state = node.outputs[0]
-    if not node.outputs[1] or readers[state] or state in graph.outputs:
+    state, scanned = node.outputs
+    if not scanned or patterns.readers[state] or patterns.is_output(state):
         return None
-    for type_ in map(graph.tensor, node.inputs):
+    for type_ in map(patterns.graph.tensor, node.inputs):
         if type_.rank != 2 or type_.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
             return None
     return _power_in_body(fold_constants(drop_identities(node.attributes["body"])))

@@ -16,6 +16,7 @@ from gpurt.ml.scoring import Aggregate, Scoring, Transform
 from gpurt.ml.trees import Trees, joined
 from gpurt.ops.binding import evaluate
 from gpurt.passes.analyses.rows import keeps_rows
+from gpurt.passes.matching.patterns import Patterns
 
 _MAX_WIDTH = 64  # of a value that is tabulated for every leaf
 
@@ -24,26 +25,25 @@ _MAX_WIDTH = 64  # of a value that is tabulated for every leaf
 class _ByLeaf:
     tree: Node
     values: np.ndarray  # a row for each of its leaves
-    origins: tuple[str, ...]
+    nodes: tuple[Node, ...]  # those that computed it
 
 
 def join_lone_trees(graph: Graph) -> Graph:
     lone = set(filter(_is_lone_tree, graph.nodes))
     if len(lone) < 2 or not any(node.op_type == "Sum" for node in graph.nodes):
         return graph
-    producers, known, nodes = graph.producers(), dict[str, _ByLeaf](), []
+    patterns, known = Patterns(graph), dict[str, _ByLeaf]()
     for node in graph.nodes:
         given = [known.get(name) for name in node.inputs if name and name not in graph.constants]
-        terms, forest = [term for term in given if term], None
+        terms = [term for term in given if term]
         if node in lone:
-            known[node.outputs[0]] = _ByLeaf(node, _scores(node), node.origins)
+            known[node.outputs[0]] = _ByLeaf(node, _scores(node), (node,))
         elif terms and len(terms) == len(given):
             if len({term.tree for term in terms}) == 1:
                 known |= _tabulated(node, graph, known)
             elif node.op_type == "Sum" and len(terms) == len(node.inputs):
-                forest = _forest(node, terms, graph, producers)
-        nodes.append(forest or node)
-    return graph.with_nodes(nodes)
+                _join(patterns, node, terms)
+    return patterns.result()
 
 
 def _is_lone_tree(node: Node) -> bool:
@@ -72,9 +72,9 @@ def _tabulated(node: Node, graph: Graph, known: dict[str, _ByLeaf]) -> dict[str,
     if (results := evaluate(node, graph, inputs)) is None:
         return {}
     terms = [known[name] for name in node.inputs if name in known]
-    origins = *dict.fromkeys(origin for term in terms for origin in term.origins), *node.origins
+    nodes = *dict.fromkeys(seen for term in terms for seen in term.nodes), node
     pairs = zip(node.outputs, results, strict=False)
-    return {name: _ByLeaf(terms[0].tree, values, origins) for name, values in pairs}
+    return {name: _ByLeaf(terms[0].tree, values, nodes) for name, values in pairs}
 
 
 def _is_small(graph: Graph, name: str) -> bool:
@@ -85,25 +85,21 @@ def _is_small(graph: Graph, name: str) -> bool:
             return shape is not None and len(shape) == 1
 
 
-def _forest(
-    total: Node, terms: list[_ByLeaf], graph: Graph, producers: dict[str, Node]
-) -> Node | None:
-    dtype, shapes = graph.tensor(total.outputs[0]).dtype, {term.values.shape[1:] for term in terms}
-    sources, trees = zip(*(_on_source(term, graph, producers) for term in terms), strict=True)
+def _join(patterns: Patterns, total: Node, terms: list[_ByLeaf]) -> None:
+    dtype, shapes = patterns.dtype(total.outputs[0]), {term.values.shape[1:] for term in terms}
+    sources, trees = zip(*(_on_source(patterns, term.tree) for term in terms), strict=True)
     alike = len(set(sources)) == len(shapes) == len(min(shapes)) == 1
-    if not alike or dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
-        return None
-    voting = [_voting(tree, term.values) for tree, term in zip(trees, terms, strict=True)]
-    attributes = {"trees": joined(voting), "scoring": Scoring(np.zeros(min(shapes)), dtype)}
-    origins = *total.origins, *(origin for term in terms for origin in term.origins)
-    return Node("Forest", sources[:1], total.outputs, attributes, origins=origins)
+    if alike and dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+        voting = [_voting(tree, term.values) for tree, term in zip(trees, terms, strict=True)]
+        scoring = Scoring(np.zeros(min(shapes)), dtype)
+        builder = patterns.replace(total, total, *(node for term in terms for node in term.nodes))
+        builder.emit("Forest", sources[:1], *total.outputs, trees=joined(voting), scoring=scoring)
 
 
-def _on_source(term: _ByLeaf, graph: Graph, producers: dict[str, Node]) -> tuple[str, Trees]:
+def _on_source(patterns: Patterns, node: Node) -> tuple[str, Trees]:
     """A tree's input and the tree, both from before any choice of columns that feeds it."""
-    (name,), tree = term.tree.inputs, term.tree.attributes["trees"]
-    picker = producers.get(name)
-    if picker and picker.op_type == "Gather" and picker.attributes["axis"] in (1, -1):
+    graph, (name,), tree = patterns.graph, node.inputs, node.attributes["trees"]
+    if (picker := patterns.producer(name, "Gather")) and picker.attributes["axis"] in (1, -1):
         source, columns = picker.inputs[0], graph.constants.get(picker.inputs[1])
         match graph.tensor(source).shape:
             case (_, int(width)) if columns is not None and columns.ndim == 1:
@@ -114,10 +110,5 @@ def _on_source(term: _ByLeaf, graph: Graph, producers: dict[str, Node]) -> tuple
 
 def _voting(tree: Trees, values: np.ndarray) -> Trees:
     leaf, target = np.indices(values.shape).reshape(2, -1)
-    return replace(
-        tree,
-        targets=values.shape[1],
-        vote_leaf=leaf,
-        vote_target=target,
-        vote_weight=values.ravel(),
-    )
+    width, weights = values.shape[1], values.ravel()
+    return replace(tree, targets=width, vote_leaf=leaf, vote_target=target, vote_weight=weights)

@@ -38,9 +38,8 @@ def _split_gemm(patterns: Patterns, gemm: Node) -> None:
     if graph.tensor(x).rank != 2 or (weights := graph.constants.get(matrix)) is None:
         return
     weights = weights.T if settings["transB"] else weights
-    if weights.ndim != 2 or bias not in graph.constants:
-        return
-    if graph.constants[bias].shape != weights.shape[1:]:
+    vector = graph.constants.get(bias)
+    if weights.ndim != 2 or vector is None or vector.shape != weights.shape[1:]:
         return
     if settings["transB"]:
         matrix = graph.add_constant(matrix, weights)
@@ -123,12 +122,8 @@ def _merge_siblings(patterns: Patterns, first: Node) -> None:
 
 
 def _is_projection(patterns: Patterns, node: Node, x: str) -> bool:
-    if node.op_type != "MatMul" or node.inputs[0] != x:
-        return False
-    return (
-        node.inputs[1] in patterns.graph.constants
-        and patterns.graph.tensor(node.inputs[1]).rank == 2
-    )
+    weights = patterns.graph.constants.get(node.inputs[1]) if node.op_type == "MatMul" else None
+    return weights is not None and weights.ndim == 2 and node.inputs[0] == x
 
 
 def _with_bias(patterns: Patterns, product: Node) -> tuple[Node, np.ndarray]:

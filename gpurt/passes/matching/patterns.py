@@ -6,7 +6,7 @@ else reads them, so a value that has other readers, or is an output, always surv
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -26,12 +26,6 @@ class Patterns:
         self.graph, self._outputs = graph.with_nodes(graph.nodes), set(graph.outputs)
         self._producers, self.readers = graph.producers(), graph.consumers()
         self._replacements: dict[Node, Sequence[Node]] = {}
-
-    def nodes(self, *op_types: str) -> Iterator[Node]:
-        """The nodes of these kinds that give plain floats."""
-        for node in self.graph.nodes:
-            if node.op_type in op_types and self.is_float(node.outputs[0]):
-                yield node
 
     def producer(self, name: str, *op_types: str) -> Node | None:
         node = self._producers.get(name)
@@ -65,17 +59,15 @@ class Patterns:
             return None
         return float(array.item())
 
-    def bias(self, node: Node | None) -> tuple[str, str] | None:
-        """The other operand and the vector, if the node adds a constant vector."""
-        for x, vector in either_way(node) if node and node.op_type == "Add" else ():
+    def bias(self, add: Node) -> tuple[str, str] | None:
+        """The other operand and the vector, if an Add adds a constant vector."""
+        for x, vector in either_way(add):
             if vector in self.graph.constants and self.graph.constants[vector].ndim == 1:
                 return x, vector
         return None
 
-    def reduced_axes(self, node: Node | None) -> tuple[int, ...] | None:
+    def reduced_axes(self, node: Node) -> tuple[int, ...] | None:
         """The axes of a reduction that names them and keeps them."""
-        if node is None:
-            return None
         if node.op_type == "GlobalAveragePool":
             return tuple(range(2, self.graph.tensor(node.inputs[0]).rank or 0)) or None
         axes = self.graph.constants.get(node.inputs[-1]) if node.inputs[1:] else None
@@ -96,12 +88,13 @@ class Patterns:
 
 
 def rewritten(graph: Graph, rewrite: Callable[[Patterns, Node], object], *op_types: str) -> Graph:
-    """Offer each node of these kinds to `rewrite`."""
-    if not any(node.op_type in op_types for node in graph.nodes):
+    """Offer `rewrite` each node of these kinds that gives plain floats."""
+    if not (nodes := [node for node in graph.nodes if node.op_type in op_types]):
         return graph
     patterns = Patterns(graph)
-    for node in patterns.nodes(*op_types):
-        rewrite(patterns, node)
+    for node in nodes:
+        if patterns.is_float(node.outputs[0]):
+            rewrite(patterns, node)
     return patterns.result()
 
 
