@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.graph import INTERNAL, Graph, Node
+from gpurt.graph import Graph, Node
 from gpurt.ml.columns import ROUND, SOURCE_DTYPES, Action, Column, ColumnOp, apply_steps, in_dtype
 from gpurt.ml.keys import LookupTable
 from gpurt.ops.binding import evaluate
@@ -136,14 +136,10 @@ def _looked_up(node: Node, graph: Graph, features: list[Feature]) -> list[list[F
     table = node.attributes["table"]
     if node.op_type == "Take":
         table = LookupTable(np.arange(len(table)), np.append(table, table[-1:]))
-    results: list[Feature] = []
-    for feature in features:
-        if not isinstance(feature, Column) or feature.steps:
-            return None
-        results.append(
-            replace(feature, table=table.after(feature.table) if feature.table else table)
-        )
-    return [results]
+    plain = [feature for feature in features if isinstance(feature, Column) and not feature.steps]
+    if len(plain) < len(features):
+        return None
+    return [[replace(x, table=table.after(x.table) if x.table else table) for x in plain]]
 
 
 def _indicated(node: Node, graph: Graph, features: list[Feature]) -> list[list[Feature]] | None:
@@ -161,9 +157,3 @@ def _indicated(node: Node, graph: Graph, features: list[Feature]) -> list[list[F
 
 _RULES: dict[str, Rule] = {"Cast": _cast, "Featurewise": _featurewise, "Indicator": _indicated}
 _RULES |= {"Lookup": _looked_up, "Take": _looked_up} | dict.fromkeys(_ARITHMETIC, _arithmetic)
-
-
-def is_tabular(description: Description) -> bool:
-    """Whether it is a pipeline's preprocessing. A network's arithmetic is fused elsewhere."""
-    nodes = description.nodes
-    return len(nodes) > 1 and any(node.domain == INTERNAL for node in nodes)

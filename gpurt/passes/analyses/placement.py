@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpurt.graph import Graph, Node
 from gpurt.limits import SHAPE_LIKE
 from gpurt.ops.registry import operator_of
-from gpurt.types import TensorType, is_host_only
+from gpurt.types import TensorType, Type, is_host_only
 
 
 def host_nodes(graph: Graph) -> set[Node]:
@@ -22,10 +22,9 @@ def host_nodes(graph: Graph) -> set[Node]:
     # Forwards: what is computed from shapes and small constants alone is itself small.
     shapely = {name for name, array in graph.constants.items() if array.size <= SHAPE_LIKE}
     # What the host could compute without reading anything back from the device.
-    within_reach = {*graph.constants, *(name for name in graph.inputs if _is_small(name, graph))}
-    within_reach.update(name for name in graph.inputs if is_host_only(graph.types[name]))
+    within_reach = {*graph.constants, *(n for n in graph.inputs if _suits_host(graph.types[n]))}
     for node in nodes:
-        operator, reads = operator_of(node), data_inputs(node)
+        operator, reads = operator_of(node), _data_inputs(node)
         if shapely.issuperset(reads) and not operator.generates and not operator.random:
             host.add(node)
             shapely.update(node.outputs)
@@ -37,38 +36,39 @@ def host_nodes(graph: Graph) -> set[Node]:
     for node in reversed(graph.nodes):
         if not node.subgraphs and any(n in wanted and n in within_reach for n in node.outputs):
             host.add(node)
-        wanted.update(data_inputs(node) if node in host else host_inputs(node))
+        wanted.update(_host_reads(node, host))
     return host
 
 
-def data_inputs(node: Node) -> list[str]:
+def _data_inputs(node: Node) -> list[str]:
     """The inputs whose elements the node reads."""
     shape_only = operator_of(node).shape_only
     return [name for i, name in enumerate(node.inputs) if name and i not in shape_only]
 
 
-def host_inputs(node: Node) -> list[str]:
-    """The inputs that the node reads on the host even when it runs on the device."""
-    host = operator_of(node).host
-    return [name for i, name in enumerate(node.inputs) if name and i in host]
+def _host_reads(node: Node, host: set[Node]) -> list[str]:
+    """The inputs that the node reads on the host, as it does some even if it runs on the device."""
+    if node in host:
+        return _data_inputs(node)
+    return [name for i, name in enumerate(node.inputs) if name and i in operator_of(node).host]
 
 
 def read_on_host(graph: Graph, host: set[Node]) -> set[str]:
     """The graph's inputs that the host reads: shapes, trip counts, strings."""
     read = {name for name in graph.inputs if is_host_only(graph.types[name])}
     for node in graph.nodes:
-        read.update(data_inputs(node) if node in host else host_inputs(node))
+        read.update(_host_reads(node, host))
     return read.intersection(graph.inputs)
 
 
 def _needs_host(node: Node, graph: Graph) -> bool:
-    values = (*data_inputs(node), *filter(None, node.outputs))
+    values = (*_data_inputs(node), *filter(None, node.outputs))
     return operator_of(node).host_only or any(is_host_only(graph.types[name]) for name in values)
 
 
-def _is_small(name: str, graph: Graph) -> bool:
-    type_ = graph.types[name]
-    return isinstance(type_, TensorType) and type_.size is not None and type_.size <= SHAPE_LIKE
+def _suits_host(type_: Type) -> bool:
+    small = isinstance(type_, TensorType) and type_.size is not None and type_.size <= SHAPE_LIKE
+    return small or is_host_only(type_)
 
 
 def split(graph: Graph, host: set[Node]) -> tuple[Graph, Graph, Graph]:
@@ -80,7 +80,7 @@ def split(graph: Graph, host: set[Node]) -> tuple[Graph, Graph, Graph]:
     before, known = [], {"", *graph.inputs, *graph.constants}
     for node in graph.nodes:
         # The shape of a numeric feed is read in the middle, where a replay can skip it.
-        measured = set(node.inputs).difference(data_inputs(node), [""])
+        measured = set(node.inputs).difference(_data_inputs(node), [""])
         reads_feed_shape = any(not is_host_only(graph.types[name]) for name in measured)
         if node in host and known.issuperset(node.inputs) and not reads_feed_shape:
             before.append(node)

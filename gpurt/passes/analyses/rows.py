@@ -20,7 +20,6 @@ from gpurt.symbols import Atom, quotient, symbols_in
 from gpurt.types import TensorType, Type, shape_of
 
 BATCH = Atom(varies=True).expr
-_NOT_ROWWISE = (Unknown, Error, *DATA_ERRORS)
 
 
 def trace_rows(graph: Graph) -> Graph | None:
@@ -48,7 +47,7 @@ def _traced(graph: Graph, batched: Collection[str]) -> Graph | None:
     traced = inferred(graph, given)
     try:
         ragged = _follow(traced)
-    except _NOT_ROWWISE:
+    except (Unknown, Error, *DATA_ERRORS):
         return None
     whole = all(is_batch(traced.types[name]) and name not in ragged for name in graph.outputs)
     return traced if whole else None

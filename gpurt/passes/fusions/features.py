@@ -11,18 +11,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpurt.graph import Graph, Node
+from gpurt.graph import INTERNAL, Graph, Node
 from gpurt.ml.columns import Column
 from gpurt.ml.trees import Mode, Trees
+from gpurt.ops.builder import Builder, Result
 from gpurt.ops.registry import operator_of
-from gpurt.passes.analyses.features import Describer, Description, Feature, Hot, is_tabular
-from gpurt.types import TensorType
+from gpurt.passes.analyses.features import Describer, Description, Feature, Hot
 
 
 def fuse_features(graph: Graph) -> Graph:
-    if not any(
-        node.op_type in ("Featurewise", "Lookup", "Take", "Indicator") for node in graph.nodes
-    ):
+    preprocessing = "Featurewise", "Lookup", "Take", "Indicator"
+    if not any(node.op_type in preprocessing for node in graph.nodes):
         return graph
     describer, result = Describer(graph), graph.with_nodes([])
     needed = set(graph.outputs)
@@ -39,56 +38,52 @@ def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
     is_model = node.op_type in ("Forest", "Linear")
     name = node.inputs[0] if is_model else node.outputs[0]
     description = describer.described.get(name)
-    if description is None or not is_tabular(description):
+    if description is None or len(description.nodes) < 2:
         return None
+    if not any(seen.domain == INTERNAL for seen in description.nodes):
+        return None  # no pipeline's preprocessing: a network's arithmetic is fused elsewhere
     type_, features = graph.tensor(name), description.features
     columns = [feature for feature in features if isinstance(feature, Column)]
     if type_.rank != 2 or type_.dtype.kind != "f" or _drops_a_check(description):
         return None
+    builder = Builder(graph, nodes=[]).standing_for(*description.nodes[::-1])
     if not is_model:
-        whole = len(columns) == len(features) and len(node.outputs) == 1
-        return [_columns_node(columns, description, describer, name)] if whole else None
+        if len(columns) == len(features) and len(node.outputs) == 1:
+            _emit_columns(builder, columns, describer.sources, name)
+        return builder.nodes
     if len(columns) == len(features):
         return None  # its input is fused on its own
 
     depths = {feature.code: feature.depth for feature in features if isinstance(feature, Hot)}
-    slots = {column: len(columns) + i for i, column in enumerate(depths)}
-    changes: dict[str, object]
+    attributes = dict(node.attributes)
     if node.op_type == "Forest":
-        if node.attributes["trees"].width > len(features):
+        if attributes["trees"].width > len(features):
             return None
-        changes = {"trees": _on_codes(node.attributes["trees"], features, slots)}
+        slots = {column: len(columns) + i for i, column in enumerate(depths)}
+        attributes["trees"] = _on_codes(attributes["trees"], features, slots)
     else:
-        weights = node.attributes["weights"]
+        weights = attributes["weights"]
         if len(weights) != len(features) or not _can_gather(weights, features):
             return None
-        changes = {
-            "weights": _gathered(weights, features, depths),
-            "depths": tuple(depths.values()),
-        }
-    rows = (type_.shape or ())[0]
-    compact = graph.add_value(name, TensorType(type_.dtype, (rows, len(columns) + len(depths))))
-    model = replace(node, inputs=(compact,), attributes=node.attributes | changes)
-    return [_columns_node([*columns, *depths], description, describer, compact), model]
+        attributes["weights"] = _gathered(weights, features, depths)
+        attributes["depths"] = tuple(depths.values())
+    compact = _emit_columns(builder, [*columns, *depths], describer.sources, type_.dtype)
+    return [*builder.nodes, replace(node, inputs=(compact,), attributes=attributes)]
 
 
 def _drops_a_check(description: Description) -> bool:
     """Whether some strict encoder's columns are all left out, though it must still refuse."""
     strict = [n for n in description.nodes if n.op_type == "Indicator" and n.attributes["strict"]]
     later = description.nodes[description.nodes.index(strict[0]) :] if strict else ()
-    picks = map(operator_of, later)
+    picks = any(o.moves == [0] and not o.reshapes for o in map(operator_of, later))
     hot = {f.code.limit[1] for f in description.features if isinstance(f, Hot) and f.code.limit}
-    return len(hot) < len(strict) and any(o.moves == [0] and not o.reshapes for o in picks)
+    return len(hot) < len(strict) and picks
 
 
-def _columns_node(
-    columns: Sequence[Column], description: Description, describer: Describer, output: str
-) -> Node:
+def _emit_columns(builder: Builder, columns: list[Column], sources: list[str], y: Result) -> str:
     positions = {source: i for i, source in enumerate(dict.fromkeys(c.source for c in columns))}
-    inputs = tuple(describer.sources[source] for source in positions)
     recipes = [replace(column, source=positions[column.source]) for column in columns]
-    origins = dict.fromkeys(origin for node in description.nodes[::-1] for origin in node.origins)
-    return Node("Columns", inputs, (output,), {"columns": recipes}, origins=tuple(origins))
+    return builder.emit("Columns", [sources[source] for source in positions], y, columns=recipes)
 
 
 def _on_codes(trees: Trees, features: Sequence[Feature], slots: dict[Column, int]) -> Trees:

@@ -81,9 +81,8 @@ def _with_constants_inside(node: Node, graph: Graph) -> Node:
     """Move the captures that have become constants into the node's subgraphs."""
     count = node.attributes["captures"]
     first = len(node.inputs) - count
-    moved = {
-        i: graph.constants[n] for i, n in enumerate(node.inputs[first:]) if n in graph.constants
-    }
+    captures = enumerate(node.inputs[first:])
+    moved = {i: graph.constants[name] for i, name in captures if name in graph.constants}
     if not moved:
         return node
     attributes = node.attributes | {"captures": count - len(moved)}

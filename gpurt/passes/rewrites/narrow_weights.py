@@ -31,13 +31,9 @@ def widened_in_each_run(graph: Graph) -> set[Node]:
         constant.update(node.outputs if constant.issuperset(node.inputs) else ())
     multiplied = set[str]()
     for node in reversed(graph.nodes):
-        multiplied.update(
-            name
-            for name in constant.intersection(node.outputs)
-            if all(
-                _takes_as_weights(reader, name, constant, multiplied) for reader in readers[name]
-            )
-        )
+        for name in constant.intersection(node.outputs):
+            if all(_takes_as_weights(n, name, constant, multiplied) for n in readers[name]):
+                multiplied.add(name)
     return {n for n in graph.nodes if n.op_type == "Widen" and n.outputs[0] in multiplied}
 
 

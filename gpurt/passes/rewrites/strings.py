@@ -6,8 +6,6 @@ moves it past the operators that only rearrange or compare strings, and cancels 
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpurt import dtypes
@@ -20,33 +18,29 @@ def defer_strings(graph: Graph) -> Graph:
     result = graph.with_nodes([])
     decoders: dict[str, Node] = {}  # the Take that produces each coded string value
 
-    def emit(node: Node) -> None:
-        result.nodes.append(node)
-        if node.op_type == "Take" and node.attributes["table"].dtype == dtypes.STRING:
-            decoders[node.outputs[0]] = node
-
     def is_coded(name: str) -> bool:
-        return name in decoders or (
-            name in graph.constants and graph.constants[name].dtype == object
-        )
+        constant = graph.constants.get(name)
+        return name in decoders if constant is None else constant.dtype == dtypes.STRING
 
     for node in graph.nodes:
+        builder = Builder(result, node.origins, nodes=[])
         data = node.inputs if node.op_type == "Equal" else moved_inputs(node)
         if node.op_type == "Encode" and (decoder := decoders.get(node.inputs[0])):
             codes, unknown = node.attributes["codes"], node.attributes["unknown"]
             table = np.array([codes.get(s, unknown) for s in decoder.attributes["table"]], np.int32)
-            emit(replace(node, op_type="Take", inputs=decoder.inputs, attributes={"table": table}))
+            builder.emit("Take", decoder.inputs, *node.outputs, table=table)
         elif data and all(map(is_coded, data)) and all(node.outputs):
-            for new in _on_codes(node, result, decoders):
-                emit(new)
-        else:
-            emit(node)
+            _on_codes(builder, node, decoders)
+        for new in builder.nodes or [node]:
+            result.nodes.append(new)
+            if new.op_type == "Take" and new.attributes["table"].dtype == dtypes.STRING:
+                decoders[new.outputs[0]] = new
     return result
 
 
-def _on_codes(node: Node, graph: Graph, decoders: dict[str, Node]) -> list[Node]:
+def _on_codes(builder: Builder, node: Node, decoders: dict[str, Node]) -> None:
     """`node` working on codes in one common dictionary, and then the decoding of its results."""
-    vocabulary, builder = dict[str, int](), Builder(graph, node.origins, nodes=[])
+    graph, vocabulary = builder.graph, dict[str, int]()
 
     def codes_of(strings: np.ndarray) -> np.ndarray:
         found = [vocabulary.setdefault(s, len(vocabulary)) for s in strings.flat]
@@ -59,11 +53,11 @@ def _on_codes(node: Node, graph: Graph, decoders: dict[str, Node]) -> list[Node]
         is_text = name and graph.tensor(name).dtype == dtypes.STRING
         return graph.add_constant(name, codes_of(graph.constants[name])) if is_text else name
 
-    inputs, compares = list(map(coded, node.inputs)), node.op_type == "Equal"
-    outputs = builder.like(
-        node, inputs, node.outputs if compares else [dtypes.INT32] * len(node.outputs)
-    )
+    inputs = list(map(coded, node.inputs))
+    if node.op_type == "Equal":
+        builder.like(node, inputs, node.outputs)
+        return
+    outputs = builder.like(node, inputs, [dtypes.INT32] * len(node.outputs))
     table = np.array([*vocabulary, ""], object)  # a spare entry keeps it from being empty
-    for codes, name in () if compares else zip(outputs, node.outputs, strict=True):
+    for codes, name in zip(outputs, node.outputs, strict=True):
         builder.emit("Take", [codes], name, table=table)
-    return builder.nodes
