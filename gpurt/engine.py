@@ -81,9 +81,8 @@ class Engine:
         self._last_ready: object = None
         self._usual = set(self._required)
         self._ready = {name: _ready_form(type_) for name, type_ in self._inputs.items()}
-        self._narrow = {
-            n: element(t) for n, t in graph.types.items() if dtypes.is_narrow(element(t))
-        }
+        elements = {name: element(type_) for name, type_ in graph.types.items()}
+        self._narrow = {name: dtype for name, dtype in elements.items() if dtypes.is_narrow(dtype)}
         self.outputs = tuple(graph.outputs)
         self.plan(self.outputs)
 
@@ -130,9 +129,7 @@ class Engine:
         if unknown := set(outputs).difference(graph.inputs, graph.constants, graph.producers()):
             offered = f"its outputs are {graph.outputs}"
             raise InputError(f"the model has no value called {min(map(repr, unknown))}; {offered}")
-        defaults = {
-            name: array for name, array in self.model.defaults.items() if name not in inputs
-        }
+        defaults = {name: x for name, x in self.model.defaults.items() if name not in inputs}
         constants = graph.constants | defaults
         graph = replace(graph, inputs=list(inputs), outputs=list(outputs), constants=constants)
         graph = optimize(graph, self._level, assume)
@@ -146,26 +143,19 @@ class Engine:
         cuda_graphs = bool(self.request.options.cuda_graphs)
         return CudaPlan(graph, self._host, self.gpu, self._constants, tuned, cuda_graphs)
 
-    def run(
-        self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None
-    ) -> list[Any]:
+    def run(self, outputs: Names, given: Mapping[str, Any], output_device: str | None) -> list[Any]:
         try:
-            return self._run(outputs, given, output_device)
+            inputs, values, device_feeds = self.admit(given)
+            plan = self.plan(outputs, inputs, values)
+            stay = device_feeds if output_device is None else output_device == "cuda"
+            results = plan.run(values, device_feeds, stay)
+            if self._narrow:
+                results = list(map(_as, map(self._narrow.get, outputs), results))
+            return results if stay else owned(results, values)
         except MemoryError as error:  # outside any step: converting a feed, or copying a result
             raise DeviceError(f"out of memory: {error}") from error
 
-    def _run(
-        self, outputs: tuple[str, ...], given: Mapping[str, Any], output_device: str | None
-    ) -> list[Any]:
-        inputs, values, device_feeds = self.admit(given)
-        plan = self.plan(outputs, inputs, values)
-        stay = device_feeds if output_device is None else output_device == "cuda"
-        results = plan.run(values, device_feeds, stay)
-        if self._narrow:
-            results = [_as(self._narrow.get(n), y) for n, y in zip(outputs, results, strict=True)]
-        return results if stay else owned(results, values)
-
-    def admit(self, given: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any], bool]:
+    def admit(self, given: Mapping[str, Any]) -> tuple[Names, list[Any], bool]:
         """The inputs that a run reads, their checked values, and whether any is on the GPU."""
         inputs = self._required if given.keys() == self._usual else self._fed(given)
         values: list[Any] = list(map(given.get, inputs))
@@ -187,7 +177,7 @@ class Engine:
             self._last_ready = form
         return inputs, values, bool(on_gpu)
 
-    def _fed(self, given: Mapping[str, Any]) -> tuple[str, ...]:
+    def _fed(self, given: Mapping[str, Any]) -> Names:
         optional = {name for name, type_ in self._inputs.items() if isinstance(type_, OptionalType)}
         missing = [name for name in self._required if name not in given and name not in optional]
         unknown = [name for name in given if name not in self._inputs]

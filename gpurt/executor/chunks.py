@@ -27,6 +27,8 @@ from gpurt.types import TensorType, Type
 _MAX_PEAKS = 16
 _UNKNOWN_GROWTH = 16  # how much larger than the feeds a value of unknown size is taken to be
 
+Run = Callable[[list[Any]], list[Any]]  # from feeds to outputs
+
 
 class Chunking(NamedTuple):
     rows: int  # in each chunk
@@ -82,10 +84,7 @@ def _highest(peaks: list[Dim], shapes: Any, *actual: tuple[int, ...]) -> int:
 
 
 def run_in_chunks(
-    run: Callable[[list[Any]], list[Any]],
-    feeds: list[Any],
-    chunking: Chunking,
-    finish: Callable[[], None] = lambda: None,
+    run: Run, feeds: list[Any], chunking: Chunking, finish: Callable[[], None] = lambda: None
 ) -> list[Any]:
     """`run` on a chunk at a time. When memory runs out, it tries again with fewer at once.
 
@@ -107,9 +106,7 @@ def run_in_chunks(
         size, workers = max(min(size, rows) // 4, 1), 1
 
 
-def _run(
-    run: Callable[[list[Any]], list[Any]], feeds: list[Any], size: int, workers: int
-) -> list[Any]:
+def _run(run: Run, feeds: list[Any], size: int, workers: int) -> list[Any]:
     rows, outputs, lock = len(feeds[0]), list[Any](), threading.Lock()
 
     def task(index: int) -> None:

@@ -42,7 +42,7 @@ def compile_program(
     for node in graph.nodes:
         xp, side = (device.xp, DEVICE) if device and node not in on_host else (host, HOST)
         bodies = {key: compile_program(body, host, device) for key, body in node.subgraphs.items()}
-        inputs = slots.gather(node, _sides_of_inputs(node, side))
+        inputs = slots.gather(node, side)
         outputs = tuple(slots.add(name, EITHER if bodies else side) for name in node.outputs)
         slots.steps.append(Step(bind(node, graph, xp, bodies), inputs, outputs, side, node))
     outputs = tuple(slots.find(name, EITHER) for name in graph.outputs)
@@ -50,16 +50,12 @@ def compile_program(
     return Program(graph, slots.steps, slots.values, slots.names, outputs)
 
 
-def _sides_of_inputs(node: Node, side: str) -> list[str]:
+def _side_of_input(node: Node, position: int, side: str) -> str:
+    """Where a node that runs on `side` needs one of its inputs."""
     operator = operator_of(node)
-    return [
-        EITHER
-        if node.subgraphs or i in operator.shape_only
-        else HOST
-        if i in operator.host
-        else side
-        for i in range(len(node.inputs))
-    ]
+    if node.subgraphs or position in operator.shape_only:
+        return EITHER
+    return HOST if position in operator.host else side
 
 
 class _Slots:
@@ -94,13 +90,13 @@ class _Slots:
             return copies.get(HOST) or self.add(name, HOST, array)
         return copies.get(side) or next(iter(copies.values()))
 
-    def gather(self, node: Node, sides: list[str]) -> tuple[int, ...]:
+    def gather(self, node: Node, side: str) -> tuple[int, ...]:
         """The slots of a node's inputs, after the transfers that they need."""
-        wanted = list(zip(node.inputs, sides, strict=True))
+        wanted = [(name, _side_of_input(node, i, side)) for i, name in enumerate(node.inputs)]
         if self._device:
             self._transfer(node, wanted, HOST, "download", self._device.download)
             self._transfer(node, wanted, DEVICE, "upload", self._device.upload)
-        return tuple(self.find(name, side) for name, side in wanted)
+        return tuple(self.find(name, where) for name, where in wanted)
 
     def _transfer(
         self, node: Node, wanted: list[tuple[str, str]], side: str, place: str, call: Any

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from gpurt.devices.cpu import CpuNamespace
 from gpurt.devices.cuda.support import streams
 from gpurt.devices.cuda.support.gpu import Gpu
 from gpurt.devices.cuda.support.namespace import CudaNamespace
-from gpurt.devices.cuda.support.streams import StreamContext
 from gpurt.errors import OutOfMemoryError
 from gpurt.executor import replay
 from gpurt.executor.chunks import Chunking, Footprint, feed_row_bytes, run_in_chunks
@@ -59,15 +57,17 @@ class Route(NamedTuple):
 
 def _route(graph: Graph, programs: list[Program], host_inputs: set[str], stay: list[str]) -> Route:
     before, core, after = (program.graph for program in programs)
-    on_host = {*after.inputs, *(name for name in graph.outputs if name not in stay)}
+    on_device = set(stay)
+    on_host = {*after.inputs, *(name for name in graph.outputs if name not in on_device)}
     job = Job(
         programs[1],
         staged=[name for name in core.inputs if name not in host_inputs],
-        host_inputs=_among(core.inputs, host_inputs),
-        fetch=_among(core.outputs, on_host),
-        keep=_among(core.outputs, stay),
+        host_inputs=[name for name in core.inputs if name in host_inputs],
+        fetch=[name for name in core.outputs if name in on_host],
+        keep=[name for name in core.outputs if name in on_device],
     )
-    return Route(job, _among(graph.inputs, {*before.inputs, *host_inputs, *on_host}), stay)
+    read = {*before.inputs, *host_inputs, *on_host}
+    return Route(job, [name for name in graph.inputs if name in read], stay)
 
 
 class CudaPlan:
@@ -89,10 +89,9 @@ class CudaPlan:
         sides = {name: HOST if name in host_inputs else DEVICE for name in core.inputs}
 
         xp = CudaNamespace(host.threads, host.allow_tf32)
+        device = Device(xp, constants, _upload, _download)
         with gpu.stream_context() as context:
-            middle = compile_program(
-                core, host, Device(xp, constants, _upload, _download), on_host, sides
-            )
+            middle = compile_program(core, host, device, on_host, sides)
             context.wait()
             gpu.pinned.free_all_blocks()
         self.programs = [compile_program(before, host), middle, compile_program(after, host)]
@@ -102,9 +101,8 @@ class CudaPlan:
             False: _route(graph, self.programs, host_inputs, []),
             True: _route(graph, self.programs, host_inputs, staying),
         }
-        self._constant_outputs = {
-            n: graph.constants[n] for n in graph.outputs if n in graph.constants
-        }
+        fixed = graph.constants.keys() & graph.outputs
+        self._constant_outputs = {name: graph.constants[name] for name in fixed}
         self._repeats = len(set(graph.outputs)) < len(graph.outputs)
 
         rows = trace_rows(graph) if optimize else None
@@ -150,10 +148,15 @@ class CudaPlan:
                 copies = context.download([given[name] for name in host_feeds])
                 host.update(zip(host_feeds, copies, strict=True))
             host |= _call(before, host)
+
             staged = [given[name] if name in given else host[name] for name in job.staged]
-            fetched, kept = self._run_middle(
-                context, job, staged, [host[n] for n in job.host_inputs], feeds
-            )
+            host_inputs = [host[name] for name in job.host_inputs]
+            if self._replays and job.program.steps:
+                padded, budget = self._padded_rows(feeds), self._gpu.total_bytes // 16
+                rows = len(feeds[0]) if padded else 0
+                fetched, kept = replay.run(job, context, staged, host_inputs, rows, padded, budget)
+            else:
+                fetched, kept = job.run(context, staged, host_inputs)
             host.update(zip(job.fetch, fetched, strict=True))
             host |= _call(after, host)
 
@@ -168,22 +171,6 @@ class CudaPlan:
                 if self._repeats:  # the copy of a value that was asked for twice is still to come
                     context.finish()
             return outputs
-
-    def _run_middle(
-        self,
-        context: StreamContext,
-        job: Job,
-        staged: list[Any],
-        host_inputs: list[Any],
-        feeds: list[Any],
-    ) -> tuple[list[Any], list[Any]]:
-        if not self._replays or not job.program.steps:
-            return job.run(context, staged, host_inputs)
-        padded = self._padded_rows(feeds)
-        rows = len(feeds[0]) if padded else 0
-        return replay.run(
-            job, context, staged, host_inputs, rows, padded, self._gpu.total_bytes // 16
-        )
 
     def _padded_rows(self, feeds: list[Any]) -> int:
         """The rows of the graph that serves this batch among others, or 0 if it needs its own."""
@@ -209,11 +196,6 @@ def _call(program: Program, values: dict[str, Any]) -> dict[str, Any]:
         return {}
     results = program(*[values[name] for name in program.graph.inputs])
     return dict(zip(program.graph.outputs, results, strict=True))
-
-
-def _among(names: list[str], chosen: Iterable[str]) -> list[str]:
-    members = set(chosen)
-    return [name for name in names if name in members]
 
 
 def _upload(*values: Any) -> tuple[Any, ...]:

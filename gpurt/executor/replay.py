@@ -34,6 +34,8 @@ _MAX_DEVICE_BYTES = 4 << 20
 _MAX_HOST_BYTES = 64 << 20
 _MAX_ARRAYS = 20_000  # made by one run; a graph would hold every step of a long loop
 
+Results = tuple[list[Any], list[Any]]  # the outputs that a job fetches, and those that it keeps
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -51,19 +53,14 @@ class Job:
         shapes = [self.program.graph.tensor(name).shape for name in self.staged]
         return all(shape and all(isinstance(dim, int) for dim in shape[1:]) for shape in shapes)
 
-    def compute(
-        self, staged: Sequence[Any], host_inputs: Sequence[Any]
-    ) -> tuple[list[Any], list[Any]]:
+    def compute(self, staged: Sequence[Any], host_inputs: Sequence[Any]) -> Results:
         graph = self.program.graph
         values = dict(zip((*self.staged, *self.host_inputs), (*staged, *host_inputs), strict=True))
-        results = dict(
-            zip(graph.outputs, self.program(*map(values.get, graph.inputs)), strict=True)
-        )
+        outputs = self.program(*map(values.get, graph.inputs))
+        results = dict(zip(graph.outputs, outputs, strict=True))
         return [results[name] for name in self.fetch], [results[name] for name in self.keep]
 
-    def run(
-        self, context: StreamContext, staged: list[Any], host_inputs: list[Any]
-    ) -> tuple[list[Any], list[Any]]:
+    def run(self, context: StreamContext, staged: list[Any], host_inputs: list[Any]) -> Results:
         """Step by step, with no graph. It returns after the one wait."""
         if not self.program.steps:
             return [], []
@@ -81,34 +78,28 @@ class Replay:
         self._job, self._rows = job, rows  # the graph reads the job's constants
         self._on_host = [i for i, x in enumerate(staged) if type(x) is np.ndarray]
         self._on_device = [i for i in range(len(staged)) if i not in self._on_host]
-        shapes = [
-            np.broadcast_to(x.dtype.type(0), (rows, *x.shape[1:]) if rows else x.shape)
-            for x in staged
-        ]
-        layout = Layout.of([shapes[i] for i in self._on_host], ALIGNMENT)
+        shapes = [(rows, *x.shape[1:]) if rows else x.shape for x in staged]
+        blanks = [np.broadcast_to(staged[i].dtype.type(0), shapes[i]) for i in self._on_host]
+        layout = Layout.of(blanks, ALIGNMENT)
         pinned = context.pinned.malloc(layout.nbytes)
         self._staging = layout.host_views(pinned)
 
         with context.capturing() as self._capture:
             memory = context.pool.malloc(layout.nbytes)
             copy_async(memory.ptr, pinned.ptr, layout.nbytes)
-            self._buffers = [cupy.empty(shapes[i].shape, shapes[i].dtype) for i in self._on_device]
+            self._buffers = [cupy.empty(shapes[i], staged[i].dtype) for i in self._on_device]
             arrays = [*layout.device_views(memory), *self._buffers]
             inputs = dict(zip((*self._on_host, *self._on_device), arrays, strict=True))
-            fetch, keep = job.compute(
-                [inputs[i] for i in range(len(staged))], [x.copy() for x in host_inputs]
-            )
+            ordered = [inputs[i] for i in range(len(staged))]
+            fetch, keep = job.compute(ordered, [x.copy() for x in host_inputs])
             self._kept = context.upload(keep)
-            *views, self._status = context.queue_download(
-                [y for y in fetch if type(y) is cupy.ndarray]
-            )
+            downloads = [y for y in fetch if type(y) is cupy.ndarray]
+            *views, self._status = context.queue_download(downloads)
         self._fetched = [views.pop(0) if type(y) is cupy.ndarray else y for y in fetch]
         self._errors = dict(context.errors)
         self.nbytes = self._capture.pool.total_bytes()
 
-    def __call__(
-        self, context: StreamContext, staged: list[Any], rows: int
-    ) -> tuple[list[Any], list[Any]]:
+    def __call__(self, context: StreamContext, staged: list[Any], rows: int) -> Results:
         # Spare rows repeat a real one, so that they can raise no error of their own.
         on_host = [staged[i] for i in self._on_host] if self._buffers else staged
         if rows < self._rows:
@@ -136,7 +127,7 @@ def run(
     rows: int,
     padded: int,
     budget: int,
-) -> tuple[list[Any], list[Any]]:
+) -> Results:
     """Run the job, by replay if possible. Its `rows` are `padded`, unless both are 0."""
     if (key := _key(job, staged, host_inputs, padded)) is None:
         return job.run(context, staged, host_inputs)
@@ -147,11 +138,8 @@ def run(
 
     # A capture costs several runs, so a key has to earn the place of another. One that fails is
     # tried again after twice as many runs.
-    runs = context.met.get(key, 0)
-    if (
-        runs >= (1 if len(graphs) < MAX_GRAPHS else _RUNS_TO_DISPLACE)
-        and int(runs).bit_count() == 1
-    ):
+    runs, needed = context.met.get(key, 0), 1 if len(graphs) < MAX_GRAPHS else _RUNS_TO_DISPLACE
+    if runs >= needed and int(runs).bit_count() == 1:
         try:
             if (captured := Replay(job, context, staged, host_inputs, padded)).nbytes > budget:
                 raise NotCapturableError
@@ -178,10 +166,9 @@ def run(
 
 def _key(job: Job, staged: list[Any], host_inputs: list[Any], padded: int) -> Hashable | None:
     """All that the host's side of the run can depend on."""
-    if any(
-        type(x) is not np.ndarray or x.size > SHAPE_LIKE or x.dtype == object for x in host_inputs
-    ):
-        return None
+    for x in host_inputs:
+        if type(x) is not np.ndarray or x.size > SHAPE_LIKE or x.dtype == object:
+            return None
     if padded and job.rows_are_fixed:
         return job, padded, *map(type, staged)
     try:
