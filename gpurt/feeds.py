@@ -96,9 +96,8 @@ def _numbers(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     array, kind = dtypes.widen(array), dtypes.storage(dtype).kind
     if array.dtype == object:
         for index, item in enumerate(array.flat):
-            if isinstance(item, bool) or not isinstance(
-                item, int | float | np.integer | np.floating
-            ):
+            is_number = isinstance(item, int | float | np.integer | np.floating)
+            if not is_number or isinstance(item, bool):
                 raise InputError(f"element {index} is {item!r:.40}, not a number")
     elif array.size and not dtypes.is_convertible(array.dtype, dtype):
         raise InputError(f"got {'strings' if array.dtype.kind in 'UST' else array.dtype}")

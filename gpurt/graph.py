@@ -63,9 +63,8 @@ class Graph:
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """A copy to rewrite: adding values to it leaves this graph as it is."""
-        return replace(
-            self, nodes=list(nodes), constants=dict(self.constants), types=dict(self.types)
-        )
+        constants, types = dict(self.constants), dict(self.types)
+        return replace(self, nodes=list(nodes), constants=constants, types=types)
 
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs if name}

@@ -209,8 +209,7 @@ def _argument(name: str, type_: Type, inferred: Type | None = None) -> NodeArg:
     if isinstance(type_, TensorType) and type_.shape is None:
         dims = found
     elif len(dims) == len(found):
-        pairs = zip(dims, found, strict=True)
-        dims = [
-            b if a is None or (isinstance(a, str) and isinstance(b, int)) else a for a, b in pairs
-        ]
+        for i, (dim, known) in enumerate(zip(dims, found, strict=True)):
+            if dim is None or (isinstance(dim, str) and isinstance(known, int)):
+                dims[i] = known
     return NodeArg(name, str(type_), dims)

@@ -28,9 +28,8 @@ class Atom:
     arguments: tuple[Any, ...] = ()  # an unknown may depend on these too, in some unknown way
 
     def __post_init__(self) -> None:
-        self.symbols: frozenset[Atom] = symbols_in(self.arguments) | (
-            set() if self.function else {self}
-        )
+        own = set() if self.function else {self}
+        self.symbols: frozenset[Atom] = symbols_in(self.arguments) | own
         inner = (x.depth for x in self.arguments if isinstance(x, Expr) and self.function)
         self.depth: int = 1 + max(inner, default=0)
 
@@ -63,9 +62,8 @@ class Expr:
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, Expr):
-            return (
-                self if other == 1 else _polynomial((m, n * other) for m, n in self.terms.items())
-            )
+            scaled = ((monomial, n * other) for monomial, n in self.terms.items())
+            return self if other == 1 else _polynomial(scaled)
         return _polynomial(
             (frozenset((Counter(dict(left)) + Counter(dict(right))).items()), a * b)
             for left, a in self.terms.items()
