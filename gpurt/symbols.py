@@ -145,6 +145,12 @@ def shown(dim: Dim) -> int | str | None:
     return min(labels) if substitute(dim, dict.fromkeys(dim.symbols, one)) == one else None
 
 
+def is_length(value: Any) -> bool:
+    """Whether it is the length of one axis, with nothing computed from it."""
+    atom = value.atom if isinstance(value, Expr) else None
+    return atom is not None and not atom.signed and not atom.function
+
+
 def is_nonnegative(dim: Dim) -> bool:
     """Whether that is certain."""
     return all(n >= 0 and not any(atom.signed for atom, _ in m) for m, n in _terms(dim).items())

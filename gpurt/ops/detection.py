@@ -8,10 +8,9 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.convolution import check_shape
+from gpurt.ops.axes import check_choice, check_shape
 from gpurt.ops.facts import Operand, Rows, batched
 from gpurt.ops.registry import op
-from gpurt.ops.resize import check_choice
 from gpurt.types import Shape
 from gpurt.windows import Ints
 

@@ -18,7 +18,7 @@ from gpurt.graph import Graph, Node
 from gpurt.ops.binding import HOST, as_results, bind, blame, evaluate
 from gpurt.ops.facts import Operand, Unknown
 from gpurt.ops.registry import Rule, operator_of
-from gpurt.symbols import Expr, apply, symbol, symbols_in
+from gpurt.symbols import Expr, apply, is_length, symbol, symbols_in
 from gpurt.types import Shape, TensorType, Type, shape_of, with_shape
 
 _MISFITS = (Error, *DATA_ERRORS)
@@ -156,6 +156,8 @@ def _values(node: Node, graph: Graph, operands: list[Any]) -> Sequence[Sequence[
     def element(*items: Any) -> Any:
         rule = operator.values if counts and symbols_in(items) else None
         found = rule and consult(rule, node, items)
+        if outputs[0].dtype == dtypes.INT32 and not is_length(found):
+            found = None  # it may wrap around, which algebra would miss
         return apply(pick, 0, 0, *items) if found is None else found
 
     spread = [x.flat for x in np.broadcast_arrays(*[arrays[i] for i in given])]

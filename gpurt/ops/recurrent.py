@@ -9,10 +9,9 @@ from typing import Any
 from gpurt.devices import Array, Namespace
 from gpurt.devices.recurrent import ACTIVATIONS, Function, TimeStep
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.convolution import check_shape
+from gpurt.ops.axes import check_choice, check_shape
 from gpurt.ops.facts import Operand, Rows
 from gpurt.ops.registry import op
-from gpurt.ops.resize import check_choice
 from gpurt.types import Shape
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

@@ -30,8 +30,11 @@ def _loss_rows(x: Operand, target: Operand, *, reduction: str) -> Rows:
 
 
 def _updated_shapes(kinds: int, rate: Any, step: Any, *tensors: Operand) -> list[Shape]:
+    """A variable follows all of its tensors; a state only itself, the variable and the gradient."""
     count = len(tensors) // kinds
-    return [broadcast_shape(*tensors[i::count]) for i in range(count)] * (kinds - 1)
+    groups = [tensors[i::count] for i in range(count)]
+    states = [(*group[:2], group[kind]) for kind in range(2, kinds) for group in groups]
+    return [broadcast_shape(*sources) for sources in groups + states]
 
 
 @op("NegativeLogLikelihoodLoss", since=12, widen_half=True, shape=_loss_shapes, rows=_loss_rows)

@@ -5,7 +5,7 @@ import pytest
 
 import gpurt
 
-from models import INF, assert_same, f16, f32, f64, i32, i64, run_op
+from models import INF, assert_same, f16, f32, f64, graph, i32, i64, run_op, session
 
 LOSSES = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
 TRAINING = "ai.onnx.preview.training"
@@ -51,3 +51,12 @@ def test_adam_corrects_its_bias(device):
     options = {"domain": TRAINING, "outputs": 3, "epsilon": 0.0}
     x, _, _ = run_op(device, "Adam", f64(0.125), i64(1), *state, **options)
     assert_same(x, f32([0.875, 1.125]), 1e-6)
+
+
+def test_an_optimisers_state_takes_no_shape_from_another_state():
+    inputs = "float r, int64 t, float[1] x, float[1] d, float[1] v, float[3] h"
+    nodes = f"x2, v2, h2 = {TRAINING}.Adam(r, t, x, d, v, h) a = Shape(v2) b = Shape(x2)"
+    model = graph(f"g ({inputs}) => (int64[1] a, int64[1] b) {{ {nodes} }}")
+    model.opset_import.add(domain=TRAINING, version=1)
+    feeds = {"r": f32(1), "t": i64(1), "h": f32([1, 1, 1])} | dict.fromkeys("xdv", f32([1]))
+    assert [y.item() for y in session(model, "cpu").run(None, feeds)] == [1, 3]

@@ -128,3 +128,14 @@ def test_endless_arithmetic_stays_bounded_and_right(step):
     nodes = "v0 = Add(a, b) " + " ".join(f"v{i + 1} = {step.format(i)}" for i in range(400))
     model, feeds = model_of(nodes, outputs="int64[1] v400"), {"x": ramp(4, 3)}
     assert_same(session(model, "cpu").run(None, feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("then", ["Identity(p)", "Max(p, c)", "Div(p, c)"])
+@pytest.mark.parametrize("product", ["Mul(c, Cast<to = 6>(k))", "Cast<to = 6>(Mul(a, k))"])
+def test_int32_arithmetic_wraps_around_at_each_step(product, then):
+    nodes = f"c = Cast<to = 6>(a)\n p = {product}\n y = Cast<to = 7>({then})"
+    model = model_of(
+        f"k = Constant<value_ints = [{2**30}]>() {unnested(nodes)}", outputs="int64[1] y"
+    )
+    feeds = {"x": ramp(7, 2)}
+    assert_same(session(model, "cpu").run(None, feeds)[0], run_onnxruntime(model, feeds)[0])
