@@ -6,6 +6,7 @@ import contextlib
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -80,12 +81,14 @@ def _gpu_stack(device: str) -> Iterator[Finding]:
     supports = "supports CUDA {}.{}".format(*version) if version else "its version is unknown"
     yield Finding("driver", "missing", absent) if absent else Finding("driver", "ok", supports)
 
+    adds = partial(_check_operator, device, "Add", np.add)
+    multiplies = partial(_check_operator, device, "MatMul", np.matmul)
     checks: list[tuple[str, Callable[[], str], set[str]]] = [
         ("CuPy", _cupy, set()),
         ("NVRTC", _nvrtc, {"CuPy"}),
         ("GPU", _gpus, {"driver", "CuPy"}),
-        ("test kernel", lambda: _kernel(device), {"GPU", "NVRTC"}),
-        ("cuBLAS", lambda: _cublas(device), {"test kernel"}),
+        ("test kernel", lambda: f"compiled, and gave the right sum on {adds()}", {"GPU", "NVRTC"}),
+        ("cuBLAS", lambda: f"gave the right product on {multiplies()}", {"test kernel"}),
     ]
     working = set() if absent else {"driver"}
     for part, check, needs in checks:
@@ -141,14 +144,6 @@ def _gpus() -> str:
         return f"cuda:{index} is {gpu['name'].decode()} ({memory}, {capability})"
 
     return "; ".join(map(describe, range(cupy.cuda.runtime.getDeviceCount())))
-
-
-def _kernel(device: str) -> str:
-    return f"compiled, and gave the right sum on {_check_operator(device, 'Add', np.add)}"
-
-
-def _cublas(device: str) -> str:
-    return f"gave the right product on {_check_operator(device, 'MatMul', np.matmul)}"
 
 
 def _check_operator(device: str, operator: str, expected: Callable[..., np.ndarray]) -> str:

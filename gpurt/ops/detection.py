@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
-from gpurt.ops.axes import check_choice, check_shape
+from gpurt.ops.axes import check_choice, check_shape, single
 from gpurt.ops.facts import Operand, Rows, batched
 from gpurt.ops.registry import op
 from gpurt.types import Shape
@@ -18,10 +18,8 @@ _MIN_SAMPLE_LIMIT = 1024  # along one side of a bin; a garbage region must not r
 
 
 def _shape(x: Operand, rois: Operand, *, attributes: Any) -> Shape:
-    sides = attributes.get("pooled_shape") or [
-        attributes.get(f"output_{n}") for n in ("height", "width")
-    ]
-    return rois.shape_or(2)[0], x.shape_or(4)[1], *sides
+    sides = attributes.get("output_height"), attributes.get("output_width")
+    return rois.shape_or(2)[0], x.shape_or(4)[1], *(attributes.get("pooled_shape") or sides)
 
 
 def _rows(x: Operand, *regions: Operand) -> Rows:
@@ -116,10 +114,8 @@ def non_max_suppression(
 ) -> Array:
     if scores.ndim != 3 or boxes.shape != (len(scores), scores.shape[2], 4):
         raise InputError("expected boxes [N, B, 4] and scores [N, C, B]")
-    most = min(
-        _scalar("max_output_boxes_per_class", max_output_boxes_per_class) or 0, boxes.shape[1]
-    )
-    overlap = _scalar("iou_threshold", iou_threshold) or 0.0
+    asked = _scalar("max_output_boxes_per_class", max_output_boxes_per_class) or 0
+    most, overlap = min(asked, boxes.shape[1]), _scalar("iou_threshold", iou_threshold) or 0.0
     if not 0 <= overlap <= 1:
         raise InputError(f"iou_threshold is {overlap}, expected a number from 0 to 1")
     if most <= 0 or not scores.size:
@@ -136,6 +132,4 @@ def non_max_suppression(
 
 
 def _scalar(name: str, array: np.ndarray | None) -> Any:
-    if array is not None and array.size > 1:
-        raise InputError(f"{name} has shape {list(array.shape)}, expected a scalar")
-    return None if array is None or not array.size else array.item()
+    return None if array is None or not array.size else single(array, name)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Namespace
 from gpurt.graph import INTERNAL, frozen
 from gpurt.limits import REMEMBERED
 from gpurt.ops.facts import ALL, Operand
@@ -38,7 +38,4 @@ def dimensions(
             for y in results
         )
 
-    def run(*inputs: Array) -> tuple[np.ndarray, ...]:
-        return evaluated(*[x.shape for x in inputs])
-
-    return run
+    return lambda *inputs: evaluated(*[x.shape for x in inputs])

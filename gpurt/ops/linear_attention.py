@@ -11,22 +11,18 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.attention import split_heads
+from gpurt.ops.axes import check_choice
 from gpurt.ops.facts import Operand, batched
 from gpurt.ops.registry import op
 from gpurt.types import Shape
-
-_RULES = ("linear", "gated", "delta", "gated_delta")
 
 
 def _shapes(q: Operand, k: Operand, v: Operand, *, attributes: Any) -> list[Shape]:
     (batch, tokens, width), readers = q.shape, attributes["q_num_heads"]
     heads = attributes.get("v_num_heads") or attributes["kv_num_heads"]
     state = heads, width // readers, v.shape[2] // heads
-    return [
-        (batch, tokens, max(readers, heads) * state[2]),
-        (batch, *state),
-        (batch, tokens, *state),
-    ]
+    y = batch, tokens, max(readers, heads) * state[2]
+    return [y, (batch, *state), (batch, tokens, *state)]
 
 
 @op("LinearAttention", since=27, widen_half=True, shape=_shapes, rows=batched)
@@ -47,8 +43,7 @@ def linear_attention(
     chunk_size: int,
     out_types: Sequence[Any],
 ) -> tuple[Array, Array, Array | None]:
-    if update_rule not in _RULES:
-        raise ModelError(f"update_rule is '{update_rule}', expected one of {list(_RULES)}")
+    check_choice("update_rule", update_rule, ("linear", "gated", "delta", "gated_delta"))
     for name, given, word in (("decay", decay, "gated"), ("beta", beta, "delta")):
         if (given is None) == (word in update_rule):
             verb = "needs" if given is None else "takes no"
@@ -56,11 +51,8 @@ def linear_attention(
     heads = v_num_heads or kv_num_heads
     counts = q_num_heads, kv_num_heads, heads
     q, k, v = (split_heads(x, n).swapaxes(1, 2) for x, n in zip((q, k, v), counts, strict=True))
-    if (
-        heads % kv_num_heads
-        or q_num_heads % kv_num_heads
-        or (v_num_heads and counts[0] != counts[1])
-    ):
+    grouped = heads % kv_num_heads == q_num_heads % kv_num_heads == 0
+    if not grouped or (v_num_heads and q_num_heads != kv_num_heads):
         raise ModelError(f"{list(counts)} heads of queries, keys and values do not pair up")
     (batch, tokens, _, width), shape = q.shape, (len(q), heads, q.shape[3], v.shape[3])
     if not q.shape[:2] == k.shape[:2] == v.shape[:2] or width != k.shape[3] or 0 in shape[2:]:

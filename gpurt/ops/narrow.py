@@ -13,8 +13,8 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
-from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL
+from gpurt.ops.axes import check_choice
 from gpurt.ops.registry import op, with_facts
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -108,6 +108,7 @@ def _rounded(x: Term, dtype: np.dtype, saturate: bool) -> Term:
 
 def _power_of_two(x: Term, saturate: bool, round_mode: str) -> Term:
     """float8e8m0 has no sign, no zero and no mantissa."""
+    check_choice("round_mode", round_mode, ("up", "down", "nearest"))
     lowest, highest = 2.0**-127, 2.0**127
     x = abs(x.astype(np.float64))  # in which the lowest is no subnormal
     inside = f.clamp(x, lowest, highest)
@@ -116,8 +117,6 @@ def _power_of_two(x: Term, saturate: bool, round_mode: str) -> Term:
         y = f.where(inside > below, below * 2, below)
     elif round_mode == "nearest":
         y = f.where(inside >= below * 1.5, below * 2, below)
-    elif round_mode == "down":
-        y = below
     else:
-        raise ModelError(f"round_mode is '{round_mode}', expected 'up', 'down' or 'nearest'")
+        y = below
     return f.where(f.equal(x, x if saturate else inside), y, np.nan)

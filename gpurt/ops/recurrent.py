@@ -143,12 +143,10 @@ class _Layer:
         """Backwards, a short sequence idles until its last step comes, so none is ever reversed."""
         inputs = self.xp.kernels.gemm.matmul(self.xp, self.x, self.w[direction].T)
         inputs += bias
-        state, times = self.states[direction], range(len(inputs))
+        state, y, times = self.states[direction], self.y[:, direction], range(len(inputs))
         for t in reversed(times) if self.backwards[direction] else times:
             active = None if self.active is None else self.active[t]
-            yield TimeStep(
-                inputs[t], state, self.y[t, direction], active, self.functions[direction]
-            )
+            yield TimeStep(inputs[t], state, y[t], active, self.functions[direction])
 
     def results(self, *more_states: Array) -> tuple[Array, ...]:
         states = [self.states, *more_states]

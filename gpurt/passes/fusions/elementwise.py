@@ -62,13 +62,8 @@ def _find_chains(
         name = node.outputs[0]
         reads = {n for n in node.inputs if n and not _is_literal(n, graph)}
         chain, *others = {chains.get(reader) for reader in readers[name]} or {None}
-        if (
-            chain is None
-            or others
-            or name in outputs
-            or len(chain.nodes) == MAX_NODES
-            or len(chain.reads | reads) > MAX_INPUTS + 1
-        ):
+        fits = chain and len(chain.nodes) < MAX_NODES and len(chain.reads | reads) <= MAX_INPUTS + 1
+        if chain is None or not fits or others or name in outputs:
             chain = _Chain()
         chain.nodes.append(node)
         chain.reads = (chain.reads | reads) - {name}
