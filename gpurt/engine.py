@@ -15,7 +15,7 @@ from gpurt import dtypes, feeds, forks, importers
 from gpurt.devices import Namespace, selection
 from gpurt.devices.cpu import CpuNamespace
 from gpurt.devices.selection import Choice
-from gpurt.errors import DATA_ERRORS, DeviceError, Error, InputError
+from gpurt.errors import MISFITS, DeviceError, Error, InputError
 from gpurt.executor.chunks import Chunking
 from gpurt.executor.cpu import CpuPlan
 from gpurt.executor.ownership import owned
@@ -207,7 +207,7 @@ def _guard(graph: Graph) -> Callable[..., bool]:
         known = bindings(graph.input_shapes(), shapes)
         try:
             return all(substitute(length, known) > 0 for length in graph.assumptions)
-        except (Error, *DATA_ERRORS):  # the other plan will say what is wrong
+        except MISFITS:  # the other plan will say what is wrong
             return False
 
     return suits

@@ -28,3 +28,4 @@ class OutOfMemoryError(DeviceError):
 # What numpy, CuPy and protobuf raise over bad data. Whoever knows the file or node at fault
 # catches these and raises one of the above in their place. A TypeError or a KeyError is our bug.
 DATA_ERRORS = (ValueError, IndexError, ArithmeticError)
+MISFITS = (Error, *DATA_ERRORS)  # all that bad data can raise, ours and theirs

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.devices import threads
-from gpurt.errors import DATA_ERRORS, DeviceError, Error, OutOfMemoryError
+from gpurt.errors import MISFITS, DeviceError, OutOfMemoryError
 from gpurt.graph import Graph
 from gpurt.limits import REMEMBERED
 from gpurt.passes.analyses.rows import BATCH
@@ -79,7 +79,7 @@ def _highest(peaks: list[Dim], shapes: Any, *actual: tuple[int, ...]) -> int:
     known = bindings(shapes, actual)
     try:
         return max(n for peak in peaks if isinstance(n := substitute(peak, known), int))
-    except (Error, *DATA_ERRORS):  # the run will say what is wrong with these shapes
+    except MISFITS:  # the run will say what is wrong with these shapes
         return 0
 
 

@@ -11,14 +11,14 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.devices import Namespace
 from gpurt.devices.cpu import CpuNamespace
-from gpurt.errors import DATA_ERRORS, Error, InputError, ModelError, OutOfMemoryError
+from gpurt.errors import MISFITS, Error, InputError, ModelError, OutOfMemoryError
 from gpurt.graph import Graph, Node
 from gpurt.ops.narrow import round_to
 from gpurt.ops.registry import operator_of
 from gpurt.types import TensorType, Type
 
 HOST = CpuNamespace()
-FAILURES = (Error, MemoryError, *DATA_ERRORS)  # what `blame` can explain
+FAILURES = (MemoryError, *MISFITS)  # what `blame` can explain
 
 
 def bind(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes, limits
-from gpurt.errors import DATA_ERRORS, Error
+from gpurt.errors import MISFITS
 from gpurt.graph import Graph, Node
 from gpurt.ops.binding import HOST, as_results, bind, blame, evaluate
 from gpurt.ops.facts import Operand, Unknown
@@ -21,7 +21,6 @@ from gpurt.ops.registry import Rule, operator_of
 from gpurt.symbols import Expr, apply, is_length, symbol, symbols_in
 from gpurt.types import Shape, TensorType, Type, shape_of, with_shape
 
-_MISFITS = (Error, *DATA_ERRORS)
 _COUNTING = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)  # the types that expressions compute in
 
 
@@ -53,7 +52,7 @@ def infer(node: Node, graph: Graph) -> Exception | None:
             shapes = operator.shape and consult(operator.shape, node, operands)
         except Unknown:
             shapes = None
-        except _MISFITS as error:
+        except MISFITS as error:
             shapes, misfit = None, error
     shapes = [*shapes, *[None] * len(names)] if type(shapes) is list else [shapes] * len(names)
     given = [n for x in graph.types_of(node.inputs) for n in getattr(x, "values", None) or ()]
@@ -65,7 +64,7 @@ def infer(node: Node, graph: Graph) -> Exception | None:
         try:
             for name, values in zip(names, _values(node, graph, operands), strict=False):
                 graph.types[name] = replace(graph.tensor(name), values=tuple(values))
-        except (Unknown, *_MISFITS):
+        except (Unknown, *MISFITS):
             pass
     return misfit
 
@@ -191,7 +190,7 @@ def _element(call: Callable[..., Any], label: str, forms: Any, y: int, at: int, 
     ]
     try:
         return as_results(call(*inputs))[y].flat[at].item()
-    except _MISFITS as error:
+    except MISFITS as error:
         raise blame(error, label, inputs) from error
 
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from gpurt.errors import DATA_ERRORS, Error
+from gpurt.errors import MISFITS
 from gpurt.graph import Graph, Node
 from gpurt.ops.facts import SIZES, Unknown
 from gpurt.ops.inference import bodies_of, consult, inferred, operands_of
@@ -47,7 +47,7 @@ def _traced(graph: Graph, batched: Collection[str]) -> Graph | None:
     traced = inferred(graph, given)
     try:
         ragged = _follow(traced)
-    except (Unknown, Error, *DATA_ERRORS):
+    except (Unknown, *MISFITS):
         return None
     whole = all(is_batch(traced.types[name]) and name not in ragged for name in graph.outputs)
     return traced if whole else None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpurt.errors import DATA_ERRORS, Error
+from gpurt.errors import MISFITS
 from gpurt.graph import Graph, Node, frozen
 from gpurt.ops.binding import evaluate
 from gpurt.ops.facts import Unknown
@@ -43,7 +43,7 @@ def _assumptions(node: Node, graph: Graph) -> list[Dim]:
     rule = operator_of(node).assumes
     try:
         lengths = consult(rule, node, operands_of(node, graph)) if rule else []
-    except (Unknown, Error, *DATA_ERRORS):
+    except (Unknown, *MISFITS):
         return []
     return lengths if all(isinstance(n, Expr) for n in lengths) else []
 
