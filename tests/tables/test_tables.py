@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from skl2onnx import to_onnx
@@ -25,6 +24,11 @@ ENCODE = graph(
 )
 
 
+def polars():
+    """Imported late, so that a GPU machine without it still runs the other tests."""
+    return pytest.importorskip("polars")
+
+
 def echo(type_):
     return session(graph(f"g ({type_} x) => ({type_} y) {{ y = Identity(x) }}"), "cpu")
 
@@ -38,8 +42,8 @@ KINDS = {
     "pandas": lambda frame: frame,
     "objects": lambda frame: frame.astype({"plan": object, "region": object}),
     "categorical": lambda frame: frame.astype({"plan": "category", "tickets": "category"}),
-    "polars": pl.from_pandas,
-    "enum": lambda frame: pl.from_pandas(frame).cast({"plan": pl.Categorical}),
+    "polars": lambda frame: polars().from_pandas(frame),
+    "enum": lambda frame: polars().from_pandas(frame).cast({"plan": polars().Categorical}),
     "table": pa.Table.from_pandas,
     "batch": pa.RecordBatch.from_pandas,
 }
@@ -183,7 +187,10 @@ def test_a_category_that_the_model_refuses_is_found(device, cell, shown):
 
 def test_text_goes_in_as_strings_and_cannot_be_null():
     loaded = session(graph("g (string[N] s) => (string[N] y) { y = StringConcat(s, s) }"), "cpu")
-    assert loaded.predict(pl.DataFrame({"note": ["a", "é"], "n": 1}))["y"].to_list() == ["aa", "éé"]
+    assert loaded.predict(polars().DataFrame({"note": ["a", "é"], "n": 1}))["y"].to_list() == [
+        "aa",
+        "éé",
+    ]
     with pytest.raises(gpurt.InputError, match=r"row 1 \(index 'k'\), column 's': it is null"):
         loaded.predict(pd.DataFrame({"s": ["a", None]}, index=["j", "k"]))
 
@@ -239,7 +246,7 @@ def test_a_matrix_takes_the_numeric_columns_in_order_or_those_named():
     assert loaded.predict(frame, columns=["a", "x"]).to_numpy().tolist() == [[2.5, 1]]
     assert loaded.predict(pd.DataFrame([[3, 4, 5]]), columns=[2, 0]).iloc[0].tolist() == [5, 3]
     assert loaded.predict(pa.table(frame.set_axis([9]).rename_axis("n")))["y_0"].to_pylist() == [1]
-    assert loaded.predict(pl.DataFrame({"vector": [[6, 7]], "n": [1]})).row(0) == (6, 7)
+    assert loaded.predict(polars().DataFrame({"vector": [[6, 7]], "n": [1]})).row(0) == (6, 7)
     with pytest.raises(gpurt.InputError, match="takes 2 numeric columns, but the table has 3"):
         loaded.predict(frame.assign(target=0))
     with pytest.raises(gpurt.InputError, match="cannot be made from 1 column"):
@@ -252,7 +259,6 @@ def test_a_matrix_takes_the_numeric_columns_in_order_or_those_named():
         (customers().drop(columns=["plan", "spend"]), "missing columns 'spend', 'plan'"),
         (customers().rename(columns={"spend": "plan"}), "2 columns could be 'plan'"),
         (customers().assign(plan=["a", 1, 2, 3, 4]), "column 'plan' holds neither"),
-        (pl.from_pandas(customers()).lazy(), "collect"),
         (customers()["plan"], "the table is a Series"),
         ("plan,region", "the table is a str"),
     ],
@@ -260,6 +266,11 @@ def test_a_matrix_takes_the_numeric_columns_in_order_or_those_named():
 def test_bad_tables(table, message):
     with pytest.raises(gpurt.InputError, match=message):
         session(demo_model.build(), "cpu").predict(table)
+
+
+def test_a_lazy_frame_has_to_be_collected():
+    with pytest.raises(gpurt.InputError, match="collect"):
+        session(demo_model.build(), "cpu").predict(polars().from_pandas(customers()).lazy())
 
 
 def test_a_model_with_a_fixed_batch_takes_any_number_of_rows():
