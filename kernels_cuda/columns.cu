@@ -6,7 +6,7 @@
 #include "search.cuh"
 
 enum Kind { FLOAT32, FLOAT64, INT32, INT64 };
-enum Action { ROUND, ADD, MULTIPLY, DIVIDE, REPLACE, EXCEEDS };
+enum Action { ROUND, ADD, MULTIPLY, DIVIDE, REPLACE, EXCEEDS, FLOOR, TRUNCATE };
 
 // `heap_size` is 0 without a look-up, and `error` is negative without a limit.
 struct alignas(16) Column { i32 source, index, first_step, end_step, heap, heap_size, limit, error; };
@@ -21,6 +21,8 @@ template <class Real> __device__ inline Real apply(const ColumnOp<Real> step, Re
     if (step.action == MULTIPLY) return exact::multiply(x, step.a);
     if (step.action == REPLACE) return exact::equal(x, step.a) || (isnan(x) && isnan(step.a)) ? step.b : x;
     if (step.action == ROUND) return exact::convert<Real>(exact::to_float(x));
+    if (step.action == FLOOR) return exact::floor(x);
+    if (step.action == TRUNCATE) return trunc(x);
     return step.action == DIVIDE ? exact::divide(x, step.a) : exact::greater(x, step.a);
 }
 

@@ -36,6 +36,13 @@ GPURT_COMPARISON(equal, "eq", ==)
 GPURT_COMPARISON(greater, "gt", >)
 #undef GPURT_COMPARISON
 
+__device__ inline double floor(double x) { return ::floor(x); }
+__device__ inline float floor(float x) {
+    float result;
+    asm("cvt.rmi.f32.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
 template <class T> __device__ inline double to_double(T x) { return double(x); }
 template <> __device__ inline double to_double(float x) {
     double result;

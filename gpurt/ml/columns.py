@@ -22,8 +22,11 @@ class Action(IntEnum):
     DIVIDE = 3
     REPLACE = 4  # the first operand, which may be NaN, by the second
     EXCEEDS = 5  # 1 if greater than the operand, else 0
+    FLOOR = 6
+    TRUNCATE = 7
 
 
+_ARITHMETIC = Action.ADD, Action.MULTIPLY, Action.DIVIDE  # the actions that round their results
 ColumnOp = tuple[Action, float, float]
 ROUND: ColumnOp = (Action.ROUND, 0.0, 0.0)
 SOURCE_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.int32, np.int64)))
@@ -58,14 +61,16 @@ def apply_steps(steps: Sequence[ColumnOp], x: np.ndarray) -> np.ndarray:
         x = x.astype(np.float32 if action == Action.ROUND else np.float64)
         if action == Action.REPLACE:
             x = np.where(np.isnan(x) if np.isnan(a) else x == a, b, x)
+        elif action in (Action.FLOOR, Action.TRUNCATE):
+            x = np.floor(x) if action == Action.FLOOR else np.trunc(x)
         elif action != Action.ROUND:
             x = ufuncs.get(action, np.greater)(x, a).astype(np.float64)
     return x
 
 
-def in_dtype(dtype: np.dtype, action: Action, a: float, b: float = 0.0) -> list[ColumnOp]:
+def in_dtype(dtype: np.dtype, action: Action, a: float = 0.0, b: float = 0.0) -> list[ColumnOp]:
     """The steps of one operation in float32 or float64."""
-    exact = dtype == np.float64 or action in (Action.REPLACE, Action.EXCEEDS)
+    exact = dtype == np.float64 or action not in _ARITHMETIC
     return [(action, float(a), float(b))] + ([] if exact else [ROUND])
 
 
@@ -109,6 +114,6 @@ def fits_float32(packed: PackedColumns, sources: Sequence[np.dtype]) -> bool:
     then_rounds[end[first < end] - 1] = True
     return bool(
         (actions[first[is_wide & (first < end)]] == Action.ROUND).all()
-        and then_rounds[np.isin(actions, [Action.ADD, Action.MULTIPLY, Action.DIVIDE])].all()
+        and then_rounds[np.isin(actions, _ARITHMETIC)].all()
         and np.array_equal(operands.astype(np.float32), operands, equal_nan=True)
     )

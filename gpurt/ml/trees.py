@@ -73,9 +73,9 @@ class Trees:
     def validated(self) -> Trees:
         if not 0 < self.targets <= limits.MAX_TARGETS:
             raise ModelError(f"it has {self.targets} targets, expected 1 to {limits.MAX_TARGETS}")
-        _check_range("a tree's feature id", self.feature, 2**31 - 1)
-        _check_range("a leaf's class or target id", self.vote_target, self.targets)
-        _check_range("a tree node's mode", self.mode, len(Mode))
+        check_range("a tree's feature id", self.feature, 2**31 - 1)
+        check_range("a leaf's class or target id", self.vote_target, self.targets)
+        check_range("a tree node's mode", self.mode, len(Mode))
         if sum(map(len, levels(self.children))) < len(self.children):
             raise ModelError("a tree has a cycle: a split leads back to itself or to an ancestor")
         return self
@@ -151,9 +151,9 @@ def from_split_lists(attributes: Mapping[str, Any]) -> Trees:
     feature, mode, threshold, *links = _lists(attributes, "nodes", names)
     target, weight = _lists(attributes, "leaf", ["targetids", "weights"])
     ids, is_leaf = np.stack(links[:2], 1), np.stack(links[2:], 1) != 0
-    _check_range("a tree's child node id", ids[~is_leaf], len(feature))
-    _check_range("a tree's leaf id", ids[is_leaf], len(target))
-    _check_range("a tree's root", attributes["tree_roots"], len(feature))
+    check_range("a tree's child node id", ids[~is_leaf], len(feature))
+    check_range("a tree's leaf id", ids[is_leaf], len(target))
+    check_range("a tree's root", attributes["tree_roots"], len(feature))
 
     members = np.ravel(attributes.get("membership_values", ())).astype(np.float64)
     ends, owners = np.isnan(members), np.flatnonzero(mode == Mode.MEMBER)
@@ -200,7 +200,7 @@ def _missing_flags(attributes: Mapping[str, Any], count: int) -> np.ndarray:
     return flags != 0 if len(flags) else np.zeros(count, bool)
 
 
-def _check_range(what: str, values: np.ndarray, end: int) -> None:
+def check_range(what: str, values: np.ndarray, end: int) -> None:
     if (wrong := values[(values < 0) | (values >= end)]).size:
         raise ModelError(f"{what} is {wrong[0]}, expected 0 to {end - 1}")
 

@@ -30,6 +30,8 @@ class Coding:
     @classmethod
     def of(cls, encoder: Node) -> Coding:
         codes, unknown = encoder.attributes["codes"], encoder.attributes["unknown"]
+        if (null := encoder.attributes.get("null")) is not None:
+            return cls(codes, unknown, null)
         missing = missing_category(codes)
         return cls(codes, unknown, unknown if missing is None else codes[missing])
 

@@ -16,7 +16,9 @@ from gpurt.ml import columns as recipes
 from gpurt.ml.columns import Action, PackedColumns
 from gpurt.types import TensorType
 
-_ROUND, _ADD, _MULTIPLY, _DIVIDE, _REPLACE, _ = (action.value for action in Action)
+_ROUND, _ADD, _MULTIPLY, _DIVIDE, _REPLACE, _EXCEEDS, _FLOOR, _ = (
+    action.value for action in Action
+)
 
 
 def prepare(
@@ -101,5 +103,7 @@ def _apply(action: float, a: float, b: float, x: Any, count: Any) -> None:
             x[i] /= a
         elif action == _REPLACE:
             x[i] = b if (x[i] == a) | (math.isnan(x[i]) & math.isnan(a)) else x[i]
-        else:
+        elif action == _EXCEEDS:
             x[i] = x[i] > a
+        else:
+            x[i] = np.floor(x[i]) if action == _FLOOR else np.trunc(x[i])

@@ -27,8 +27,10 @@ _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, n
 
 
 @op("Encode", domain=INTERNAL, prepared=True, **POINTWISE)
-def encode(xp: Namespace, *, codes: dict[str, int], unknown: int) -> Callable[[Array], Array]:
-    """Strings to int32 codes."""
+def encode(
+    xp: Namespace, *, codes: dict[str, int], unknown: int, null: int | None
+) -> Callable[[Array], Array]:
+    """Strings to int32 codes. `null` is the code for a table's nulls, if the model states one."""
 
     def by_dict(x: np.ndarray) -> np.ndarray:
         found = map(codes.get, x.ravel().tolist(), itertools.repeat(unknown))

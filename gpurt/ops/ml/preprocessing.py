@@ -75,6 +75,13 @@ def replace_integers(xp: Namespace, *, old: int, new: np.ndarray) -> Callable[[A
     return run
 
 
+@op("Checked", domain=INTERNAL, views=True, **POINTWISE)
+def checked(xp: Namespace, x: Array, *, bound: float, allow_nan: bool, message: str) -> Array:
+    """`x` itself, if all of it is smaller in size than `bound`."""
+    xp.require(~(xp.abs(x) >= bound) if allow_nan else xp.abs(x) < bound, message)
+    return x
+
+
 @op("ExceedsInteger", domain=INTERNAL, **POINTWISE)
 def exceeds_integer(xp: Namespace, x: Array, *, threshold: float) -> Array:
     return (x > np.float64(threshold)).astype(x.dtype)

@@ -1,0 +1,118 @@
+"""Trees as the libraries store them, checked once for all, and the nodes that evaluate them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpurt import dtypes, limits
+from gpurt.errors import ModelError
+from gpurt.ml.scoring import Scoring
+from gpurt.ml.trees import Trees, check_range
+from gpurt.ops.builder import Builder
+from gpurt.ops.ml.common import emit_model
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """The nodes of all the trees, end to end. Each tree starts with its root."""
+
+    # One entry for each tree:
+    sizes: np.ndarray
+    first_target: np.ndarray  # what the first column of its `value` votes for
+    # One entry for each node:
+    left: np.ndarray  # where its test leads if true, counted within its tree; negative in a leaf
+    right: np.ndarray
+    feature: np.ndarray
+    mode: np.ndarray  # a `Mode`
+    threshold: np.ndarray
+    missing_goes_left: np.ndarray
+    value: np.ndarray  # [nodes, votes]; float32 or float64
+    number: np.ndarray | None = None  # what the library calls a leaf, if not its place in its tree
+    cover: np.ndarray | None = None  # the weight of the training rows that reached it
+    # One entry for each member of a MEMBER split's set:
+    member_node: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    member_value: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    trees: Trees
+    leaf_tree: np.ndarray
+    leaf_number: np.ndarray
+    split_cover: np.ndarray | None
+    leaf_cover: np.ndarray | None
+
+    @classmethod
+    def of(cls, nodes: Nodes, width: int, targets: int) -> Ensemble:
+        """For a model of `width` features. Nodes that nothing leads to do no harm."""
+        _check_sizes(nodes, targets)
+        starts = np.cumsum(nodes.sizes) - nodes.sizes
+        tree, is_split = np.repeat(np.arange(len(starts)), nodes.sizes), nodes.left >= 0
+        splits, leaves = np.flatnonzero(is_split), np.flatnonzero(~is_split)
+        below = np.stack([nodes.left[splits], nodes.right[splits]], axis=1).astype(np.int64)
+        if ((below <= 0) | (below >= nodes.sizes[tree[splits], None])).any():
+            raise ModelError("a split leads to its tree's root, or to a node that the tree lacks")
+        below += starts[tree[splits], None]
+        if np.bincount(below.ravel()).max(initial=0) > 1:
+            raise ModelError("two splits lead to one node, so a tree is not a tree")
+        check_range("a split's feature", feature := nodes.feature[splits].astype(np.int64), width)
+
+        reference = np.empty(len(tree), np.int64)
+        reference[splits], reference[leaves] = np.arange(len(splits)), ~np.arange(len(leaves))
+        votes, members = nodes.value.shape[1], is_split[nodes.member_node]
+        trees = Trees(
+            roots=reference[starts],
+            feature=feature,
+            mode=nodes.mode[splits].astype(np.int64),
+            threshold=nodes.threshold[splits].astype(np.float64),
+            missing_is_true=nodes.missing_goes_left[splits].astype(bool),
+            children=reference[below],
+            vote_leaf=np.arange(len(leaves)).repeat(votes),
+            vote_target=(nodes.first_target[tree[leaves], None] + np.arange(votes)).ravel(),
+            vote_weight=nodes.value[leaves].ravel(),
+            leaves=len(leaves),
+            targets=targets,
+            member_split=reference[nodes.member_node[members]],
+            member_value=nodes.member_value[members].astype(np.float64),
+        )
+        check_range("a tree's class or target", trees.vote_target, targets)
+        number = leaves - starts[tree[leaves]] if nodes.number is None else nodes.number[leaves]
+        covers = (None if nodes.cover is None else nodes.cover[at] for at in (splits, leaves))
+        return cls(trees, tree[leaves], number, *covers)
+
+    def scores(self, builder: Builder, x: str, scoring: Scoring) -> tuple[str, ...]:
+        """The chosen classes if `scoring` has labels, and then `[rows, columns]` of scores."""
+        return emit_model(builder, "Forest", x, scoring.labels, trees=self.trees, scoring=scoring)
+
+    def leaves(self, builder: Builder, x: str, dtype: np.dtype) -> str:
+        """`[rows, trees]` of leaf numbers: each tree is a target, for which a leaf votes its own."""
+        count, numbers = len(self.trees.roots), self.leaf_number.astype(np.float32)
+        votes = {"vote_leaf": np.arange(len(numbers)), "vote_target": self.leaf_tree}
+        trees = replace(self.trees, **votes, vote_weight=numbers, targets=count)
+        scoring = Scoring(np.zeros(count), dtypes.FLOAT32)
+        (found,) = emit_model(builder, "Forest", x, None, trees=trees, scoring=scoring)
+        return builder.emit("Cast", [found], dtype, to=dtypes.to_onnx(dtype))
+
+    def contributions(
+        self, builder: Builder, x: str, base: np.ndarray, dtype: np.dtype, divisor: float = 1.0
+    ) -> str:
+        """`[rows, targets, features + 1]` SHAP values of `votes / divisor + base`, the bias last."""
+        covers = {"split_cover": self.split_cover, "leaf_cover": self.leaf_cover}
+        return builder.emit(
+            "Shapley", [x], dtype, trees=self.trees, **covers, base=base, divisor=divisor
+        )
+
+
+def _check_sizes(nodes: Nodes, targets: int) -> None:
+    if not 0 < targets <= limits.MAX_TARGETS:
+        raise ModelError(f"it has {targets} outputs, expected 1 to {limits.MAX_TARGETS}")
+    if (nodes.sizes <= 0).any() or len(nodes.first_target) != len(nodes.sizes):
+        raise ModelError("a tree has no nodes, or no class or target")
+    count = sum(nodes.sizes.tolist())
+    for name, values in vars(nodes).items():
+        for_nodes = name not in ("sizes", "first_target", "member_node", "member_value")
+        if for_nodes and values is not None and len(values) != count:
+            raise ModelError(f"its trees have {count} nodes, but {len(values)} of {name!r}")
+    check_range("the node of a set of categories", nodes.member_node, count)
