@@ -1,4 +1,4 @@
-"""Run ONNX models on NVIDIA GPUs, or on the CPU where there is no CUDA.
+"""Run ONNX models and trained tabular pipelines on NVIDIA GPUs, or on the CPU without CUDA.
 
 The names in `__all__` and the command line are the public interface. Every other module is
 internal.
@@ -8,6 +8,7 @@ from gpurt import backend
 from gpurt.devices.selection import get_available_providers, get_device
 from gpurt.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from gpurt.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from gpurt.predictor import Predictor
 from gpurt.session import InferenceSession
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "InferenceSession",
     "InputError",
     "ModelError",
+    "Predictor",
     "RunOptions",
     "SessionOptions",
     "UnsupportedError",

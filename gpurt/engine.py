@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpurt import dtypes, feeds, forks, importers
 from gpurt.devices import Namespace, selection
 from gpurt.devices.cpu import CpuNamespace
 from gpurt.devices.selection import Choice
-from gpurt.errors import MISFITS, DeviceError, Error, InputError
+from gpurt.errors import MISFITS, DeviceError, Error, InputError, UnsupportedError
 from gpurt.executor.chunks import Chunking
 from gpurt.executor.cpu import CpuPlan
 from gpurt.executor.ownership import owned
@@ -29,6 +30,7 @@ from gpurt.passes import optimize
 from gpurt.symbols import bindings, substitute
 from gpurt.types import OptionalType, TensorType, Type, element
 
+PICKLE_FORMAT = 1
 MAX_PLANS = 16  # one for each choice of outputs and of defaults that are overridden
 Names = tuple[str, ...]
 _FORM = operator.attrgetter("__class__", "dtype", "shape")
@@ -61,9 +63,36 @@ class Request:
     def load(self) -> Engine:
         model, choice = importers.load(self.source), selection.choose(self.device)
         try:
-            return Engine(self, model, choice)
+            engine = Engine(self, model, choice)
+            engine.plan(engine.outputs)
         except Error as error:
             raise type(error)(f"{self.source.name}: {error}") from error
+        return engine
+
+    def stored(self) -> dict[str, Any]:
+        """What a pickle holds: built-in values only, so that it opens in every later release."""
+        source, options = self.source, self.options
+        return {
+            "format": PICKLE_FORMAT,
+            "model": source.content,
+            "name": source.name,
+            "folders": [str(folder) for folder in source.folders],
+            "device": self.device,
+            "intra_op_num_threads": int(options.intra_op_num_threads),
+            "graph_optimization_level": int(options.graph_optimization_level),
+            "allow_tf32": bool(options.allow_tf32),
+            "cuda_graphs": bool(options.cuda_graphs),
+        }
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any]) -> Request:
+        if state["format"] > PICKLE_FORMAT:
+            raise UnsupportedError(f"the pickle has format {state['format']}; upgrade gpurt")
+        source = Source(state["model"], state["name"], tuple(map(Path, state["folders"])))
+        level = GraphOptimizationLevel(state["graph_optimization_level"])
+        options = SessionOptions(state["intra_op_num_threads"], level, state["allow_tf32"])
+        options.cuda_graphs = state.get("cuda_graphs", True)  # the first pickles lack it
+        return cls(source, options, state["device"])
 
 
 class Engine:
@@ -71,7 +100,8 @@ class Engine:
         self.request, self.model, self.choice, self.gpu = request, model, choice, choice.gpu
         options = request.options
         self._level = options.graph_optimization_level
-        self._host = CpuNamespace(thread_count(options), bool(options.allow_tf32))
+        self.threads = thread_count(options)
+        self._host = CpuNamespace(self.threads, bool(options.allow_tf32))
         self._plans: dict[tuple[Names, Names, bool], tuple[Plan, Callable[..., bool] | None]] = {}
         self._planning = forks.Lock()
         self._constants: Any = None
@@ -84,7 +114,6 @@ class Engine:
         elements = {name: element(type_) for name, type_ in graph.types.items()}
         self._narrow = {name: dtype for name, dtype in elements.items() if dtypes.is_narrow(dtype)}
         self.outputs = tuple(graph.outputs)
-        self.plan(self.outputs)
 
     def with_graph(self, graph: Graph) -> Engine:
         """An engine for a rewritten form of the model, on the same device."""

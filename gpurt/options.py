@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import os
 from dataclasses import dataclass, field
@@ -90,7 +91,17 @@ class RunOptions:
         return self._entries[key]
 
 
-def optimization_level(options: SessionOptions) -> GraphOptimizationLevel:
+def checked(options: SessionOptions | None, argument: str) -> SessionOptions:
+    """A copy of a caller's options, which later changes to them do not reach."""
+    if not isinstance(options, SessionOptions | None):
+        kind = f"{type(options).__module__}.{type(options).__name__}"
+        raise InputError(f"{argument} is a {kind}, expected a gpurt.SessionOptions")
+    options = copy.deepcopy(options or SessionOptions())
+    options.graph_optimization_level = _optimization_level(options)
+    return options
+
+
+def _optimization_level(options: SessionOptions) -> GraphOptimizationLevel:
     """The level, which may also be a number or onnxruntime's own constant."""
     level = options.graph_optimization_level
     try:

@@ -6,16 +6,15 @@ import copy
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpurt.devices import selection
 from gpurt.engine import Request
-from gpurt.errors import DeviceError, InputError, UnsupportedError
+from gpurt.errors import DeviceError, InputError
 from gpurt.forks import cached_property
 from gpurt.importers.model import ModelMetadata
 from gpurt.importers.source import ModelLike, Source
-from gpurt.options import GraphOptimizationLevel, RunOptions, SessionOptions, optimization_level
+from gpurt.options import RunOptions, SessionOptions, checked
 from gpurt.symbols import shown
 from gpurt.types import TensorType, Type
 
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
     from gpurt.insight.profiling import Profile
     from gpurt.tables.matching import Columns
     from gpurt.tables.model import TableModel
-
-PICKLE_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -53,12 +50,8 @@ class InferenceSession:
         *,
         device: str | None = None,
     ) -> None:
-        if not isinstance(sess_options, SessionOptions | None):
-            kind = f"{type(sess_options).__module__}.{type(sess_options).__name__}"
-            raise InputError(f"sess_options is a {kind}, expected a gpurt.SessionOptions")
+        options = checked(sess_options, "sess_options")
         request = selection.requested(device, providers, provider_options)
-        options = copy.deepcopy(sess_options or SessionOptions())
-        options.graph_optimization_level = optimization_level(options)
         self._engine = Request(Source.read(model), options, request).load()
 
     @property
@@ -106,6 +99,17 @@ class InferenceSession:
 
             return cluster.predict_lazily(self._tables, table, columns)
         return self._tables.predict(table, columns)
+
+    def warm_up(self, max_rows: int = 1, *, feeds: Mapping[str, Any] | None = None) -> None:
+        """Compile and capture now what batches of up to `max_rows` rows would wait for.
+
+        It makes up feeds unless it is given some, as a network with other free lengths needs.
+        """
+        from gpurt.insight.warming import warm_session
+
+        if feeds is not None:
+            _check_feed(feeds)
+        warm_session(self._engine, lambda: self._tables, max_rows, feeds)
 
     @cached_property
     def _tables(self) -> TableModel:
@@ -168,30 +172,11 @@ class InferenceSession:
     def __repr__(self) -> str:
         return f"<gpurt.InferenceSession {self._engine.request.source.name!r} on {self.device}>"
 
-    # A pickle holds built-in values only, so that it opens in every later release.
-
     def __getstate__(self) -> dict[str, Any]:
-        source, options = self._engine.request.source, self._engine.request.options
-        return {
-            "format": PICKLE_FORMAT,
-            "model": source.content,
-            "name": source.name,
-            "folders": [str(folder) for folder in source.folders],
-            "device": self._engine.request.device,
-            "intra_op_num_threads": int(options.intra_op_num_threads),
-            "graph_optimization_level": int(options.graph_optimization_level),
-            "allow_tf32": bool(options.allow_tf32),
-            "cuda_graphs": bool(options.cuda_graphs),
-        }
+        return self._engine.request.stored()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > PICKLE_FORMAT:
-            raise UnsupportedError(f"the pickle has format {state['format']}; upgrade gpurt")
-        source = Source(state["model"], state["name"], tuple(map(Path, state["folders"])))
-        level = GraphOptimizationLevel(state["graph_optimization_level"])
-        options = SessionOptions(state["intra_op_num_threads"], level, state["allow_tf32"])
-        options.cuda_graphs = state.get("cuda_graphs", True)  # the first pickles lack it
-        self._engine = Request(source, options, state["device"]).load()
+        self._engine = Request.restored(state).load()
 
 
 InferenceSession.__module__ = "gpurt"  # pickles name the public class, not this internal module

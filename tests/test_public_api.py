@@ -16,6 +16,7 @@ SESSION = {
     "__init__": "(model, sess_options=None, providers=None, provider_options=None, *, device=None)",
     "run": "(output_names, input_feed, run_options=None, *, output_device=None)",
     "predict": "(table, *, columns=None)",
+    "warm_up": "(max_rows=1, *, feeds=None)",
     "explain": "(batch=1, *, dims=None)",
     "profile": "(input_feed)",
     "get_inputs": "()",
@@ -48,7 +49,7 @@ def signature(function):
 
 def test_names():
     assert set(gpurt.__all__) == {
-        *("InferenceSession", "SessionOptions", "RunOptions"),
+        *("InferenceSession", "Predictor", "SessionOptions", "RunOptions"),
         *("GraphOptimizationLevel", "ExecutionMode", "get_available_providers", "get_device"),
         *("Error", "ModelError", "UnsupportedError", "InputError", "DeviceError"),
         *("backend", "__version__"),

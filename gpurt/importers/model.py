@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +28,21 @@ class ModelMetadata:
 
 
 @dataclass(frozen=True)
+class Features:
+    """The columns that a native model was trained on. Each is known by its position."""
+
+    names: Sequence[str] | None
+    width: int
+    of_input: Mapping[str, tuple[int, ...]]  # those that nothing reads are in no input
+    by_code: frozenset[int]  # a categorical column gives these its own codes
+    spelt: frozenset[int]  # these are text, for which an integer stands for its digits
+
+
+@dataclass(frozen=True)
 class Model:
     graph: Graph
     defaults: dict[str, np.ndarray]  # for the graph's inputs that need not be fed
     declared_outputs: dict[str, Type]  # to show to users; the shapes in them may be wrong
     metadata: ModelMetadata
+    features: Features | None = None
+    classes: Mapping[str, list[Any]] = field(default_factory=dict)  # of outputs' columns

@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import EncodeError
 
 from gpurt.errors import InputError, ModelError
+from gpurt.importers.native import libraries, snapshot
 
 ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
@@ -33,9 +34,14 @@ class Source:
                 raise ModelError(f"the model cannot be serialised ({error}); {hint}") from error
         if not isinstance(model, str | os.PathLike):
             kind = type(model).__name__
-            raise InputError(f"the model is a {kind}, expected a path, bytes or a ModelProto")
+            hint = "; a fitted model goes in a Predictor" if hasattr(model, "predict") else ""
+            raise InputError(f"the model is a {kind}, expected a path, bytes or a ModelProto{hint}")
         path = Path(model)
         try:
             return cls(path.read_bytes(), str(path), (path.parent.resolve(), path.resolve().parent))
         except (OSError, ValueError) as error:
             raise ModelError(f"{path}: {getattr(error, 'strerror', error)}") from error
+
+    @classmethod
+    def of_fitted(cls, model: object) -> Source:
+        return cls(snapshot.dumps(model, libraries.describe), type(model).__name__)

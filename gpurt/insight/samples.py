@@ -101,7 +101,7 @@ def make_feeds(model: Model, lengths: Lengths) -> dict[str, Any]:
 
     try:
         return {
-            name: make(lengths.given_to(type_), _categories(model.graph, readers, name))
+            name: make(lengths.given_to(type_), known_values(model.graph, readers, name))
             for name, type_ in required_inputs(model).items()
         }
     except (MemoryError, ValueError) as error:
@@ -126,7 +126,7 @@ def _shape(type_: Type) -> tuple[int | str | None, ...] | None:
     return _shape(type_.item)
 
 
-def _categories(graph: Graph, readers: Mapping[str, list[Node]], name: str) -> list[Any]:
+def known_values(graph: Graph, readers: Mapping[str, list[Node]], name: str) -> list[Any]:
     """The keys that an input is first looked up in, however it has been reshaped or split up."""
     type_ = graph.types[name]
     dtype = type_.key if isinstance(type_, MapType) else element(type_)

@@ -7,8 +7,9 @@ import hashlib
 import itertools
 import logging
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from gpurt.tables.model import TableModel
 MAX_MODELS = 4  # that a worker keeps loaded
 CONNECT_SECONDS = 10
 
-_models: dict[str, TableModel] = {}  # this process's, the one used last at the end
+_models: dict[str, Any] = {}  # this process's, the one used last at the end
 _loading = forks.Lock()
 
 
@@ -35,21 +36,21 @@ class Parcel(NamedTuple):
     key: str
     content: bytes
 
-    def open(self) -> TableModel:
+    def open(self) -> Any:
         """The model on this worker's device, loaded once for all its threads and tasks."""
         with _loading:
-            model = _models.pop(self.key, None) or TableModel(pickle.loads(self.content).load())
+            model = _models.pop(self.key, None) or pickle.loads(self.content)()
             _models[self.key] = model
             if len(_models) > MAX_MODELS:
                 del _models[next(iter(_models))]
         return model
 
 
-def _in_graph(request: Request) -> Any:
+def in_graph(load: Callable[[Request], object], request: Request) -> Any:
     """One task that all the others share. Unlike scattered data, it outlives any worker."""
     import dask
 
-    content = pickle.dumps(request)
+    content = pickle.dumps(partial(load, request))
     key = f"gpurt-model-{hashlib.sha256(content).hexdigest()[:32]}"
     return dask.delayed(Parcel)(key, content, dask_key_name=key)
 
@@ -60,7 +61,7 @@ def predict_lazily(model: TableModel, frame: Any, columns: Columns) -> Any:
     picks = match(model.scorer.inputs, header, as_lists(columns))
     chosen = {name: [header.names[i] for i in places] for name, places in picks.items()}
     used = frame[list(dict.fromkeys(itertools.chain(*chosen.values())))]
-    meta, parcel = model.predict(used._meta, chosen), _in_graph(model.request)
+    meta, parcel = model.predict(used._meta, chosen), in_graph(TableModel.load, model.request)
     return used.map_partitions(_score_partition, parcel, columns=chosen, meta=meta)
 
 
@@ -91,7 +92,7 @@ def score_files(
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
 
-    parcel = client.compute(_in_graph(request))
+    parcel = client.compute(in_graph(TableModel.load, request))
     waiting, ahead = iter(paths), collections.deque[Any]()
     for path in paths:
         room = 2 * max(sum(client.nthreads().values()), 1) - len(ahead)

@@ -71,10 +71,11 @@ def split_array(
     if array.dtype.names and array.ndim == 1:
         return {name: array[name] for name in array.dtype.names}, columns
     array = array if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
-    shape, width = list(array.shape), sum(each.width or 1 for each in inputs)
+    shape, features = list(array.shape), inputs[0].features
+    width = features.width if features else sum(each.width or 1 for each in inputs)
     if not array.ndim or not all(shape[1:]) or (array.ndim == 1 and width > 1):
         raise InputError(f"the array has shape {shape}, expected [rows, {width}]")
-    if len(inputs) == 1 and columns is None:
+    if len(inputs) == 1 and columns is None and not features:
         return {inputs[0].name: array}, [inputs[0].name]
     if columns is None and shape[1:] != [width]:
         raise InputError(f"the array has shape {shape}, but the inputs take {width} columns")
@@ -90,6 +91,8 @@ def is_record(values: Mapping[Hashable, Any], inputs: Sequence[Input], columns: 
     """Whether a dict holds one row, and not columns. `{"x": [1, 2]}` is one if `x` is `[N, 2]`."""
     if has_scalars(values):
         return True
+    if inputs[0].features:
+        return False
     items, chosen = list(values.values()), wanted_names(inputs, columns, "columns=")
     is_lone = len(inputs) == 1 and columns is None
     if is_lone and len(items) == inputs[0].width:  # a key for each feature

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpurt import dtypes
+from gpurt.devices.threads import spread
 from gpurt.errors import InputError
+from gpurt.forks import cached_property
+from gpurt.importers.model import Features
 from gpurt.tables.errors import CellError
 from gpurt.types import TensorType, describe
 
@@ -32,6 +35,19 @@ class Input:
     categories: Mapping[str, int] | None = None
     # For integers that serve only as categories: a number that is none of them.
     unknown: int | None = None
+    features: Features | None = None  # of the whole model, if it is a native one
+
+    @cached_property
+    def positions(self) -> Sequence[int]:
+        """Which of the `features` it holds; a range if they are the first ones, in order."""
+        own = self.features.of_input[self.name] if self.features else ()
+        return range(len(own)) if own == tuple(range(len(own))) else own
+
+    @property
+    def column_names(self) -> list[Hashable]:
+        """The columns that feed it, unless the user chooses others."""
+        names = self.features and self.features.names
+        return [names[i] for i in self.positions] if names else [self.name]
 
     @property
     def is_text(self) -> bool:
@@ -84,6 +100,9 @@ def decoded(values: Any) -> Any:
 
 def unnest(target: Input, columns: list[Column]) -> tuple[list[Column], tuple[int, ...]]:
     """The columns with a column of lists flattened, and the shape that a row of them takes."""
+    if (features := target.features) and (features.by_code or features.spelt):
+        pairs = zip(target.positions, columns, strict=False)
+        columns = [(name, _as_trained(features, i, values)) for i, (name, values) in pairs]
     name, values = columns[0]
     found: tuple[int, ...] = (len(columns),)
     if len(columns) == 1 and is_list(values.type):
@@ -98,12 +117,23 @@ def unnest(target: Input, columns: list[Column]) -> tuple[list[Column], tuple[in
     row, count = target.type.shape[1:], math.prod(found)
     if target.width == count:
         return columns, row  # type: ignore[return-value]
-    pairs = zip(row, found, strict=False)
-    if len(row) == len(found) and all(dim == n for dim, n in pairs if isinstance(dim, int)):
+    lengths = zip(row, found, strict=False)
+    if len(row) == len(found) and all(dim == n for dim, n in lengths if isinstance(dim, int)):
         return columns, found
     if found == (len(columns),):
         raise InputError(f"{target} cannot be made from {count} column{'s' * (count != 1)}")
     raise InputError(f"column {name!r} holds lists of shape {list(found)}, which {target} is not")
+
+
+def _as_trained(features: Features, feature: int, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    type_ = values.type
+    is_coded = pa.types.is_dictionary(type_)
+    if is_coded and feature in features.by_code:
+        chunks = values.unify_dictionaries().chunks
+        return pa.chunked_array([chunk.indices for chunk in chunks], type_.index_type)
+    if feature in features.spelt and pa.types.is_integer(type_.value_type if is_coded else type_):
+        return decoded(values).cast(pa.string())
+    return values
 
 
 def _list_length(target: Input, name: Hashable, lists: Any, outer: tuple[int, ...]) -> int:
@@ -129,7 +159,9 @@ def _all_missing(values: pa.ChunkedArray) -> bool:
     return not len(values) or pc.all(values.is_null(nan_is_null=True)).as_py()
 
 
-def host_array(target: Input, columns: list[Column], shape: tuple[int, ...]) -> np.ndarray:
+def host_array(
+    target: Input, columns: list[Column], shape: tuple[int, ...], threads: int = 1
+) -> np.ndarray:
     """The feed, from what `unnest` returned. `shape` includes the rows."""
     convert = _strings if target.is_text else _numbers
     try:
@@ -142,13 +174,20 @@ def host_array(target: Input, columns: list[Column], shape: tuple[int, ...]) -> 
     with np.errstate(over="ignore"):
         if len(arrays) == 1:
             return arrays[0].astype(dtype, copy=False).reshape(shape)
-        matrix = np.empty((shape[0], len(arrays)), dtype)
-        step = max(_BLOCK_BYTES // (len(arrays) * dtype.itemsize), 1024)
-        for first in range(0, len(matrix), step):
-            block = matrix[first : first + step]
-            for i, array in enumerate(arrays):
-                block[:, i] = array[first : first + step]
-    return matrix.reshape(shape)
+        return _side_by_side(arrays, dtype, threads).reshape(shape)
+
+
+def _side_by_side(arrays: list[np.ndarray], dtype: np.dtype, threads: int) -> np.ndarray:
+    matrix = np.empty((len(arrays[0]), len(arrays)), dtype)
+    step = max(_BLOCK_BYTES // (len(arrays) * dtype.itemsize), 1024)
+
+    def fill(number: int) -> None:
+        rows = slice(number * step, (number + 1) * step)
+        for i, array in enumerate(arrays):
+            matrix[rows, i] = array[rows]
+
+    spread(fill, -(-len(matrix) // step), threads)
+    return matrix
 
 
 def _strings(target: Input, name: Hashable, values: pa.ChunkedArray) -> np.ndarray:

@@ -104,6 +104,9 @@ def match(
     spells `columns`, for messages.
     """
     if goes_by_position(inputs, header, columns):
+        if features := inputs[0].features:
+            chosen = _in_training_order(features.width, header, spare, option)
+            return {each.name: [chosen[i] for i in each.positions] for each in inputs}
         return {inputs[0].name: _by_position(inputs[0], header, spare, option)}
     wanted = wanted_names(inputs, columns, option)
     places = iter(find_all([name for names in wanted.values() for name in names], header.names))
@@ -111,7 +114,31 @@ def match(
 
 
 def goes_by_position(inputs: Sequence[Input], header: Header, columns: Columns) -> bool:
-    return columns is None and len(inputs) == 1 and not _has_own_column(inputs[0], header)
+    if columns is not None:
+        return False
+    if not (features := inputs[0].features):
+        return len(inputs) == 1 and not _has_own_column(inputs[0], header)
+    if features.names is None:
+        return True
+    is_numbered = not any(isinstance(name, str) for name in header.names)
+    return is_numbered and not set(features.names) <= set(map(str, header.names))
+
+
+def _in_training_order(
+    width: int, header: Header, spare: Collection[int], option: str
+) -> list[int]:
+    every = range(len(header.names))
+    unspared = [i for i in every if i not in spare]
+    for places in unspared, every:
+        if len(places) == width:
+            return list(places)
+    kinds = header.kinds()
+    numbers = [i for i in unspared if kinds[i] in (Kind.NUMBER, Kind.FLAG, Kind.EMPTY)]
+    if len(numbers) == width:
+        return numbers
+    has = f"the table has {len(unspared)}: {listed(header.names[i] for i in unspared)}"
+    fix = f"; choose them with {option}" if option else ""
+    raise InputError(f"the model takes {width} columns by position, but {has}{fix}")
 
 
 def _has_own_column(only: Input, header: Header) -> bool:
@@ -143,7 +170,7 @@ def _by_position(only: Input, header: Header, spare: Collection[int], option: st
 def wanted_names(
     inputs: Sequence[Input], columns: Columns, option: str
 ) -> dict[str, list[Hashable]]:
-    wanted: dict[str, list[Hashable]] = {each.name: [each.name] for each in inputs}
+    wanted = {each.name: each.column_names for each in inputs}
     if columns is None:
         return wanted
     if isinstance(columns, Mapping):
@@ -152,6 +179,12 @@ def wanted_names(
         return wanted | {name: _names(given, option) for name, given in columns.items()}
 
     names = _names(columns, option)
+    if features := inputs[0].features:
+        if len(names) != features.width:
+            raise InputError(
+                f"{option} names {len(names)} columns, but the model has {features.width} features"
+            )
+        return {each.name: [names[i] for i in each.positions] for each in inputs}
     if len(inputs) == 1:
         return {inputs[0].name: names}
     widths = [each.width or 1 for each in inputs]

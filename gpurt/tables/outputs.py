@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,8 +75,13 @@ def require_distinct(names: Sequence[str]) -> None:
         raise InputError(f"column names collide: the result would have {listed(repeated)} twice")
 
 
-def plan_outputs(graph: Graph, names: Sequence[str]) -> list[Output]:
-    """How to get each output that depends on the rows. `names` are what users call them."""
+def plan_outputs(
+    graph: Graph, names: Sequence[str], stated: Mapping[str, list[Any]]
+) -> list[Output]:
+    """How to get each output that depends on the rows.
+
+    `names` are what users call them, and the model has `stated` the classes of some.
+    """
     writers, classes = graph.producers(), _class_scores(graph)
     varying, outputs = set(graph.inputs), []
     for step in graph.nodes:
@@ -93,7 +98,7 @@ def plan_outputs(graph: Graph, names: Sequence[str]) -> list[Output]:
             strings = pa.array(node.attributes["table"], pa.string())
             outputs.append(Output(name, node.inputs[0], strings=strings))
         else:
-            outputs.append(Output(name, value, classes.get(value)))
+            outputs.append(Output(name, value, stated.get(name) or classes.get(value)))
     if not outputs:
         raise UnsupportedError("none of the model's outputs depends on its inputs; use `run`")
     return outputs

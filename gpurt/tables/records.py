@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.errors import InputError
 from gpurt.tables.inputs import Input
+from gpurt.tables.intake import Intake
 from gpurt.tables.matching import Columns, Header, goes_by_position, match
-from gpurt.tables.scorer import Scorer
 
 MAX_ROUTES = 256
 
@@ -34,53 +33,47 @@ class _Route(NamedTuple):
 
 
 class Routes:
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer, self._known = scorer, dict[Hashable, _Route]()
-        self._labels = [out.strings and out.strings.to_pylist() for out in scorer.outputs]
+    def __init__(self, intake: Intake) -> None:
+        self._intake, self._known = intake, dict[Hashable, _Route]()
 
     @np.errstate(over="ignore")
-    def follow(self, record: Mapping[Any, Any], columns: Columns) -> dict[str, Any] | None:
-        """The record's results, or None if it has to go the long way."""
+    def feeds(
+        self, record: Mapping[Any, Any], columns: Columns
+    ) -> tuple[dict[str, Any], list[str]] | None:
+        """The record's feeds and its results' names, or None if it has to go the long way."""
         values = list(record.values())
         if (route := self._known.get(_form(record, values, columns))) is None:
             return None
         try:
-            arrays = self._scorer.compute({n: feed(values) for n, feed in route.feeders.items()})
-        except (InputError, ValueError, TypeError, OverflowError):
+            return {name: feed(values) for name, feed in route.feeders.items()}, route.names
+        except (ValueError, TypeError, OverflowError):
             return None
-        results: list[Any] = []
-        for out, labels in zip(self._scorer.outputs, self._labels, strict=True):
-            cells = arrays[out.value].ravel().tolist()
-            results += map(labels.__getitem__, cells) if labels else cells
-        if len(results) != len(route.names):
-            return None
-        return dict(zip(route.names, results, strict=False))
 
     def learn(
-        self, record: Mapping[Any, Any], columns: Columns, header: Header, results: dict[str, Any]
+        self, record: Mapping[Any, Any], columns: Columns, header: Header, names: list[str]
     ) -> None:
         """From a record that has gone the long way."""
         values = list(record.values())
         classes = [_CLASSES.get(type(value)) for value in values]
-        if self._scorer.fixed_rows not in (None, 1) or list in map(type, results.values()):
-            return
-        picks = match(self._scorer.inputs, header, columns)
-        if goes_by_position(self._scorer.inputs, header, columns):
+        picks = match(self._intake.inputs, header, columns)
+        features = self._intake.inputs[0].features
+        takes_all = features and features.width == len(values)
+        if goes_by_position(self._intake.inputs, header, columns) and not takes_all:
             # The choice must not have hung on anything that the form leaves out.
-            (places,) = picks.values()
+            places = sorted({i for own in picks.values() for i in own})
             alike = [i for i, kind in enumerate(classes) if kind == classes[places[0]]]
             unknown = [x for x, kind in zip(values, classes, strict=True) if kind is None]
             if alike != places or any(isinstance(x, np.generic) or np.isreal(x) for x in unknown):
                 return
         feeders = {}
-        for target in self._scorer.inputs:
+        for target in self._intake.inputs:
             places = picks[target.name]
             if not (feeder := self._feeder(target, places, {classes[i] for i in places})):
                 return
             feeders[target.name] = feeder
         if len(self._known) >= MAX_ROUTES:
             self._known = {}
-        self._known[_form(record, values, columns)] = _Route(feeders, list(results))
+        self._known[_form(record, values, columns)] = _Route(feeders, names)
 
     def _feeder(self, target: Input, places: list[int], classes: set[str | None]) -> Feeder | None:
         dtype, rank, width = target.type.dtype, target.type.rank, target.width
@@ -93,10 +86,12 @@ class Routes:
         if classes == {_NUMBER} and dtype.kind == "f":
             return lambda values: _floats(pick(values), dtype).reshape(shape)
         convert: Callable[[Any], object]
-        if coding := self._scorer.codings.get(target.name):
+        if coding := self._intake.codings.get(target.name):
             convert, dtype = _coder(coding.codes, coding.unknown, coding.null), dtypes.INT32
         elif classes == {_NUMBER} and dtype.kind in "iu":
             convert = _whole(target.unknown)
+        elif target.features and target.features.spelt.issuperset(target.positions):
+            convert = _spelt
         elif classes == {_TEXT}:
             convert = str
         else:
@@ -125,11 +120,17 @@ def _coder(codes: Mapping[str, int], unknown: int, null: int) -> Callable[[Any],
     def code(value: Any) -> int:
         if isinstance(value, str):
             return codes.get(value, unknown)
-        if value is None:
+        if value is None or value != value:
             return null
         raise ValueError
 
     return code
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
+        raise ValueError
+    return str(value)
 
 
 def _whole(unknown: int | None) -> Callable[[Any], int]:

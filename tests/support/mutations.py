@@ -1,4 +1,4 @@
-"""Damage ONNX models at random, and try the mutants in processes that may crash or hang."""
+"""Damage ONNX models at random, and try any format's mutants in processes of their own."""
 
 import contextlib
 import copy
@@ -7,6 +7,7 @@ import os
 import pickle
 import resource
 import signal
+import subprocess
 import sys
 import traceback
 import warnings
@@ -15,12 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from onnx import numpy_helper
 
 import gpurt
 
 from models import INF, NAN, assert_types_hold, session
+from processes import child_environment
 
 MAX_BYTES = 3 << 30  # of address space, beyond what the imports took
 MAX_SECONDS = 30  # of CPU time for one mutant, which may have to compile kernels
@@ -193,6 +196,15 @@ def _attempt(content, feeds, device):
             raise  # a kernel has gone astray
 
 
+def _attempt_native(content, x, device):
+    with contextlib.suppress(gpurt.ModelError, gpurt.UnsupportedError, gpurt.InputError):
+        options = gpurt.SessionOptions(intra_op_num_threads=1)
+        fast = gpurt.Predictor(content, device=device, options=options)
+        for method in fast.predict, fast.apply, fast.contributions:
+            with contextlib.suppress(gpurt.UnsupportedError):
+                method(x)
+
+
 def _work(jobs, device, progress):
     """Try the mutants in turn, noting in `progress` which one is under way."""
     if device == "cpu":  # CUDA reserves far more addresses than it uses
@@ -204,9 +216,22 @@ def _work(jobs, device, progress):
         os.write(progress, b".")
         signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
         try:
-            _attempt(*mutant(content, feeds, seed), device)
+            if seed is None:  # a native model, which is damaged already
+                _attempt_native(content, feeds, device)
+            else:
+                _attempt(*mutant(content, feeds, seed), device)
         except Exception:
             print(f"{title}, seed {seed}: {traceback.format_exc(-3)}", flush=True)
+
+
+def survive(jobs, device, folder):
+    """Fail with a report of each job, `(title, content, feeds, seed)`, whose mutant goes wrong."""
+    path = Path(folder, "jobs.pickle")
+    path.write_bytes(pickle.dumps(jobs))
+    environment = child_environment(Path(gpurt.__file__).parents[1], OPENBLAS_NUM_THREADS="1")
+    command = [sys.executable, __file__, path, device]
+    if report := subprocess.check_output(command, env=environment, text=True):
+        pytest.fail(report, pytrace=False)
 
 
 def main(path, device):

@@ -1,9 +1,13 @@
 """Awkward tables to train on, and the comparison of a `Predictor` with the model that it wraps."""
 
+import tempfile
+
 import numpy as np
 import pandas as pd
 
 import gpurt
+
+import mutations
 
 METHODS = "predict", "predict_proba", "decision_function", "score_samples"
 TOWNS = ["Oslo", "Lima", "Kyiv", "São Paulo", "東京", "nan", "None", "", " Oslo"]
@@ -62,3 +66,10 @@ def assert_agrees(model, x, device, source=None):
         if hasattr(model, method):
             assert_same(getattr(fast, method)(x), getattr(model, method)(x))
     return fast
+
+
+def assert_mutants_are_safe(mutants, x, device="cpu"):
+    """Each of these damaged files scores `x` or raises a `gpurt.Error`, in a guarded process."""
+    jobs = [(f"mutant {i}", bytes(content), x, None) for i, content in enumerate(mutants)]
+    with tempfile.TemporaryDirectory() as folder:
+        mutations.survive(jobs, device, folder)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -87,9 +88,12 @@ class Ensemble:
         return emit_model(builder, "Forest", x, scoring.labels, trees=self.trees, scoring=scoring)
 
     def leaves(self, builder: Builder, x: str, dtype: np.dtype) -> str:
-        """`[rows, trees]` of leaf numbers: each tree is a target, for which a leaf votes its own."""
+        """`[rows, trees]` of leaf numbers: each tree is a target, and a leaf votes its number."""
         count, numbers = len(self.trees.roots), self.leaf_number.astype(np.float32)
-        votes = {"vote_leaf": np.arange(len(numbers)), "vote_target": self.leaf_tree}
+        votes: dict[str, Any] = {
+            "vote_leaf": np.arange(len(numbers)),
+            "vote_target": self.leaf_tree,
+        }
         trees = replace(self.trees, **votes, vote_weight=numbers, targets=count)
         scoring = Scoring(np.zeros(count), dtypes.FLOAT32)
         (found,) = emit_model(builder, "Forest", x, None, trees=trees, scoring=scoring)
@@ -98,7 +102,7 @@ class Ensemble:
     def contributions(
         self, builder: Builder, x: str, base: np.ndarray, dtype: np.dtype, divisor: float = 1.0
     ) -> str:
-        """`[rows, targets, features + 1]` SHAP values of `votes / divisor + base`, the bias last."""
+        """`[rows, targets, features + 1]` SHAP values of `votes / divisor + base`."""
         covers = {"split_cover": self.split_cover, "leaf_cover": self.leaf_cover}
         return builder.emit(
             "Shapley", [x], dtype, trees=self.trees, **covers, base=base, divisor=divisor

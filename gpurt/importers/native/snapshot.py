@@ -56,7 +56,7 @@ def dumps(model: object, describe: Callable[[Any], Fitted]) -> bytes:
         fitted = value if isinstance(value, Fitted) else describe(value)
         return {"fitted": plain(list(vars(fitted).items()))}
 
-    document = json.dumps(plain(model)).encode()
+    document = json.dumps(plain(describe(model))).encode()
     document += b" " * (-(len(MAGIC) + len(document)) % _ALIGNMENT)
     return b"".join([MAGIC, len(document).to_bytes(_LENGTH_BYTES, "little"), document, *arrays])
 

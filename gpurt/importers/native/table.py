@@ -149,7 +149,7 @@ class Table:
         return self.of(self.builder.emit("Featurewise", [x], steps=steps) if any(steps) else x)
 
     def finite(self, dtype: np.dtype, reader: str, allow_nan: bool = False) -> Table:
-        """The columns in `dtype`, for a `reader` that refuses infinities, and NaN unless allowed."""
+        """The columns in `dtype`, for a `reader` that refuses infinities, and perhaps NaN."""
         message = f"{reader} takes no {'' if allow_nan else 'NaN, null or '}infinity"
         attributes = {"bound": np.inf, "allow_nan": allow_nan, "message": message}
         return self.of(self.builder.emit("Checked", [self.matrix(dtype)], **attributes))

@@ -13,9 +13,10 @@ from gpurt.tables.files import kept
 from gpurt.tables.files.formats import reading
 from gpurt.tables.files.job import Job, Reader, choose
 from gpurt.tables.inputs import Input
+from gpurt.tables.intake import Given
 from gpurt.tables.matching import find_all
 from gpurt.tables.outputs import require_distinct
-from gpurt.tables.scorer import Given, Scorer
+from gpurt.tables.scorer import Scorer
 
 T = TypeVar("T")
 

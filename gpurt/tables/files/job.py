@@ -38,11 +38,14 @@ class Job:
 def choose(inputs: Sequence[Input], header: Header, job: Job) -> dict[str, list[int]]:
     """The positions of each input's columns. The user is told of what was chosen for them."""
     columns, kept = job.features or job.columns or None, find_all(job.keep, header.names)
+    if inputs[0].features and not job.has_header and not columns:
+        columns = tuple(name for i, name in enumerate(header.names) if name and i not in kept)
     picks = match(inputs, header, columns, spare=kept, option="--columns")
     if goes_by_position(inputs, header, columns):
-        ((name, places),) = picks.items()
+        places = sorted({i for own in picks.values() for i in own})
+        taker = f"input {inputs[0].name!r}" if len(inputs) == 1 else "the model"
         taken = listed((header.names[i] for i in places), _MOST_LISTED)
-        note = Note(f"input {name!r} takes these columns by position: {taken}")
+        note = Note(f"{taker} takes these columns by position: {taken}")
         warnings.warn(note, stacklevel=1)
         if fed := [header.names[i] for i in kept if i in places]:
             doubt = "if that is no feature, one is missing; if it is, name them with --columns"

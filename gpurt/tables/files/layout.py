@@ -120,6 +120,11 @@ class _Reading:
         self._separator, self._job = separator, job
         self._positional = len(inputs) == 1 and not job.columns
         named = [each.name for each in inputs if each.width == 1 or not self._positional]
+        if features := inputs[0].features:
+            self._positional, named = (
+                not (features.names or job.columns),
+                list(features.names or ()),
+            )
         expected = [*job.keep, *(job.columns or named)]
         counts = _count_names(rows, expected) if job.has_header else []
         self._matches = max(counts, default=0)

@@ -5,8 +5,6 @@ GPURT_FUZZ_ROUNDS multiplies the number of mutants, for a long run.
 
 import ast
 import os
-import pickle
-import subprocess
 import sys
 from pathlib import Path
 
@@ -19,7 +17,6 @@ from gpurt.cli import demo_model
 import mutations
 from forests import fraud_feeds, fraud_like
 from models import f32, graph, session
-from processes import child_environment
 from random_graphs import ROWS, mixed_graph
 from random_pipelines import pipeline
 from standard_cases import cases_of
@@ -27,16 +24,6 @@ from standard_cases import cases_of
 ROUNDS = int(os.environ.get("GPURT_FUZZ_ROUNDS", "1"))
 PACKAGE = Path(gpurt.__file__).parent
 MARK = "*/ hostile(); /*"
-
-
-def try_mutants(jobs, device, folder):
-    """Fail with a report of each job, `(title, content, feeds, seed)`, whose mutant goes wrong."""
-    path = folder / "jobs.pickle"
-    path.write_bytes(pickle.dumps(jobs))
-    command = [sys.executable, mutations.__file__, path, device]
-    environment = child_environment(PACKAGE.parent, OPENBLAS_NUM_THREADS="1")
-    if report := subprocess.check_output(command, env=environment, text=True):
-        pytest.fail(report, pytrace=False)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
@@ -48,7 +35,7 @@ class TestMutants:
                 g = make(seed)
                 original = g.model().SerializeToString(), g.feeds(ROWS, awkward=0.1)
                 jobs += [(f"{make.__name__}({seed})", *original, 20 * seed + i) for i in range(20)]
-        try_mutants(jobs, device, tmp_path)
+        mutations.survive(jobs, device, tmp_path)
 
     @pytest.mark.slow
     def test_of_each_operator(self, device, pytestconfig, tmp_path):
@@ -59,7 +46,7 @@ class TestMutants:
             feeds = dict(zip((x.name for x in model.graph.input), inputs, strict=True))
             original = model.SerializeToString(), feeds
             jobs += [(name, *original, len(jobs) + i) for i in range(ROUNDS)]
-        try_mutants(jobs, device, tmp_path)
+        mutations.survive(jobs, device, tmp_path)
 
 
 def marked(model):

@@ -14,11 +14,11 @@ from gpurt.devices.cuda.support.namespace import CudaNamespace
 from gpurt.errors import InputError
 
 
-def _view(value: Any, dtype: np.dtype) -> Any:
+def _view(value: Any, dtype: np.dtype | None) -> Any:
     """A CuPy view, ordered on the current stream after the producer's work on it."""
     if not isinstance(value, cupy.ndarray):
         value = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
-    if (source := value.dtype) == dtype:
+    if dtype is None or (source := value.dtype) == dtype:
         return value
     # Values on a GPU cannot be looked at without waiting, so their dtype must always fit.
     wide, kind = dtypes.storage(source), dtypes.storage(dtype).kind
@@ -29,13 +29,14 @@ def _view(value: Any, dtype: np.dtype) -> Any:
     return value
 
 
-def adopt(gpu: Gpu, value: Any, dtype: np.dtype) -> Any:
-    """For a GPU session."""
+def adopt(gpu: Gpu, value: Any, dtype: np.dtype | None = None) -> Any:
+    """For a GPU session. Without `dtype`, the array keeps its own."""
     with gpu.selected():
         at = value.__dlpack_device__()[1] if hasattr(value, "__dlpack_device__") else gpu.index
         if at != gpu.index:
             raise InputError(f"it is on cuda:{at}, and the session is on cuda:{gpu.index}")
-        array, dtype = _view(value, dtype), dtypes.storage(dtype)
+        array = _view(value, dtype)
+        dtype = dtypes.storage(array.dtype if dtype is None else dtype)
         if array.dtype == dtype:
             return array
         if dtypes.is_narrow(array.dtype):
@@ -44,9 +45,10 @@ def adopt(gpu: Gpu, value: Any, dtype: np.dtype) -> Any:
         return xp.kernels.elementwise.astype(xp, array, dtype)
 
 
-def bring_to_host(value: Any, dtype: np.dtype) -> np.ndarray:
+def bring_to_host(value: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """For a CPU session."""
     says_where = hasattr(value, "__dlpack_device__")
     at = value.__dlpack_device__()[1] if says_where else cupy.cuda.runtime.getDevice()
     with current.device(at), np.errstate(all="ignore"):
-        return _view(value, dtype).get().astype(dtypes.storage(dtype), copy=False)
+        array = _view(value, dtype).get()
+        return array.astype(dtypes.storage(array.dtype if dtype is None else dtype), copy=False)

@@ -1,0 +1,65 @@
+"""A native model on a device, with a graph for each form of data that its library tells apart.
+
+scikit-learn scales a float32 frame in float32, and a booster reads an array's categories as codes.
+Most programs use one form, and most models tell few apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from gpurt import forks, importers
+from gpurt.devices import selection
+from gpurt.engine import Engine, Names, Request
+from gpurt.errors import UnsupportedError
+from gpurt.importers.native import libraries
+from gpurt.importers.native.lowering import Lowered, lower, values_of
+from gpurt.importers.native.table import Form
+from gpurt.limits import REMEMBERED
+from gpurt.tables.intake import Intake
+
+MAX_VARIANTS = 8
+_TOGETHER = "choice", "predict_proba"  # one kernel gives both, so they share a plan
+
+
+class Variant:
+    def __init__(self, request: Request, choice: selection.Choice, lowered: Lowered) -> None:
+        self.answers, self.graph = lowered.answers, lowered.model.graph
+        self.intake = Intake(Engine(request, lowered.model, choice), self.graph)
+        self._runs: dict[str, tuple[Names, list[int]]] = {}
+        for method in self.answers:
+            methods = _TOGETHER if method in _TOGETHER else [method]
+            run = tuple(dict.fromkeys(v for m in methods for v in values_of(self.answers, m)))
+            self._runs[method] = run, list(map(run.index, values_of(self.answers, method)))
+
+    def run_for(self, method: str) -> tuple[Names, list[int]]:
+        """The values to compute, and which of them answer the method."""
+        return self._runs[method]
+
+
+class Variants:
+    def __init__(self, request: Request) -> None:
+        with importers.blaming(request.source):
+            if (estimator := libraries.read(request.source.content)) is None:
+                others = "ONNX, Circle and TFLite models go in an InferenceSession"
+                raise UnsupportedError(f"it is no XGBoost, LightGBM or CatBoost model; {others}")
+        self.request, self.estimator = request, estimator
+        self.choice = selection.choose(request.device)
+        self._known, self._building = dict[Hashable, Variant](), forks.Lock()
+        self._asked: dict[Form, Hashable] = {}
+        self.usual = self.of(Form())
+
+    def of(self, form: Form) -> Variant:
+        return self._known.get(self._asked.get(form)) or self._build(form)
+
+    def _build(self, form: Form) -> Variant:
+        with self._building, importers.blaming(self.request.source):
+            lowered = lower(self.estimator, form)
+            if lowered.asked not in self._known:
+                self._known[lowered.asked] = Variant(self.request, self.choice, lowered)
+            if len(self._known) > MAX_VARIANTS:
+                del self._known[list(self._known)[1]]  # the oldest but the usual one
+            if len(self._asked) >= REMEMBERED:
+                self._asked = {}
+            self._asked[form] = lowered.asked
+            return self._known[lowered.asked]

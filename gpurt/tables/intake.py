@@ -1,0 +1,77 @@
+"""The way in for a table: Arrow columns become a model's feeds, with categories as their codes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpurt.engine import Engine, Names
+from gpurt.errors import InputError, UnsupportedError
+from gpurt.graph import Graph
+from gpurt.tables import blame, categories
+from gpurt.tables.inputs import Column, Input, host_array, require_text, unnest
+from gpurt.tables.strings import Encoder
+from gpurt.types import TensorType
+
+Given = Mapping[str, list[Column]]  # each input's columns, all of one length
+
+
+class Intake:
+    """`graph` is the engine's own, or one that differs from it only in what nothing needs."""
+
+    def __init__(self, engine: Engine, graph: Graph) -> None:
+        names = [name for name in graph.inputs if name not in engine.model.defaults]
+        types, unknown = _column_types(graph, names), categories.unknown_integers(graph, names)
+        self._graph, self.codings = categories.code_strings(graph, names)
+        self.engine = engine.with_graph(self._graph) if self.codings else engine
+        codes = {name: coding.codes for name, coding in self.codings.items()}
+        self.inputs = [
+            Input(name, type_, codes.get(name), unknown.get(name), engine.model.features)
+            for name, type_ in types.items()
+        ]
+        with engine.device() as xp:
+            self._encoders = {name: Encoder(xp, coding) for name, coding in self.codings.items()}
+
+    def feeds(self, given: Given) -> dict[str, Any]:
+        feeds, strings, rows = {}, [], row_count(given)
+        for target in self.inputs:
+            columns, row = unnest(target, given[target.name])
+            if target.name not in self._encoders:
+                feeds[target.name] = host_array(target, columns, (rows, *row), self.engine.threads)
+                continue
+            for column in columns:
+                require_text(target, *column)
+            strings.append((target.name, [values for _, values in columns], (rows, *row)))
+        if strings:
+            with self.engine.device():
+                feeds |= {n: self._encoders[n](cells).reshape(shape) for n, cells, shape in strings}
+        return feeds
+
+    def run(self, values: Names, feeds: Mapping[str, Any], given: Given) -> list[np.ndarray]:
+        """The values for `feeds`, which were made from `given`. An error names its cell."""
+
+        def compute(value: str) -> np.ndarray:
+            return self.engine.run((value,), feeds, "cpu")[0]
+
+        try:
+            return self.engine.run(values, feeds, "cpu")
+        except InputError as error:
+            if cell := blame.refused_cell(self._graph, compute, given):
+                raise cell from error
+            raise
+
+
+def row_count(given: Given) -> int:
+    return len(next(iter(given.values()))[0][1])
+
+
+def _column_types(graph: Graph, names: list[str]) -> dict[str, TensorType]:
+    if not names:
+        raise UnsupportedError("the model has no inputs, so it cannot score a table; use `run`")
+    for name in names:
+        if not isinstance(type_ := graph.types[name], TensorType) or type_.rank == 0:
+            kind = "scalar" if isinstance(type_, TensorType) else type_
+            raise UnsupportedError(f"input {name!r} is a {kind}, which has no rows; use `run`")
+    return {name: graph.tensor(name) for name in names}
