@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpurt.ml.forest import Forest
     from gpurt.ml.keys import LookupTable
     from gpurt.ml.scoring import Scoring
+    from gpurt.ml.tours import Tours
     from gpurt.ml.vocabulary import Strings, Vocabulary
     from gpurt.types import TensorType
     from gpurt.windows import Window
@@ -275,6 +276,11 @@ class ScoresKernels(Protocol):
         """From raw scores `[parts, rows, width]` to the labels, if any, and the scores."""
 
 
+class ShapleyKernels(Protocol):
+    def prepare(self, xp: Namespace, tours: Tours) -> Callable[[Array], Array]:
+        """From `[rows, features]` to SHAP values `[rows, targets, features + 1]`, the bias last."""
+
+
 class SoftmaxKernels(Protocol):
     def softmax(self, xp: Namespace, x: Array, log: bool = False) -> Array:
         """Softmax, or its logarithm, along the middle one of three axes."""
@@ -340,6 +346,7 @@ class Kernels:
     resampling: ResamplingKernels
     scatter: ScatterKernels
     scores: ScoresKernels
+    shapley: ShapleyKernels
     softmax: SoftmaxKernels
     svm: SvmKernels
     top_k: TopKKernels
@@ -352,14 +359,14 @@ class Kernels:
         from gpurt.devices.cpu import (
             attention, columns, convolution, copy, determinant, distances, elementwise, fft, forest,
             gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize, one_hot,
-            pooling, random, recurrent, reduce, regions, resampling, scatter, scores, softmax, svm,
-            top_k, vocabulary,
+            pooling, random, recurrent, reduce, regions, resampling, scatter, scores, shapley,
+            softmax, svm, top_k, vocabulary,
         )  # fmt: skip
         from gpurt.devices.cuda import (
             attention, columns, convolution, copy, determinant, distances, elementwise, fft, forest,
             gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize, one_hot,
-            pooling, random, recurrent, reduce, regions, resampling, scatter, scores, softmax, svm,
-            top_k, vocabulary,
+            pooling, random, recurrent, reduce, regions, resampling, scatter, scores, shapley,
+            softmax, svm, top_k, vocabulary,
         )  # fmt: skip
     else:
 

@@ -74,7 +74,7 @@ def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
     nodes[is_leaf] = 0, 0, np.iinfo(field).max, 0
     nodes[is_leaf, LOW], nodes[is_leaf, CHILD] = leaf_index[is_leaf], index[is_leaf]
 
-    leaves, target = _leaf_table(trees, ~reference[is_leaf], node_group[is_leaf], aggregate)
+    leaves, target = leaf_table(trees, ~reference[is_leaf], node_group[is_leaf], aggregate)
     table = node_base[tree_group], placed[:count], leaf_base[tree_group], set_base[tree_group]
     by_target = np.argsort(target[tree_group], kind="stable")
     return Forest(
@@ -82,7 +82,7 @@ def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
         cuts=splits.cuts,
         cut_starts=splits.cut_starts.astype(np.int32),
         nodes=nodes,
-        sets=_set_words(splits, order, words),
+        sets=set_words(splits, order, words),
         leaves=leaves,
         trees=np.stack(table, axis=1)[by_target].astype(np.int32),
         first_targets=target[tree_group][by_target].astype(np.int32),
@@ -131,8 +131,8 @@ def _split_records(
     return records
 
 
-def _set_words(splits: BinnedSplits, order: np.ndarray, words: np.ndarray) -> np.ndarray:
-    _check_size("sets", 4 * int(words.sum()))
+def set_words(splits: BinnedSplits, order: np.ndarray, words: np.ndarray) -> np.ndarray:
+    check_size("sets", 4 * int(words.sum()))
     start = np.full(len(splits.slot), -1)
     start[order] = np.cumsum(words) - words
     used = start[splits.set_split] >= 0
@@ -142,7 +142,7 @@ def _set_words(splits: BinnedSplits, order: np.ndarray, words: np.ndarray) -> np
     return sets
 
 
-def _leaf_table(
+def leaf_table(
     trees: Trees, leaf: np.ndarray, group: np.ndarray, aggregate: Aggregate
 ) -> tuple[np.ndarray, np.ndarray]:
     """A row of weights for each of `leaf`, and the first target that each group votes for."""
@@ -156,7 +156,7 @@ def _leaf_table(
     first, last = extreme(np.minimum, trees.targets - 1), extreme(np.maximum, 0)
     one_each = bool((first >= last).all())  # as boosters make them: a tree for each class
     width = 1 if one_each else trees.targets
-    _check_size("leaves", 8 * width * max(trees.leaves, len(leaf)))
+    check_size("leaves", 8 * width * max(trees.leaves, len(leaf)))
 
     combine = {Aggregate.MIN: np.fmin, Aggregate.MAX: np.fmax}.get(aggregate, np.add)
     table = np.full(trees.leaves * width, 0.0 if combine is np.add else np.nan)
@@ -166,7 +166,7 @@ def _leaf_table(
     return table.astype(dtype).reshape(-1, width)[leaf], first if one_each else 0 * first
 
 
-def _check_size(what: str, nbytes: int) -> None:
+def check_size(what: str, nbytes: int) -> None:
     if nbytes > limits.MAX_LOAD_BYTES:
         size, limit = nbytes >> 30, limits.MAX_LOAD_BYTES >> 30
         raise ModelError(f"the trees' {what} would take {size} GB, over the limit of {limit} GB")

@@ -55,7 +55,7 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
 
 
 @inner
-def _place_in_bins(x: Any, features: Any, cuts: Any, places: Any, bins: Any, stride: Any) -> None:
+def place_in_bins(x: Any, features: Any, cuts: Any, places: Any, bins: Any, stride: Any) -> None:
     rows = u64(len(x))
     above, found = np.empty(rows, cuts.dtype), np.empty(rows, np.uint32)
     for slot in range(u64(len(features))):
@@ -156,7 +156,7 @@ def _walk_rows(
     for first in range(0, len(x), TILE):
         count = min(TILE, len(x) - first)
         rows = u64(count)
-        _place_in_bins(x[first : first + count], features, cuts, places, bins, u64(TILE))
+        place_in_bins(x[first : first + count], features, cuts, places, bins, u64(TILE))
         for i in range(rows * stride):
             sums[i] = 0.0 if aggregate < _MIN else np.nan
         for t in range(len(trees)):
@@ -203,7 +203,7 @@ def _walk_trees(
     bins = np.empty(max(len(features), 1), nodes.dtype)
     at, walking = np.empty(total, np.uint32), np.empty(total, np.uint32)
     for row in range(len(x)):
-        _place_in_bins(x[row : row + 1], features, cuts, places, bins, u64(1))
+        place_in_bins(x[row : row + 1], features, cuts, places, bins, u64(1))
         for t in range(total):
             at[t], walking[t] = trees[t, NODE_BASE] + trees[t, ROOT], t
         left = total

@@ -13,6 +13,7 @@ from gpurt.devices.cuda.support import forest_layouts, forest_votes, heap
 from gpurt.devices.cuda.support.arguments import struct
 from gpurt.devices.cuda.support.launch import BLOCK, MAX_BLOCKS, WARP, kernel, multiprocessors
 from gpurt.ml.forest import Forest
+from gpurt.ml.tours import Tours
 
 _TILE_BINS = 8192  # 32 KB of shared memory; more would leave too few warps and too little cache
 _MAX_TILE_ROWS = 128
@@ -21,7 +22,7 @@ _MAX_PARTS = 32
 
 def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
     layout, votes = forest_layouts.lay_out(forest), forest_votes.encode(forest)
-    groups, (slots, cuts) = _groups(layout, votes), _slots(forest)
+    groups, (slots, cuts) = _groups(layout, votes), slot_table(forest)
     turns = int(np.diff(layout.starts).max()) // layout.at_once
     shared = len(slots) <= _TILE_BINS
     most_rows = 1 << max((_TILE_BINS // max(len(slots), 1)).bit_length() - 1, 0)
@@ -53,7 +54,7 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
     return walk
 
 
-def _slots(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+def slot_table(forest: Forest | Tours) -> tuple[np.ndarray, np.ndarray]:
     """Rows of the kernel's `Slot`, and the heaps of their cuts, filled out with a key past all."""
     counts = np.diff(forest.cut_starts)
     sizes = 1 << np.frexp(counts)[1].astype(np.int64)
