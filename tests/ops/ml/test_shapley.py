@@ -195,6 +195,6 @@ def test_votes_of_any_size(device, size):
     ("cover", "vote"), [(NAN, 1), (INF, 1), (-1, 1), (1e300, 1), (1, NAN), (1, INF)]
 )
 def test_damaged_covers_and_votes_are_refused(device, cover, vote):
-    tree = Node(1e-30, children=(Node(cover, [vote]), Node(1, [0])))
+    x, tree = np.float32([[0]]), Node(1e-30, children=(Node(cover, [vote]), Node(1, [0])))
     with pytest.raises(gpurt.ModelError, match="SHAP"):
-        explainer(device, ensemble([tree], 1, 1), np.float32([[0]]), np.float32)
+        explainer(device, ensemble([tree], 1, 1), x, np.float32)(x)
