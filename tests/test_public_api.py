@@ -68,6 +68,18 @@ def test_session():
     assert public(loaded.get_inputs()[0]) == {"name", "type", "shape"}
 
 
+def test_predictor():
+    methods = "predict", "margin", "apply", "contributions"
+    signatures = dict.fromkeys(methods, "(X)") | {"warm_up": "(max_rows=1)"}
+    assert {name: signature(getattr(gpurt.Predictor, name)) for name in signatures} == signatures
+    assert signature(gpurt.Predictor.__init__) == "(model, *, device=None, options=None)"
+    assert public(gpurt.Predictor) == {
+        *signatures,
+        *("predict_proba", "decision_function", "score_samples"),
+        *("classes_", "feature_names_in_", "device", "fallback_reason", "session"),
+    }
+
+
 def test_options():
     effective = dataclasses.fields(gpurt.SessionOptions)[:4]
     assert {field.name: field.default for field in effective} == {

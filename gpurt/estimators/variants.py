@@ -19,6 +19,10 @@ from gpurt.limits import REMEMBERED
 from gpurt.tables.intake import Intake
 
 MAX_VARIANTS = 8
+_NOT_NATIVE = (
+    "it is not what save_model writes in XGBoost (.json or .ubj), LightGBM or CatBoost. ONNX goes"
+    " in an InferenceSession; and gpurt never opens a pickle, so load that and pass the object"
+)
 _TOGETHER = "choice", "predict_proba"  # one kernel gives both, so they share a plan
 
 
@@ -41,8 +45,7 @@ class Variants:
     def __init__(self, request: Request) -> None:
         with importers.blaming(request.source):
             if (estimator := libraries.read(request.source.content)) is None:
-                others = "ONNX, Circle and TFLite models go in an InferenceSession"
-                raise UnsupportedError(f"it is no XGBoost, LightGBM or CatBoost model; {others}")
+                raise UnsupportedError(_NOT_NATIVE)
         self.request, self.estimator = request, estimator
         self.choice = selection.choose(request.device)
         self._known, self._building = dict[Hashable, Variant](), forks.Lock()
