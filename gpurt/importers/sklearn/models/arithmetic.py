@@ -58,6 +58,16 @@ def side_by_side(builder: Builder, parts: Sequence[str]) -> str:
     return builder.emit("Concat", blocks, axis=1)
 
 
+def placed(builder: Builder, x: str, positions: Sequence[int], count: int) -> str:
+    """`count` columns of zeros, with those of `x` at these rising `positions`."""
+    return x if len(positions) == count else compute(builder, "MatMul", x, np.eye(count)[positions])
+
+
+def rows_of(builder: Builder, table: np.ndarray, positions: str) -> str:
+    """`table[positions]`"""
+    return builder.emit("Gather", [builder.graph.add_constant("table", table), positions], axis=0)
+
+
 def with_complement(builder: Builder, p: str) -> str:
     """The probabilities of two classes, from that of the second."""
     return side_by_side(builder, [compute(builder, "Sub", 1, p), p])
@@ -75,6 +85,7 @@ def normalized(builder: Builder, x: str, instead: float) -> str:
 
 
 def average(builder: Builder, parts: Sequence[str], weights: Sequence[float] | None = None) -> str:
+    parts = [cast(builder, part, common_dtype(builder, parts)) for part in parts]
     if weights is not None:
         parts = [compute(builder, "Mul", *pair) for pair in zip(parts, weights, strict=True)]
     total = len(parts) if weights is None else np.sum(weights)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -35,7 +34,7 @@ def _keep(model: Any) -> dict[str, Any]:
         "trees": nodes.packed(trees),
         "base": base,
         "init": init,
-        "clip": float(np.finfo(np.float32 if release() < (1, 7) else np.float64).eps),
+        "clip": float(np.finfo(np.float32 if release() < (1, 8) else np.float64).eps),
         "link": links.link_of(model._loss),
         "classes": getattr(model, "classes_", None),
     }
@@ -53,7 +52,7 @@ def boosting(fitted: Fitted) -> Estimator:
         answers = nodes.explanations(builder, x, ensemble, raw)
         scorer: links.Scorer = partial(ensemble.scores, builder, x)
         if init:
-            start = _start(builder, init.emit(replace(table, sparse=table.is_sparse)), fitted)
+            start = _start(builder, init.emit(table), fitted)
             margins = compute(builder, "Add", start, *scorer(raw))
             scorer = links.linear_scorer(builder, margins, np.eye(count))
             answers = {"apply": answers["apply"]}

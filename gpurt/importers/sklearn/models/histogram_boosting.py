@@ -54,7 +54,9 @@ def _sets(predictors: Sequence[Any]) -> nodes.Arrays:
     tests = [(p.nodes["is_categorical"] != 0) & (p.nodes["is_leaf"] == 0) for p in predictors]
     pairs = zip(predictors, tests, strict=True)
     words = np.concatenate([p.raw_left_cat_bitsets[p.nodes["bitset_idx"][at]] for p, at in pairs])
-    owners, codes = np.unpackbits(words.astype("<u4").view(np.uint8), 1, bitorder="little").nonzero()
+    owners, codes = np.unpackbits(
+        words.astype("<u4").view(np.uint8), 1, bitorder="little"
+    ).nonzero()
     splits = np.flatnonzero(np.concatenate(tests))
     fields = {"set_node": splits, "member_node": splits[owners], "member_value": codes}
     return {name: nodes.narrowed(values) for name, values in fields.items()}

@@ -10,6 +10,8 @@ from gpurt.errors import UnsupportedError
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
 from gpurt.importers.native.table import Table
+from gpurt.importers.sklearn.models.arithmetic import as_columns, pick
+from gpurt.ops.builder import Builder
 
 
 def first_method(estimator: Any, *methods: str) -> str:
@@ -28,6 +30,13 @@ def answer(answers: Answers, method: str) -> str:
         method = "predict" if method == "choice" else method
         raise UnsupportedError(f"an inner model does not give one array for {method}")
     return found
+
+
+def response(builder: Builder, answers: Answers, method: str) -> str:
+    """An answer as a matrix, in which two classes are scored by the second alone."""
+    scores = as_columns(builder, answer(answers, method))
+    is_pair = method == "predict_proba" and (builder.tensor(scores).shape or ())[1] == 2
+    return pick(builder, scores, [1]) if is_pair else scores
 
 
 def around(

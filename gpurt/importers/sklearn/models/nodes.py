@@ -39,6 +39,10 @@ def tree_arrays(estimator: Any, value: np.ndarray, features: np.ndarray | None =
     }
 
 
+def is_tree(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith("sklearn.tree.")
+
+
 def takes_nan(estimator: Any) -> bool:
     """For a decision tree, which depends on its release and its options."""
     return bool(estimator._support_missing_values(np.zeros((1, 1))))
