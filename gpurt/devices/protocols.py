@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpurt.devices.normalization import Normalization, Normalized
     from gpurt.devices.recurrent import TimeStep
     from gpurt.ml.columns import PackedColumns
+    from gpurt.ml.counters import Counters
     from gpurt.ml.forest import Forest
     from gpurt.ml.keys import LookupTable
     from gpurt.ml.scoring import Scoring
@@ -64,6 +65,11 @@ class ConvolutionKernels(Protocol):
 class CopyKernels(Protocol):
     def concatenate(self, xp: Namespace, arrays: Sequence[Array], axis: int) -> Array:
         """`numpy.concatenate` for arrays of one dtype; the result is new and contiguous."""
+
+
+class CountersKernels(Protocol):
+    def prepare(self, xp: Namespace, counters: Counters) -> Callable[[Array, Array], Array]:
+        """From rows of int32 hashes and of float32 numbers, to the numbers and then the values."""
 
 
 class DeterminantKernels(Protocol):
@@ -325,6 +331,7 @@ class Kernels:
     columns: ColumnsKernels
     convolution: ConvolutionKernels
     copy: CopyKernels
+    counters: CountersKernels
     determinant: DeterminantKernels
     distances: DistancesKernels
     elementwise: ElementwiseKernels
@@ -357,16 +364,16 @@ class Kernels:
 
     if TYPE_CHECKING:  # a kernel that either device lacks, or spells differently, fails here
         from gpurt.devices.cpu import (
-            attention, columns, convolution, copy, determinant, distances, elementwise, fft, forest,
-            gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize, one_hot,
-            pooling, random, recurrent, reduce, regions, resampling, scatter, scores, shapley,
-            softmax, svm, top_k, vocabulary,
+            attention, columns, convolution, copy, counters, determinant, distances, elementwise,
+            fft, forest, gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize,
+            one_hot, pooling, random, recurrent, reduce, regions, resampling, scatter, scores,
+            shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
         from gpurt.devices.cuda import (
-            attention, columns, convolution, copy, determinant, distances, elementwise, fft, forest,
-            gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize, one_hot,
-            pooling, random, recurrent, reduce, regions, resampling, scatter, scores, shapley,
-            softmax, svm, top_k, vocabulary,
+            attention, columns, convolution, copy, counters, determinant, distances, elementwise,
+            fft, forest, gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize,
+            one_hot, pooling, random, recurrent, reduce, regions, resampling, scatter, scores,
+            shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
     else:
 
