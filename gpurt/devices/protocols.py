@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpurt.ml.counters import Counters
     from gpurt.ml.forest import Forest
     from gpurt.ml.keys import LookupTable
+    from gpurt.ml.linear_leaves import LinearLeaves
     from gpurt.ml.scoring import Scoring
     from gpurt.ml.tours import Tours
     from gpurt.ml.vocabulary import Strings, Vocabulary
@@ -146,6 +147,14 @@ class LinearKernels(Protocol):
         """Scores for rows of `numbers` numbers and then codes, in double.
 
         Number `j` is multiplied by row `j` of `weights`; code `j` picks row `offsets[j] + code`.
+        """
+
+    def leaf_scores(
+        self, xp: Namespace, x: Array, leaves: Array, models: LinearLeaves, targets: int
+    ) -> Array:
+        """`[rows, targets]` sums, in double, of the models in `[rows, trees]` of int32 `leaves`.
+
+        Leaves are counted within their trees, and tree `t` votes for target `t % targets`.
         """
 
 
