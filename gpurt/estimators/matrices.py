@@ -29,7 +29,8 @@ def require_width(shape: tuple[int, ...], width: int) -> None:
 
 def form_of(dtype: np.dtype, width: int, sparse: bool = False) -> Form:
     is_single = dtype.kind == "f" and dtype.itemsize <= 4
-    return Form(single=frozenset(range(width if is_single else 0)), array=True, sparse=sparse)
+    single = frozenset(range(width if is_single else 0))
+    return Form(single=single, array=True, integers=dtype.kind in "iu", sparse=sparse)
 
 
 def feed(target: Input, x: Any) -> Any:

@@ -32,6 +32,7 @@ class Form:
     small: frozenset[int] = frozenset()  # booleans, and integers that numpy lets join float32
     categorical: frozenset[int] = frozenset()  # a frame's categorical columns
     array: bool = False  # a matrix of numbers, in which a booster takes categories to be codes
+    integers: bool = False  # such a matrix of integers
     sparse: bool = False
 
 
