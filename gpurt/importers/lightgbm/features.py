@@ -45,6 +45,8 @@ def _coded(table: Table, forest: Forest, owners: dict[int, list[Any]], places: l
     dtype = numbers.dtype if len(numbers) else dtypes.FLOAT32
     if any(len(own) > _EXACT_CODES for own in owners.values()):
         dtype = dtypes.FLOAT64
+    elif all(isinstance(column, Raw) for column in table.columns) and table.inputs.ask("integers"):
+        dtype = dtypes.FLOAT32  # it rounds an array of integers, though not a frame of them
     columns = list(table.columns)
     for i, own in owners.items():
         codes = np.append(np.arange(len(own)), [np.nan, np.nan]).astype(dtype)

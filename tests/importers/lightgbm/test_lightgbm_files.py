@@ -22,7 +22,7 @@ ODD += [b"nan", b"0.5", b"x", b"1 1", b"\xff", b"9" * 30, b"[]", b"null"]
 def train(**options):
     options |= {"num_leaves": 5, "min_data_in_leaf": 3, "min_data_per_group": 2, "cat_smooth": 1}
     options |= {"objective": "multiclassova", "num_class": 3, "num_threads": 1, "verbose": -1}
-    return lgb.train(options, lgb.Dataset(X, target(X, 3)), 2)
+    return lgb.train(options, lgb.Dataset(X, target(X[["town", "x1"]], 3)), 2)
 
 
 @pytest.fixture(scope="module")

@@ -128,7 +128,7 @@ def test_records_need_no_categorical_types(columns, device):
 
 def test_a_column_that_was_of_no_use_may_hold_text():
     x = numbers(13).assign(zero=0.0, country=pd.Categorical(["Peru"] * 200), one=1.0)
-    model = regressor(x)
+    model = regressor(x, target(numbers(13)))
     assert_same(
         gpurt.Predictor(model, device="cpu").predict(x.to_dict("records")), model.predict(x)
     )
