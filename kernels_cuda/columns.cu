@@ -6,24 +6,48 @@
 #include "search.cuh"
 
 enum Kind { FLOAT32, FLOAT64, INT32, INT64 };
-enum Action { ROUND, ADD, MULTIPLY, DIVIDE, REPLACE, EXCEEDS, FLOOR, TRUNCATE };
+enum Action {
+    ROUND, ADD, MULTIPLY, DIVIDE, REPLACE, EXCEEDS, FLOOR, TRUNCATE, EQUALS, CLIP, YEO_JOHNSON,
+    BELOW, BELOW_OR_NAN
+};
+enum Search { NONE, EQUAL, AT_LEAST, DIRECT };
 
-// `heap_size` is 0 without a look-up, and `error` is negative without a limit.
-struct alignas(16) Column { i32 source, index, first_step, end_step, heap, heap_size, limit, error; };
+// A table that is searched is a heap. One that is read directly has its default last.
+struct alignas(16) Column { i32 source, index, first_step, end_step, table, size, search, refuses; };
+template <class Real> struct Tables { const i64* keys; const Real* values; const i32* refusals; };
 template <class Real> struct alignas(16) ColumnOp { i32 action; Real a, b; };
 
 // The inputs travel as a kernel parameter, so that a launch needs no upload.
 struct Source { const void* data; i32 width, kind; };
 struct Sources { Source at[128]; };
 
-template <class Real> __device__ inline Real apply(const ColumnOp<Real> step, Real x) {
+template <class Real> __device__ inline bool same(Real x, Real a) {
+    return exact::equal(x, a) || (isnan(x) && isnan(a));
+}
+
+__device__ __noinline__ double yeo_johnson(double x, double power) {
+    const double log = log1p(fabs(x));
+    return copysign(power == 0 ? log : expm1(power * log) / power, x);
+}
+
+// The usual steps come first. `error` is set by the first check that fails.
+template <class Real> __device__ inline Real apply(const ColumnOp<Real> step, Real x, i32& error) {
     if (step.action == ADD) return exact::add(x, step.a);
     if (step.action == MULTIPLY) return exact::multiply(x, step.a);
-    if (step.action == REPLACE) return exact::equal(x, step.a) || (isnan(x) && isnan(step.a)) ? step.b : x;
+    if (step.action == REPLACE) return same(x, step.a) ? step.b : x;
+    if (step.action >= BELOW) {
+        if (error < 0 && (isnan(x) ? step.action == BELOW : fabs(x) >= step.a)) error = i32(step.b);
+        return x;
+    }
+    if (step.action == DIVIDE) return exact::divide(x, step.a);
     if (step.action == ROUND) return exact::convert<Real>(exact::to_float(x));
     if (step.action == FLOOR) return exact::floor(x);
     if (step.action == TRUNCATE) return trunc(x);
-    return step.action == DIVIDE ? exact::divide(x, step.a) : exact::greater(x, step.a);
+    if (step.action == EQUALS) return same(x, step.a);
+    if (step.action == CLIP) return exact::greater(step.a, x) ? step.a : exact::greater(x, step.b) ? step.b : x;
+    if constexpr (sizeof(Real) == 8)
+        if (step.action == YEO_JOHNSON) return yeo_johnson(x, x >= 0 ? step.a : step.b);
+    return exact::greater(x, step.a);
 }
 
 template <class T> __device__ inline T read(const Source& source, i64 at) {
@@ -42,18 +66,27 @@ __device__ inline i64 read_key(const Source& source, i64 at) {
 }
 
 template <class Real>
+__device__ inline Real look_up(const Column& column, const Tables<Real>& tables, i64 key, i32& error) {
+    const u32 at = column.search == DIRECT ? column.table + u32(min(u64(key), u64(column.size - 1)))
+                 : column.search == EQUAL  ? position_of(tables.keys, column.table, column.size, key)
+                                           : position_up_to(tables.keys, column.table, column.size, key);
+    if (column.refuses && error < 0) error = __ldg(tables.refusals + at);
+    return __ldg(tables.values + at);
+}
+
+template <class Real>
 __device__ inline Real follow(const Column& column, const Source& source, i64 row,
-                              const ColumnOp<Real>* steps, const i64* keys, const Real* values) {
+                              const ColumnOp<Real>* steps, const Tables<Real>& tables, i32& error) {
     const i64 at = row * source.width + column.index;
-    if (column.heap_size)
-        return values[position_of(keys, column.heap, column.heap_size, read_key(source, at))];
+    if (column.search != NONE && column.first_step == column.end_step)
+        return look_up(column, tables, read_key(source, at), error);
     // An integer past 2^53 that went to float by way of double would be rounded twice.
     const bool rounds = sizeof(Real) == 8 && source.kind == INT64 && column.first_step < column.end_step &&
                         steps[column.first_step].action == ROUND;
     Real x = rounds ? read_as<float>(source, at) : read_as<Real>(source, at);
 #pragma unroll 1
-    for (i32 s = column.first_step; s < column.end_step; ++s) x = apply(steps[s], x);
-    return x;
+    for (i32 s = column.first_step; s < column.end_step; ++s) x = apply(steps[s], x, error);
+    return column.search == NONE ? x : look_up(column, tables, exact::key(exact::to_double(x)), error);
 }
 
 // A block makes 2^column_bits columns of as many rows as it has threads for. A warp takes 32 rows of
@@ -66,7 +99,8 @@ __global__ void __launch_bounds__(256) make_columns(
     i64 rows, const __grid_constant__ Sources sources, const Column* __restrict__ columns,
     const i32* __restrict__ targets, u32 column_count, u32 column_bits,
     const ColumnOp<Real>* __restrict__ steps, const i64* __restrict__ keys,
-    const Real* __restrict__ values, T* __restrict__ out, i64 width, i32* status, i32 first_error) {
+    const Real* __restrict__ values, const i32* __restrict__ refusals, T* __restrict__ out, i64 width,
+    i32* status, i32 first_error) {
     __shared__ T tile[256 + 32];
     const u32 row_bits = 8 - column_bits, first_column = blockIdx.x << column_bits;
     const u32 pitch = (1u << row_bits) + (32 >> column_bits);  // so that reading across hits every bank
@@ -76,14 +110,17 @@ __global__ void __launch_bounds__(256) make_columns(
     for (i64 top = i64(blockIdx.y) << row_bits; top < rows; top += i64(gridDim.y) << row_bits) {
         if (top + made.x < rows && first_column + made.y < column_count) {
             const Column column = columns[first_column + made.y];
-            const Real x = follow(column, sources.at[column.source], top + made.x, steps, keys, values);
-            if (column.error >= 0 && x >= column.limit) set_error(status, first_error + column.error);
+            const Tables<Real> tables = {keys, values, refusals};
+            i32 error = -1;
+            const Real x = follow(column, sources.at[column.source], top + made.x, steps, tables, error);
+            if (error >= 0) set_error(status, first_error + error);
             tile[made.y * pitch + made.x] = exact::convert<T>(x);
         }
         __syncthreads();
-        if (top + stored.x < rows && first_column + stored.y < column_count)
-            out[(top + stored.x) * width + targets[first_column + stored.y]] =
-                tile[stored.y * pitch + stored.x];
+        if (top + stored.x < rows && first_column + stored.y < column_count) {
+            const i32 target = targets[first_column + stored.y];  // negative for a guard
+            if (target >= 0) out[(top + stored.x) * width + target] = tile[stored.y * pitch + stored.x];
+        }
         __syncthreads();
     }
 }

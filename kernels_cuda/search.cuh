@@ -24,4 +24,15 @@ template <class Key> __device__ inline u32 position_of(const Key* keys, u32 firs
     return found;
 }
 
+// Where the greatest key that is at most `key` is, or `first` itself if there is none.
+template <class Key> __device__ inline u32 position_up_to(const Key* keys, u32 first, u32 size, Key key) {
+    u32 found = first;
+    for (u32 at = 1; at < size;) {
+        const bool reached = __ldg(keys + (first + at)) <= key;
+        if (reached) found = first + at;
+        at += reached ? at + 1 : at;
+    }
+    return found;
+}
+
 #endif

@@ -6,13 +6,13 @@ gives the very same bits: a double is wide enough that rounding twice never diff
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
-from gpurt.ml.keys import LookupTable, ordered
+from gpurt.ml.keys import LookupTable, Ranges, ordered
 
 
 class Action(IntEnum):
@@ -24,48 +24,101 @@ class Action(IntEnum):
     EXCEEDS = 5  # 1 if greater than the operand, else 0
     FLOOR = 6
     TRUNCATE = 7
+    EQUALS = 8  # 1 if it is the operand, which may be NaN, else 0
+    CLIP = 9
+    YEO_JOHNSON = 10  # with these powers for what is not negative, and for what is
+    # A check fails the run, with the second operand as its message, unless a value's size is:
+    BELOW = 11  # the first operand
+    BELOW_OR_NAN = 12
+
+
+class Search(IntEnum):
+    """How a column is found among its table's keys."""
+
+    NONE = 0
+    EQUAL = 1
+    AT_LEAST = 2  # see `Ranges`
+    DIRECT = 3  # the keys are 0, 1, 2 and so on
 
 
 _ARITHMETIC = Action.ADD, Action.MULTIPLY, Action.DIVIDE  # the actions that round their results
-ColumnOp = tuple[Action, float, float]
+ColumnOp = tuple[Action, float, float | str]
+Refusals = tuple[tuple[np.ndarray, str], ...]  # masks of the values that fail a run, and why
 ROUND: ColumnOp = (Action.ROUND, 0.0, 0.0)
 SOURCE_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.int32, np.int64)))
 
 # The columns of `PackedColumns.columns`.
-SOURCE, INDEX, TARGET, FIRST_STEP, END_STEP, FIRST_KEY, END_KEY, LIMIT, ERROR = range(9)
+SOURCE, INDEX, TARGET, FIRST_STEP, END_STEP, FIRST_KEY, END_KEY, SEARCH, REFUSES = range(9)
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Column `index` of input `source`, then either looked up in `table` or put through `steps`."""
+    """Column `index` of input `source`, put through `steps` and then looked up in `table`."""
 
-    source: int
-    index: int
+    source: int = 0
+    index: int = 0
     steps: tuple[ColumnOp, ...] = ()
     table: LookupTable | None = None
-    limit: tuple[int, str] | None = None  # a bound on the result, and the error for reaching it
+    refusals: Refusals = ()  # among the table's values
 
     def then(self, steps: Sequence[ColumnOp]) -> Column:
-        """With more steps. After a look-up they cost nothing: they are applied to its table."""
+        return self.feeding(Column(steps=tuple(steps)))
+
+    def feeding(self, other: Column) -> Column:
+        """This recipe and then `other`, which after a look-up is only applied to its table."""
         if self.table is None:
-            return replace(self, steps=(*self.steps, *steps))
-        values = apply_steps(steps, self.table.values)
-        return replace(self, table=LookupTable(self.table.keys, values))
+            steps = self.steps + other.steps
+            return Column(self.source, self.index, steps, other.table, other.refusals)
+        values, refusals = other.follow(self.table.values)
+        table = replace(self.table, values=values)
+        return replace(self, table=table, refusals=self.refusals + refusals)
+
+    @np.errstate(all="ignore")
+    def follow(self, x: np.ndarray) -> tuple[np.ndarray, Refusals]:
+        """What the kernels make of some values, and those that they refuse. This is not quick."""
+        refusals = []
+        for action, a, b in self.steps:
+            x = x.astype(np.float32 if action == Action.ROUND else np.float64)
+            if isinstance(b, str):
+                refusals.append((~(abs(x) < a) if action == Action.BELOW else abs(x) >= a, b))
+            else:
+                x = _FUNCTIONS[action](x, a, b)
+        if self.table is not None:
+            places = self.table.find(x)
+            refusals += [(refused[places], message) for refused, message in self.refusals]
+            x = self.table.values[places]
+        return x, tuple((refused, message) for refused, message in refusals if refused.any())
+
+    @property
+    def checks(self) -> set[Hashable]:
+        """A token for each check. A recipe that goes on from this one has the same, or more."""
+        ends = [i + 1 for i, step in enumerate(self.steps) if isinstance(step[2], str)]
+        checks = [*(self.steps[:end] for end in ends), *(id(mask) for mask, _ in self.refusals)]
+        return {(self.source, self.index, check) for check in checks}
 
 
-@np.errstate(all="ignore")
-def apply_steps(steps: Sequence[ColumnOp], x: np.ndarray) -> np.ndarray:
-    """What the kernels compute, for use at load."""
-    ufuncs = {Action.ADD: np.add, Action.MULTIPLY: np.multiply, Action.DIVIDE: np.divide}
-    for action, a, b in steps:
-        x = x.astype(np.float32 if action == Action.ROUND else np.float64)
-        if action == Action.REPLACE:
-            x = np.where(np.isnan(x) if np.isnan(a) else x == a, b, x)
-        elif action in (Action.FLOOR, Action.TRUNCATE):
-            x = np.floor(x) if action == Action.FLOOR else np.trunc(x)
-        elif action != Action.ROUND:
-            x = ufuncs.get(action, np.greater)(x, a).astype(np.float64)
-    return x
+def yeo_johnson(x: np.ndarray, above: float, below: float) -> np.ndarray:
+    power, log = np.where(x >= 0, above, below), np.log1p(abs(x))
+    return np.copysign(np.where(power == 0, log, np.expm1(power * log) / power), x)
+
+
+def _equals(x: np.ndarray, a: float) -> np.ndarray:
+    return np.isnan(x) if np.isnan(a) else x == a
+
+
+_FUNCTIONS: dict[Action, Callable[[np.ndarray, float, float], np.ndarray]] = {
+    Action.ROUND: lambda x, a, b: x,
+    Action.ADD: lambda x, a, b: x + a,
+    Action.MULTIPLY: lambda x, a, b: x * a,
+    Action.DIVIDE: lambda x, a, b: x / a,
+    Action.REPLACE: lambda x, a, b: np.where(_equals(x, a), b, x),
+    Action.EXCEEDS: lambda x, a, b: (x > a).astype(np.float64),
+    Action.FLOOR: lambda x, a, b: np.floor(x),
+    Action.TRUNCATE: lambda x, a, b: np.trunc(x),
+    Action.EQUALS: lambda x, a, b: _equals(x, a).astype(np.float64),
+    Action.CLIP: np.clip,
+    Action.YEO_JOHNSON: yeo_johnson,
+}
 
 
 def in_dtype(dtype: np.dtype, action: Action, a: float = 0.0, b: float = 0.0) -> list[ColumnOp]:
@@ -74,46 +127,74 @@ def in_dtype(dtype: np.dtype, action: Action, a: float = 0.0, b: float = 0.0) ->
     return [(action, float(a), float(b))] + ([] if exact else [ROUND])
 
 
+def check(message: str, bound: float = np.inf, allow_nan: bool = False) -> ColumnOp:
+    return Action.BELOW_OR_NAN if allow_nan else Action.BELOW, bound, message
+
+
 @dataclass(frozen=True, eq=False)
 class PackedColumns:
-    columns: np.ndarray  # [columns, 9] int64; END_KEY and ERROR are -1 where they do not apply
-    steps: np.ndarray  # [steps, 3] float64
+    width: int
+    columns: np.ndarray  # [columns, 9] int64; a TARGET of -1 is not stored
+    steps: np.ndarray  # [steps, 3] float64; a check has a position in `errors`
     keys: np.ndarray  # int64 (of a double, for floats), with a spare place after each table
     values: np.ndarray  # float64, beside the keys; the spare place holds the default
+    refusals: np.ndarray  # int32, beside the values: a position in `errors`, or -1
     errors: list[str]
 
 
-def pack(columns: Sequence[Column]) -> PackedColumns:
-    table, steps = np.zeros((len(columns), 9), np.int64), list[ColumnOp]()
-    keys, values, end = [np.zeros(0, np.int64)], [np.zeros(0)], 0
-    errors: dict[str, int] = {}
-    for target, column in enumerate(columns):
-        span = (0, -1)
-        if (lookup := column.table) is not None:
-            wide = lookup.keys.astype(np.float64 if lookup.keys.dtype.kind == "f" else np.int64)
+def pack(columns: Sequence[Column], guards: Sequence[Column] = ()) -> PackedColumns:
+    """`guards` are followed only for the sake of their checks."""
+    rows, steps, errors = [], list[tuple[float, float, float]](), dict[str, int]()
+    keys, values, refusals = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0, np.int32)]
+
+    def numbered(operand: float | str) -> float:
+        return errors.setdefault(operand, len(errors)) if isinstance(operand, str) else operand
+
+    end = 0
+    for target, column in [*enumerate(columns), *((-1, guard) for guard in guards)]:
+        lookup = (0, 0, Search.NONE, False)
+        if (table := column.table) is not None:
+            wide = table.keys.astype(np.float64 if table.keys.dtype.kind == "f" else np.int64)
             keys.append(np.append(ordered(wide), 0))
-            values.append(lookup.values.astype(np.float64))
-            span, end = (end, end + len(wide)), end + len(wide) + 1
-        own = (len(steps), len(steps) + len(column.steps))
-        limit = column.limit
-        check = (limit[0], errors.setdefault(limit[1], len(errors))) if limit else (0, -1)
-        table[target] = column.source, column.index, target, *own, *span, *check
-        steps += column.steps
-    program = np.array(steps, np.float64).reshape(-1, 3)
-    return PackedColumns(table, program, np.concatenate(keys), np.concatenate(values), list(errors))
+            values.append(table.values.astype(np.float64))
+            refusals.append(np.full(len(table.values), -1, np.int32))
+            for refused, message in reversed(column.refusals):
+                refusals[-1][refused] = numbered(message)
+            lookup = end, end + len(wide), _search(table), bool(column.refusals)
+            end += len(wide) + 1
+        own = len(steps), len(steps) + len(column.steps)
+        rows.append((column.source, column.index, target, *own, *lookup))
+        steps += [(action, a, numbered(b)) for action, a, b in column.steps]
+    return PackedColumns(
+        len(columns),
+        np.array(rows, np.int64).reshape(-1, 9),
+        np.array(steps, np.float64).reshape(-1, 3),
+        np.concatenate(keys),
+        np.concatenate(values),
+        np.concatenate(refusals),
+        list(errors),
+    )
+
+
+def _search(table: LookupTable) -> Search:
+    if isinstance(table, Ranges):
+        return Search.AT_LEAST
+    counts = table.keys.dtype.kind == "i" and (table.keys == np.arange(len(table.keys))).all()
+    return Search.DIRECT if counts else Search.EQUAL
 
 
 @np.errstate(over="ignore")
 def fits_float32(packed: PackedColumns, sources: Sequence[np.dtype]) -> bool:
     """Whether float32 arithmetic throughout gives the same float32 results."""
     actions, operands = packed.steps[:, 0], packed.steps[:, 1:]
-    first, end = packed.columns[:, FIRST_STEP], packed.columns[:, END_STEP]
-    is_wide = np.array([dtype != np.float32 for dtype in sources], bool)[packed.columns[:, SOURCE]]
+    columns = packed.columns[packed.columns[:, FIRST_STEP] < packed.columns[:, END_STEP]]
+    is_wide = np.array([dtype != np.float32 for dtype in sources], bool)[columns[:, SOURCE]]
     # A step may leave more bits than a float32 has only if the next one, or the end, rounds them.
-    then_rounds = np.append(actions[1:] == Action.ROUND, True)[: len(actions)]
-    then_rounds[end[first < end] - 1] = True
+    then_rounds = np.roll(actions == Action.ROUND, -1)
+    then_rounds[columns[:, END_STEP] - 1] = columns[:, SEARCH] == Search.NONE
     return bool(
-        (actions[first[is_wide & (first < end)]] == Action.ROUND).all()
+        (actions[columns[is_wide, FIRST_STEP]] == Action.ROUND).all()
         and then_rounds[np.isin(actions, _ARITHMETIC)].all()
+        and Action.YEO_JOHNSON not in actions
         and np.array_equal(operands.astype(np.float32), operands, equal_nan=True)
     )

@@ -39,9 +39,15 @@ class LookupTable:
         chosen = order[np.unique(ordered(keys)[order], return_index=True)[1]]
         return cls(keys[chosen], values[np.append(chosen, len(keys))])
 
-    def after(self, first: LookupTable) -> LookupTable:
-        """The one table that does what `first` and then this one do."""
-        keys, wanted = ordered(self.keys), ordered(first.values.astype(self.keys.dtype))
+    def find(self, x: np.ndarray) -> np.ndarray:
+        """Where in `values` each element's value is."""
+        keys, wanted = ordered(self.keys), ordered(x.astype(self.keys.dtype))
         at = np.searchsorted(keys, wanted)
-        found = at < np.searchsorted(keys, wanted, side="right")
-        return LookupTable(first.keys, self.values[np.where(found, at, len(keys))])
+        return np.where(at < np.searchsorted(keys, wanted, side="right"), at, len(keys))
+
+
+class Ranges(LookupTable):
+    """Each float key's value holds until the next key. The default is for NaN and all lower."""
+
+    def find(self, x: np.ndarray) -> np.ndarray:
+        return np.searchsorted(ordered(self.keys), ordered(x.astype(self.keys.dtype)), "right") - 1

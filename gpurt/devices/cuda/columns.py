@@ -12,7 +12,7 @@ from gpurt.devices.cuda.support import heap
 from gpurt.devices.cuda.support.launch import BLOCK, MAX_GRID_YZ, c_type, kernel
 from gpurt.devices.cuda.support.streams import error_flag
 from gpurt.ml import columns as recipes
-from gpurt.ml.columns import Action, PackedColumns
+from gpurt.ml.columns import Action, PackedColumns, Search
 from gpurt.types import TensorType
 
 _PER_LAUNCH = 128  # inputs; kernel parameters are limited to 4 KB
@@ -33,14 +33,14 @@ def prepare(
     launches = packed.columns[:, recipes.SOURCE] // _PER_LAUNCH
     for first in range(0, len(sources), _PER_LAUNCH):
         own = np.flatnonzero(launches == first // _PER_LAUNCH)
-        batches.append((first, xp.upload(columns[own]), xp.upload(own.astype(np.int32))))
-    name, width = f"make_columns<{c_type(real)}, {c_type(dtype)}>", len(columns)
+        targets = packed.columns[own, recipes.TARGET].astype(np.int32)
+        batches.append((first, xp.upload(columns[own]), xp.upload(targets)))
+    name, width = f"make_columns<{c_type(real)}, {c_type(dtype)}>", packed.width
 
     def make(inputs: Sequence[cupy.ndarray], rows: int) -> Array:
         out, inputs = cupy.empty((rows, width), dtype), list(map(cupy.ascontiguousarray, inputs))
         entries = [(x.data.ptr, x.shape[1], recipes.SOURCE_DTYPES.index(x.dtype)) for x in inputs]
-        # Errors that are new to a run get consecutive numbers, so the kernel needs only the first.
-        error = [*(error_flag(xp, text) for text in packed.errors), _NO_ERROR][0]
+        error = error_flag(xp, *packed.errors) if packed.errors else _NO_ERROR
         for first, columns, targets in batches if out.size else ():
             table, own = np.zeros((), _SOURCES), entries[first : first + _PER_LAUNCH]
             table["at"][: len(own)] = own
@@ -56,12 +56,12 @@ def prepare(
 
 @np.errstate(over="ignore")
 def _tables(packed: PackedColumns, real: np.dtype) -> tuple[np.ndarray, ...]:
-    """The kernel's columns, steps, keys and values."""
-    keys, values = packed.keys.copy(), packed.values.astype(real)
-    source, index, _, first_step, end_step, first_key, end_key, limit, error = packed.columns.T
-    sizes = end_key + 1 - first_key
-    for first, size in zip(first_key[sizes > 0], sizes[sizes > 0], strict=True):
-        for items in keys[first : first + size], values[first : first + size]:
+    """The kernel's columns, steps, keys, values and refusals."""
+    tables = packed.keys.copy(), packed.values.astype(real), packed.refusals.copy()
+    source, index, _, first_step, end_step, first_key, end_key, search, refuses = packed.columns.T
+    sizes = np.where(search == Search.NONE, 0, end_key + 1 - first_key)
+    for c in np.flatnonzero(np.isin(search, (Search.EQUAL, Search.AT_LEAST))):
+        for items in (table[first_key[c] : end_key[c] + 1] for table in tables):
             items[:] = heap.arranged(items)
 
     # In float32, every step rounds by itself.
@@ -71,5 +71,5 @@ def _tables(packed: PackedColumns, real: np.dtype) -> tuple[np.ndarray, ...]:
     kept_before = np.append(0, np.cumsum(needed))
 
     spans = kept_before[first_step], kept_before[end_step], first_key, sizes
-    columns = np.column_stack([source % _PER_LAUNCH, index, *spans, limit, error])
-    return columns.astype(np.int32), steps, keys, values
+    columns = np.column_stack([source % _PER_LAUNCH, index, *spans, search, refuses])
+    return columns.astype(np.int32), steps, *tables

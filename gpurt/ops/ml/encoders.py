@@ -1,4 +1,4 @@
-"""LabelEncoder, CategoryMapper and OneHotEncoder, lowered to four small operators.
+"""LabelEncoder, CategoryMapper and OneHotEncoder, lowered to a few small operators.
 
 Only `Encode`, and `Take` from a table of strings, touch strings. So text becomes integer codes
 once on the way in and is put back on the way out, and everything between stays on the device.
@@ -7,7 +7,7 @@ once on the way in and is put back on the way out, and everything between stays 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -17,11 +17,13 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
+from gpurt.ml.columns import Action, Column, pack
 from gpurt.ml.keys import LookupTable
 from gpurt.ml.vocabulary import MANY_STRINGS, Vocabulary
 from gpurt.ops.builder import Builder
-from gpurt.ops.facts import POINTWISE, any_axis
+from gpurt.ops.facts import POINTWISE, any_axis, batched
 from gpurt.ops.registry import op, with_facts
+from gpurt.types import TensorType
 
 _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float64)))
 
@@ -73,6 +75,19 @@ def indicator(
         return xp.kernels.one_hot.scatter(xp, codes, depth, codes.ndim, values, 0)
 
     return run
+
+
+@op("Indicators", domain=INTERNAL, prepared=True)
+@with_facts(shape=lambda x, *, depths: (x.shape[0], sum(depths)), rows=batched)
+def indicators(
+    xp: Namespace, *, depths: Sequence[int], in_types: Any, out_types: Any
+) -> Callable[[Array], Array]:
+    """A matrix of codes to their one-hot columns, side by side. A code is at most its depth."""
+    tests = [(i, (Action.EQUALS, code, 0)) for i, n in enumerate(depths) for code in range(n)]
+    packed = pack([Column(0, i, (test,)) for i, test in tests])
+    source = TensorType(in_types[0].dtype, (len(depths),))
+    make = xp.kernels.columns.prepare(xp, packed, [source], out_types[0].dtype)
+    return lambda codes: make([codes], len(codes))
 
 
 @op("Truncate", domain=INTERNAL, **POINTWISE)

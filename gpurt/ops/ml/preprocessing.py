@@ -31,11 +31,17 @@ def _featurewise_rows(x: Operand, *, steps: Any = (), new: Any = ()) -> Rows:
 @op("Columns", domain=INTERNAL, prepared=True)
 @with_facts(shape=lambda x, *, columns: (x.shape[0], len(columns)), rows=batched)
 def make_columns(
-    xp: Namespace, *, columns: Sequence[Column], in_types: Any, out_types: Any
+    xp: Namespace,
+    *,
+    columns: Sequence[Column],
+    in_types: Any,
+    out_types: Any,
+    guards: Sequence[Column] = (),
 ) -> Callable[..., Array]:
-    """A matrix from inputs whose rows have fixed shapes: many preprocessing nodes, fused."""
+    """A matrix from inputs whose rows have fixed shapes. `guards` are checked but not kept."""
     sources = [TensorType(type_.dtype, type_.shape[1:]) for type_ in in_types]
-    make = xp.kernels.columns.prepare(xp, recipes.pack(columns), sources, out_types[0].dtype)
+    packed = recipes.pack(columns, guards)
+    make = xp.kernels.columns.prepare(xp, packed, sources, out_types[0].dtype)
     flat = all(source.rank == 1 for source in sources)
 
     def run(*inputs: Array) -> Array:

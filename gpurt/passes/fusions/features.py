@@ -15,12 +15,11 @@ from gpurt.graph import INTERNAL, Graph, Node
 from gpurt.ml.columns import Column
 from gpurt.ml.trees import Mode, Trees
 from gpurt.ops.builder import Builder, Result
-from gpurt.ops.registry import operator_of
 from gpurt.passes.analyses.features import Describer, Description, Feature, Hot
 
 
 def fuse_features(graph: Graph) -> Graph:
-    preprocessing = "Featurewise", "Lookup", "Take", "Indicator"
+    preprocessing = "Featurewise", "Lookup", "Take", "Indicator", "Columns", "Checked"
     if not any(node.op_type in preprocessing for node in graph.nodes):
         return graph
     describer, result = Describer(graph), graph.with_nodes([])
@@ -44,12 +43,12 @@ def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
         return None  # no pipeline's preprocessing: a network's arithmetic is fused elsewhere
     type_, features = graph.tensor(name), description.features
     columns = [feature for feature in features if isinstance(feature, Column)]
-    if type_.rank != 2 or type_.dtype.kind != "f" or _drops_a_check(description):
+    if type_.rank != 2 or type_.dtype.kind != "f":
         return None
     builder = Builder(graph, nodes=[]).standing_for(*description.nodes[::-1])
     if not is_model:
         if len(columns) == len(features) and len(node.outputs) == 1:
-            _emit_columns(builder, columns, describer.sources, name)
+            _emit_columns(builder, columns, describer, description, name)
         return builder.nodes
     if len(columns) == len(features):
         return None  # its input is fused on its own
@@ -67,23 +66,18 @@ def _fused(node: Node, graph: Graph, describer: Describer) -> list[Node] | None:
             return None
         attributes["weights"] = _gathered(weights, features, depths)
         attributes["depths"] = tuple(depths.values())
-    compact = _emit_columns(builder, [*columns, *depths], describer.sources, type_.dtype)
+    compact = _emit_columns(builder, [*columns, *depths], describer, description, type_.dtype)
     return [*builder.nodes, replace(node, inputs=(compact,), attributes=attributes)]
 
 
-def _drops_a_check(description: Description) -> bool:
-    """Whether some strict encoder's columns are all left out, though it must still refuse."""
-    strict = [n for n in description.nodes if n.op_type == "Indicator" and n.attributes["strict"]]
-    later = description.nodes[description.nodes.index(strict[0]) :] if strict else ()
-    picks = any(o.moves == [0] and not o.reshapes for o in map(operator_of, later))
-    hot = {f.code.limit[1] for f in description.features if isinstance(f, Hot) and f.code.limit}
-    return len(hot) < len(strict) and picks
-
-
-def _emit_columns(builder: Builder, columns: list[Column], sources: list[str], y: Result) -> str:
-    positions = {source: i for i, source in enumerate(dict.fromkeys(c.source for c in columns))}
-    recipes = [replace(column, source=positions[column.source]) for column in columns]
-    return builder.emit("Columns", [sources[source] for source in positions], y, columns=recipes)
+def _emit_columns(
+    builder: Builder, columns: list[Column], describer: Describer, whole: Description, y: Result
+) -> str:
+    every = [*columns, *describer.lost_checks(whole)]
+    positions = {source: i for i, source in enumerate(dict.fromkeys(c.source for c in every))}
+    recipes = [replace(column, source=positions[column.source]) for column in every]
+    inputs, width = [describer.sources[source] for source in positions], len(columns)
+    return builder.emit("Columns", inputs, y, columns=recipes[:width], guards=recipes[width:])
 
 
 def _on_codes(trees: Trees, features: Sequence[Feature], slots: dict[Column, int]) -> Trees:

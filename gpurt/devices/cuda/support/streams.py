@@ -45,7 +45,7 @@ class StreamContext:
     def __init__(self, pool: Pool, pinned: cupy.cuda.PinnedMemoryPool) -> None:
         self.pool, self.pinned = pool, pinned
         self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.errors: dict[str, int] = {}  # this run's possible failures, by message
+        self.errors: dict[tuple[str, ...], int] = {}  # this run's messages, and their first code
         self.capture: Capture | None = None
         self.resources: dict[str, Any] = {}  # what kernels keep here, such as cuBLAS handles
         self.graphs: OrderedDict[Hashable, Any] = OrderedDict()  # least recently used first
@@ -155,7 +155,7 @@ class StreamContext:
         if status is not None and (code := int(status)):
             self.status.data.memset_async(0, self.status.nbytes, cupy.cuda.get_current_stream())
             self.wait()
-            raise KernelError(list(self.errors)[code - 1])
+            raise KernelError([text for texts in self.errors for text in texts][code - 1])
 
 
 class KernelError(Exception):
@@ -166,11 +166,15 @@ def current() -> StreamContext:
     return _local.context
 
 
-def error_flag(xp: Namespace, message: str) -> tuple[cupy.ndarray, np.int32]:
-    """The two arguments with which a kernel can fail the run; see `set_error` in `common.cuh`."""
-    context = current()
-    code = context.errors.setdefault(f"{xp.label}: {message}", len(context.errors) + 1)
-    return context.status, np.int32(code)
+def error_flag(xp: Namespace, *messages: str) -> tuple[cupy.ndarray, np.int32]:
+    """The two arguments with which a kernel can fail the run; see `set_error` in `common.cuh`.
+
+    The code is that of the first message. Those of any others follow it.
+    """
+    context, texts = current(), tuple(f"{xp.label}: {message}" for message in messages)
+    if texts not in context.errors:
+        context.errors[texts] = sum(map(len, context.errors)) + 1
+    return context.status, np.int32(context.errors[texts])
 
 
 def flatten(values: Sequence[Any]) -> Iterator[Any]:
