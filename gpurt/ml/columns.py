@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -97,9 +98,11 @@ class Column:
         return {(self.source, self.index, check) for check in checks}
 
 
-def yeo_johnson(x: np.ndarray, above: float, below: float) -> np.ndarray:
+def yeo_johnson(x: Any, above: Any, below: Any, by_log: bool = True) -> Any:
+    """As SciPy computes it, or else as scikit-learn did before 1.9."""
     power, log = np.where(x >= 0, above, below), np.log1p(abs(x))
-    return np.copysign(np.where(power == 0, log, np.expm1(power * log) / power), x)
+    grown = np.expm1(power * log) if by_log else (abs(x) + 1) ** power - 1
+    return np.copysign(np.where(power == 0, log, grown / power), x)
 
 
 def _equals(x: np.ndarray, a: float) -> np.ndarray:

@@ -15,13 +15,15 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.errors import UnsupportedError
 from gpurt.graph import Graph
-from gpurt.ml.columns import ColumnOp
+from gpurt.ml.columns import ROUND, Action, Column, ColumnOp, check
+from gpurt.ml.keys import LookupTable
 from gpurt.ops.builder import Builder
-from gpurt.ops.ml.encoders import emit_map, emit_take
+from gpurt.ops.ml.encoders import emit_take
 from gpurt.symbols import symbol
 from gpurt.types import TensorType
 
 _EXACT_INTEGERS = 2**53  # in a float64
+_SMALL = np.dtype(np.int16)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Raw:
 
     feature: int
     fill: str | None = None  # the text that an imputer has put in place of its nulls
+    swaps: tuple[tuple[str, str], ...] = ()  # texts that imputers have replaced, and by what
+    held: np.dtype | None = None  # the library's type for it, once it is part of an array
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class Computed:
 
     value: str
     index: int
+    name: str | None = None  # of the caller's column that it was made from
+    held: np.dtype | None = None  # the library's type for it, if not that of `value`
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,7 @@ class Table:
     inputs: Inputs
     columns: tuple[Raw | Computed, ...]
     sparse: bool | None = None  # whether the library has a sparse matrix here; None as the caller
+    stores_zeros: bool = False  # whether that matrix may have entries that are zero
 
     @property
     def builder(self) -> Builder:
@@ -101,16 +108,27 @@ class Table:
         return self.inputs.ask("sparse") if self.sparse is None else self.sparse
 
     @property
+    def held(self) -> list[np.dtype]:
+        """The library's type for each column, as far as the types that it can lead to differ."""
+
+        def own(column: Raw | Computed) -> np.dtype:
+            if isinstance(column, Computed):
+                return self.builder.tensor(column.value).dtype
+            if column.feature in self.inputs.ask("single"):
+                return dtypes.FLOAT32
+            return _SMALL if column.feature in self.inputs.ask("small") else dtypes.FLOAT64
+
+        return [own(column) if column.held is None else column.held for column in self.columns]
+
+    @property
     def dtype(self) -> np.dtype:
         """float32 if numpy would stack the columns as that, and else float64."""
-        raw = {column.feature for column in self.columns if isinstance(column, Raw)}
-        values = {column.value for column in self.columns if isinstance(column, Computed)}
-        if any(self.builder.tensor(value).dtype != dtypes.FLOAT32 for value in values):
-            return dtypes.FLOAT64
-        others = raw and raw - self.inputs.ask("single")
-        has_single = values or others != raw
-        is_single = has_single and (not others or others <= self.inputs.ask("small"))
+        is_single = np.result_type(bool, *set(self.held)) == dtypes.FLOAT32
         return dtypes.FLOAT32 if is_single else dtypes.FLOAT64
+
+    @property
+    def names(self) -> list[str | None]:
+        return [self.inputs.name(c.feature) if isinstance(c, Raw) else c.name for c in self.columns]
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -121,6 +139,10 @@ class Table:
     def beside(self, *others: Table) -> Table:
         return replace(self, columns=tuple(c for table in (self, *others) for c in table.columns))
 
+    def marked(self, **fields: Any) -> Table:
+        """With these fields set in each column."""
+        return replace(self, columns=tuple(replace(column, **fields) for column in self.columns))
+
     def of(self, matrix: str) -> Table:
         """The columns of a `[rows, columns]` value, in place of these."""
         width = (self.builder.tensor(matrix).shape or ())[1]
@@ -129,57 +151,91 @@ class Table:
 
     def matrix(self, dtype: np.dtype) -> str:
         """The columns as one value of float32 or float64, in which a null is NaN."""
-        builder, raw = self.builder, [column for column in self.columns if isinstance(column, Raw)]
-        if filled := [self.inputs.name(c.feature) for c in raw if c.fill is not None]:
-            raise UnsupportedError(f"the text in {filled[0]!r} reaches a step that takes numbers")
-        features = tuple(dict.fromkeys(column.feature for column in raw))
-        places: dict[Raw | Computed, int] = {Raw(f): i for i, f in enumerate(features)}
-        parts = [self.inputs.declare(features, dtype)] if features else []
-        for value in dict.fromkeys(c.value for c in self.columns if isinstance(c, Computed)):
-            places |= {c: len(places) + i for i, c in enumerate(self.of(value).columns)}
-            parts.append(cast(builder, value, dtype))
-        joined = builder.emit("Concat", parts, axis=1) if len(parts) > 1 else parts[0]
-        if (order := [places[column] for column in self.columns]) == list(range(len(places))):
-            return joined
-        indices = builder.graph.add_constant("columns", np.array(order, np.int64))
-        return builder.emit("Gather", [joined, indices], axis=1)
+        places = self._places(dtype)
+        first = self.builder.tensor(value := places[0][0])
+        is_whole = first.dtype == dtype and (first.shape or ())[1] == len(self)
+        if is_whole and places == [(value, i) for i in range(len(self))]:
+            return value
+        return self.compute([Column()] * len(self), dtype).matrix(dtype)
+
+    def compute(
+        self, recipes: Sequence[Column], dtype: np.dtype, reading: np.dtype | None = None
+    ) -> Table:
+        """Each column, read in `reading` or else `dtype`, through a recipe that leaves a `dtype`."""
+        reading, sources, columns = reading or dtype, dict[str, int](), []
+        conversion = (ROUND,) if reading == dtypes.FLOAT32 else ((Action.MULTIPLY, 1.0, 0.0),)
+        for (value, index), recipe in zip(self._places(reading), recipes, strict=True):
+            is_code = recipe.table is not None and recipe.table.keys.dtype.kind == "i"
+            is_ready = is_code or self.builder.tensor(value).dtype in (reading, dtypes.FLOAT32)
+            source = sources.setdefault(value, len(sources))
+            columns.append(Column(source, index, () if is_ready else conversion).feeding(recipe))
+        if not columns:
+            return self
+        matrix = self.builder.emit("Columns", list(sources), dtype, columns=columns)
+        return replace(self, columns=tuple(Computed(matrix, *at) for at in enumerate(self.names)))
+
+    def _places(self, dtype: np.dtype) -> list[tuple[str, int]]:
+        """Each column's value and its index in that. The caller's own are fed as `dtype`."""
+        raw = [column for column in self.columns if isinstance(column, Raw)]
+        if text := [self.inputs.name(c.feature) for c in raw if c.fill is not None or c.swaps]:
+            raise UnsupportedError(f"the text in {text[0]!r} reaches a step that takes numbers")
+        at = {feature: i for i, feature in enumerate(dict.fromkeys(c.feature for c in raw))}
+        fed = self.inputs.declare(tuple(at), dtype) if raw else ""
+        return [
+            (fed, at[c.feature]) if isinstance(c, Raw) else (c.value, c.index) for c in self.columns
+        ]
 
     def apply(self, steps: Sequence[Sequence[ColumnOp]], dtype: np.dtype) -> Table:
-        """Each column in `dtype`, and then through its own steps."""
-        x = self.matrix(dtype)
-        return self.of(self.builder.emit("Featurewise", [x], steps=steps) if any(steps) else x)
+        """Each column in `dtype`, and then through its own steps, or all through the only ones."""
+        if not any(steps):
+            return self.of(self.matrix(dtype)) if self.columns else self
+        recipes = [Column(steps=tuple(own)) for own in steps]
+        return self.compute(recipes * len(self) if len(steps) == 1 else recipes, dtype)
 
     def finite(self, dtype: np.dtype, reader: str, allow_nan: bool = False) -> Table:
         """The columns in `dtype`, for a `reader` that refuses infinities, and perhaps NaN."""
         message = f"{reader} takes no {'' if allow_nan else 'NaN, null or '}infinity"
-        attributes = {"bound": np.inf, "allow_nan": allow_nan, "message": message}
-        return self.of(self.builder.emit("Checked", [self.matrix(dtype)], **attributes))
+        return self.apply([[check(message, allow_nan=allow_nan)]], dtype)
 
     def text(self) -> str:
         """The one column, which is the caller's own, as `[rows, 1]` strings."""
         (column,) = self.columns
         if not isinstance(column, Raw):
             raise UnsupportedError("computed numbers reach a step that takes text")
+        if column.swaps:
+            raise UnsupportedError("only an encoder can follow an imputer that replaces words")
         return self.inputs.declare((column.feature,), dtypes.STRING)
 
-    def lookup(self, categories: Sequence[Any], values: np.ndarray) -> str:
-        """The one column as `[rows, 1]` of `values`.
+    def keyed(self, categories: Sequence[Any]) -> tuple[Table, LookupTable]:
+        """The one column as numbers, and a table from those to their places among `categories`.
 
-        There is a value for each category, then one for any other, and last one for a null.
+        After the categories there is a place for any other value, and last one for a null.
         """
-        builder, (column,), count = self.builder, self.columns, len(categories)
-        fill = column.fill if isinstance(column, Raw) else None
-        if (count or fill is not None) and all(isinstance(key, str) for key in categories):
+        (column,), count = self.columns, len(categories)
+        fill, swaps = (column.fill, column.swaps) if isinstance(column, Raw) else (None, ())
+        plain = self if fill is None and not swaps else self.marked(fill=None, swaps=())
+        if (count or plain is not self) and all(isinstance(key, str) for key in categories):
             codes = {key: code for code, key in enumerate(categories)}
             null = count + 1 if fill is None else codes.get(fill, count)
+            codes |= {old: codes.get(new, count) for old, new in swaps}
             attributes = {"codes": codes, "unknown": count, "null": null}
-            encoded = builder.emit("Encode", [self.text()], dtypes.INT32, **attributes)
-            return emit_take(builder, encoded, values)
+            encoded = self.builder.emit("Encode", [plain.text()], dtypes.INT32, **attributes)
+            coded = replace(self, columns=(Computed(encoded, 0, *self.names),))
+            return coded, LookupTable(np.arange(count + 2), np.append(np.arange(count + 2), count))
         if odd := [key for key in categories if not _is_exact_number(key)]:
             expected = "categories must be all text, or all numbers that a float64 holds"
             raise UnsupportedError(f"the category {odd[0]!r:.60} is not supported: {expected}")
-        keys = np.array([*categories, np.nan], np.float64)
-        return emit_map(builder, self.matrix(dtypes.FLOAT64), keys, values[[*range(count), -1, -2]])
+        places = np.array([*range(count), count + 1 if fill is None else count, count])
+        return plain, LookupTable.build(np.array([*categories, np.nan], np.float64), places)
+
+    def lookup(self, categories: Sequence[Any], values: np.ndarray) -> str:
+        """The one column as `[rows, 1]` of `values`, one for each of the places in `keyed`."""
+        numbers, places = self.keyed(categories)
+        if places.keys.dtype.kind == "i":
+            return emit_take(self.builder, numbers._places(dtypes.INT32)[0][0], values)
+        table = replace(places, values=values[places.values])
+        x = numbers.matrix(dtypes.FLOAT64)
+        return self.builder.emit("Lookup", [x], values.dtype, table=table)
 
 
 def _is_exact_number(key: Any) -> bool:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from gpurt.errors import UnsupportedError
+from gpurt.errors import ModelError, UnsupportedError
 from gpurt.importers.native.estimator import Estimator
 from gpurt.importers.native.snapshot import Fitted
 from gpurt.importers.native.table import Table
@@ -59,4 +59,6 @@ def transform(fitted: Fitted, table: Table) -> Table:
     entry = entry_of(fitted.kind) if fitted.library == "sklearn" else None
     if entry is None or entry.transform is None:
         raise UnsupportedError(f"{fitted.kind} is not supported as a transformer")
+    if fitted.width not in (None, len(table)):
+        raise ModelError(f"a {fitted.kind} of {fitted.width} features is given {len(table)}")
     return entry.transform(fitted, table)
