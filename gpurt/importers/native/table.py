@@ -161,7 +161,7 @@ class Table:
     def compute(
         self, recipes: Sequence[Column], dtype: np.dtype, reading: np.dtype | None = None
     ) -> Table:
-        """Each column, read in `reading` or else `dtype`, through a recipe that leaves a `dtype`."""
+        """Each column, read in `reading` or else `dtype`, through a recipe that gives `dtype`."""
         reading, sources, columns = reading or dtype, dict[str, int](), []
         conversion = (ROUND,) if reading == dtypes.FLOAT32 else ((Action.MULTIPLY, 1.0, 0.0),)
         for (value, index), recipe in zip(self._places(reading), recipes, strict=True):

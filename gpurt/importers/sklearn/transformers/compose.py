@@ -12,7 +12,7 @@ from gpurt.errors import ModelError, UnsupportedError
 from gpurt.importers.native import libraries
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
-from gpurt.importers.native.table import Table
+from gpurt.importers.native.table import Raw, Table
 from gpurt.importers.sklearn.registry import model, transform, transformer
 from gpurt.importers.sklearn.transformers import common
 from gpurt.ml.columns import Action, in_dtype
@@ -47,14 +47,17 @@ def pipeline(fitted: Fitted) -> Estimator:
     if not any(steps):
         return replace(final, title=fitted.kind)
 
-    def emit(table: Table) -> Answers:
-        table = _through(steps, table)
+    def emit(given: Table) -> Answers:
+        table = _through(steps, given)
         if len(table) != final.width:
             raise ModelError(f"a {final.title} of {final.width} features is given {len(table)}")
         if table.stores_zeros and table.is_sparse and math.isnan(final.absent):
             reason = "which tells them from the entries that are absent"
             raise UnsupportedError(f"a sparse matrix's stored zeros reach {final.title}, {reason}")
-        return final.emit(replace(table, sparse=table.is_sparse))
+        # A booster reads a frame's categorical columns as such only if they are still in a frame.
+        is_frame = any(isinstance(c, Raw) and c.held is None for c in table.columns)
+        is_callers = is_frame and given.sparse is None and not table.is_sparse
+        return final.emit(replace(table, sparse=None if is_callers else table.is_sparse))
 
     first = _first_fitted(steps) or final
     return Estimator(fitted.kind, first.width, first.names, emit, final.classes)

@@ -48,8 +48,8 @@ def _features(fitted: Fitted, table: Table, strict: bool) -> Iterator[Feature]:
             places = np.insert(places, [1, -1], UNKNOWN)
             refusals.append((np.append(np.isinf(keys), False), f"{fitted.kind} takes no infinity"))
         if strict:
-            message = f"{label} has a value that is in none of the categories of {fitted.kind}"
-            refusals.append((places == UNKNOWN, f"{message}, which refuses unknown ones"))
+            message = f"{fitted.kind} refuses unknown categories of {label}"
+            refusals.append((places == UNKNOWN, message))
         yield Feature(numbers, LookupTable(keys, places), tuple(refusals))
 
 

@@ -44,7 +44,9 @@ def function(fitted: Fitted, table: Table) -> Table:
         raise UnsupportedError(f"{fitted.function} of booleans or short integers: {reason}")
     for is_single in True, False:  # a frame's columns each keep their own precision
         if chosen := [i for i, own in enumerate(held) if (own == dtypes.FLOAT32) == is_single]:
-            made = common.elementwise(table.take(chosen), "Ufunc", function=_UFUNCS[fitted.function])
+            made = common.elementwise(
+                table.take(chosen), "Ufunc", function=_UFUNCS[fitted.function]
+            )
             for i, column in zip(chosen, made.columns, strict=True):
                 columns[i] = column
     return Table(table.inputs, tuple(columns), sparse=False)

@@ -67,7 +67,9 @@ def _impute_objects(fitted: Fitted, table: Table) -> Table:
     return replace(table, columns=columns).beside(*flags).marked(held=dtypes.FLOAT64)
 
 
-def _filled(column: Raw | Computed, marker: Any, fill: str) -> Raw:
+def _filled(column: Raw | Computed, marker: Any, fill: str) -> Raw | Computed:
+    if isinstance(column, Computed) and isinstance(marker, str):
+        return column
     if not isinstance(column, Raw) or not (isinstance(marker, str) or common.is_null(marker)):
         raise UnsupportedError(f"a SimpleImputer that puts {fill!r} among numbers is not supported")
     if not isinstance(marker, str):

@@ -22,7 +22,7 @@ def _keep_polynomial(polynomial: Any) -> dict[str, Any]:
 
 @transformer("PolynomialFeatures", keep=_keep_polynomial)
 def polynomial(fitted: Fitted, table: Table) -> Table:
-    """A term is a factor times a term of one degree less: `a * (b * c)`, or if sparse `a * b * c`."""
+    """Each term is made from one of a lower degree: `a * (b * c)`, or if sparse `a * b * c`."""
     x = products = common.checked(fitted, table, allow_nan=False)
     builder, dtype, parts = x.builder, x.dtype, []
     if fitted.include_bias:
