@@ -25,10 +25,10 @@ def _keep(selector: Any) -> dict[str, Any]:
 
 @transformer("VarianceThreshold", "GenericUnivariateSelect", *_UNIVARIATE, *_BY_MODEL, keep=_keep)
 def select(fitted: Fitted, table: Table) -> Table:
-    """One that allows NaN looks at no values, and neither does one that passes a frame on."""
+    """One that passes a frame on looks at no values. Any other makes an array of all of them."""
     if not fitted.frames:
-        table = common.stacked(table)
-        if not fitted.allow_nan:
-            held = table.held[0]
-            table = table.finite(common.storage(held, fitted.kind), fitted.kind).marked(held=held)
+        held = common.stacked(table).held[0]
+        dtype = common.storage(held, fitted.kind)
+        table = table.apply([], dtype) if fitted.allow_nan else table.finite(dtype, fitted.kind)
+        table = table.marked(held=held)
     return table.take(fitted.kept)
