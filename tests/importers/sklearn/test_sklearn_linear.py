@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from native import METHODS, assert_agrees, assert_same, numbers, target
 from scipy import sparse
 from sklearn import linear_model as lm
 from sklearn.base import clone
@@ -11,6 +10,8 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.svm import LinearSVC, LinearSVR
 
 import gpurt
+
+from native import METHODS, assert_agrees, assert_same, numbers, target
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

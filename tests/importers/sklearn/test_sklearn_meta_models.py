@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import sklearn
-from native import assert_agrees, assert_same, numbers, target
 from sklearn import ensemble, model_selection
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -17,6 +16,8 @@ from sklearn.preprocessing import MinMaxScaler, QuantileTransformer, StandardSca
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import gpurt
+
+from native import assert_agrees, assert_same, numbers, target
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -130,6 +131,26 @@ def test_calibration_of_folds_that_lack_a_class(device, method):
 def test_an_isotonic_calibration_of_one_point(device):
     model = CalibratedClassifierCV(DummyClassifier(), method="isotonic", cv=2)
     assert_agrees(model.fit(X, target(X, 2)), ROWS, device)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize(
+    ("library", "kind", "options"),
+    [
+        ("xgboost", "XGBClassifier", {"n_jobs": 1}),
+        ("lightgbm", "LGBMClassifier", {"n_jobs": 1, "verbose": -1}),
+        ("catboost", "CatBoostClassifier", {"verbose": 0, "allow_writing_files": False}),
+    ],
+)
+def test_members_from_other_libraries(device, library, kind, options, count):
+    inner = getattr(pytest.importorskip(library), kind)(n_estimators=3, max_depth=2, **options)
+    stack = ensemble.StackingClassifier([("a", inner)], cv=2)
+    for model in CalibratedClassifierCV(inner, cv=2), stack, OneVsRestClassifier(inner):
+        fast = gpurt.Predictor(model.fit(X, target(X, count)), device=device)
+        got, want = fast.predict_proba(ROWS), model.predict_proba(ROWS)
+        assert got.dtype == want.dtype
+        assert_same(got.astype(np.float32), want.astype(np.float32))  # as XGBoost computes
+        assert_same(fast.predict(ROWS), model.predict(ROWS))
 
 
 @needs(1, 6)

@@ -5,13 +5,14 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from native import assert_agrees, assert_same, numbers, target, words
 from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpurt
+
+from native import assert_agrees, assert_same, numbers, target, words
 
 LABELS = [np.array(["top", "low", "mid", "nil"]), np.array([7, -1, 30, 2]), np.arange(4.0)]
 SEEDS = range(8)

@@ -34,6 +34,9 @@ def _keep_regressor(model: Any) -> dict[str, Any]:
 @model("DummyClassifier", keep=_keep_classifier)
 @model("DummyRegressor", keep=_keep_regressor)
 def dummy(fitted: Fitted) -> Estimator:
+    if fitted.width is None:
+        raise UnsupportedError(f"a {fitted.kind} that did not count its features is not supported")
+
     def emit(table: Table) -> Answers:
         builder = table.builder
         zeros = exceeds(builder, table.take([0]).matrix(dtypes.FLOAT64), np.inf)

@@ -101,9 +101,11 @@ def rounded(table: Table, reader: str, allow_nan: bool) -> Table:
 def explanations(
     builder: Builder, x: str, ensemble: Ensemble, raw: Scoring, second_only: bool = False
 ) -> Answers:
-    """The margin that `raw` makes of the votes, and the leaves that cast them."""
+    """The margin that `raw` makes of the votes, its SHAP values, and the leaves that voted."""
     (margin,) = ensemble.scores(builder, x, raw)
-    return {
-        "margin": pick(builder, margin, 1) if second_only else flat(builder, margin),
-        "apply": ensemble.leaves(builder, x, dtypes.INT64),
-    }
+    values = ensemble.contributions(builder, x, raw.base, raw.dtype, raw.divisor)
+    margin, values = (
+        pick(builder, y, 1) if second_only else flat(builder, y) for y in (margin, values)
+    )
+    leaves = ensemble.leaves(builder, x, dtypes.INT64)
+    return {"margin": margin, "contributions": values, "apply": leaves}
