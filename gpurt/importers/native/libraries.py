@@ -22,12 +22,17 @@ _SIGNATURES = {
     "lightgbm": re.compile(_BYTE_ORDER_MARK + rb"tree\r?\n"),
     "catboost": re.compile(rb"CBM1"),
 }
+# A header of fixed size, and then the objective's name after its length.
+_OLD_XGBOOST = re.compile(rb"(binf)?.{137}\0{7}(binary|count|multi|rank|reg|survival):", re.DOTALL)
 
 
 def read(content: bytes) -> Estimator | None:
     """The model in a library's file or in a snapshot, or None if it is neither."""
     if content.startswith(snapshot.MAGIC):
         return restore(snapshot.loads(content))
+    if _OLD_XGBOOST.match(content):
+        advice = 'load it in XGBoost 1.6 to 3.0, and call save_model("model.ubj")'
+        raise UnsupportedError(f"XGBoost's old binary format is not supported; {advice}")
     for library, signature in _SIGNATURES.items():
         if signature.match(content):
             return _importer(library).read(content)
