@@ -49,8 +49,9 @@ class Emitter:
         answers: Answers = {"margin": margin, "apply": self._leaves}
         if booster.forest.linear:
             return answers | {"contributions": UnsupportedError("linear trees have no SHAP values")}
-        # SHAP
-        return answers
+        ensemble, base = booster.forest.ensemble, np.zeros(booster.outputs)
+        shap = ensemble.contributions(builder, self._tested, base, dtypes.FLOAT64, booster.divisor)
+        return answers | {"contributions": flat(builder, shap)}
 
     def classification(self) -> tuple[str, str]:
         """The position of the likeliest class, and each one's probability."""

@@ -108,6 +108,9 @@ def assert_explains(fast, model, x):
     divisor = booster.current_iteration() if model.boosting_type == "rf" else 1
     margin = booster.predict(x, raw_score=True) / divisor
     assert_same(fast.margin(x), margin)
+    if not model.get_params().get("linear_tree"):
+        shap = booster.predict(x, pred_contrib=True).reshape(*margin.shape, -1)
+        assert_same(fast.contributions(x), shap / divisor)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
