@@ -28,8 +28,8 @@ _TOGETHER = "choice", "predict_proba"  # one kernel gives both, so they share a 
 
 class Variant:
     def __init__(self, request: Request, choice: selection.Choice, lowered: Lowered) -> None:
-        self.answers, self.graph = lowered.answers, lowered.model.graph
-        self.intake = Intake(Engine(request, lowered.model, choice), self.graph)
+        self.answers, self.model = lowered.answers, lowered.model
+        self.intake = Intake(Engine(request, self.model, choice), self.model.graph)
         self._runs: dict[str, tuple[Names, list[int]]] = {}
         for method in self.answers:
             methods = _TOGETHER if method in _TOGETHER else [method]

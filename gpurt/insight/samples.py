@@ -100,12 +100,29 @@ def make_feeds(model: Model, lengths: Lengths) -> dict[str, Any]:
         return _tensor(random, type_.dtype, type_.shape, known)
 
     try:
-        return {
-            name: make(lengths.given_to(type_), known_values(model.graph, readers, name))
+        feeds = {
+            name: make(lengths.given_to(type_), _categories(model.graph, readers, name))
             for name, type_ in required_inputs(model).items()
         }
     except (MemoryError, ValueError) as error:
         raise InputError(f"the inputs are too large to make up: {error}") from error
+    if model.features:
+        _suit_recipes(random, feeds, readers)
+    return feeds
+
+
+def _suit_recipes(
+    random: np.random.Generator, feeds: dict[str, Any], readers: Mapping[str, list[Node]]
+) -> None:
+    """A native pipeline may refuse unknown categories, and take logarithms of its numbers."""
+    for name, x in feeds.items():
+        if x.dtype.kind == "f":
+            np.abs(x, out=x)
+        for node in readers[name] if x.dtype.kind == "f" else ():
+            for recipe in node.attributes["columns"] if node.op_type == "Columns" else ():
+                if node.inputs[recipe.source] == name and type(recipe.table) is LookupTable:
+                    keys = recipe.table.keys[np.isfinite(recipe.table.keys)]
+                    x[:, recipe.index] = random.choice(keys if len(keys) else [0], len(x))
 
 
 def _tensor(
@@ -126,7 +143,7 @@ def _shape(type_: Type) -> tuple[int | str | None, ...] | None:
     return _shape(type_.item)
 
 
-def known_values(graph: Graph, readers: Mapping[str, list[Node]], name: str) -> list[Any]:
+def _categories(graph: Graph, readers: Mapping[str, list[Node]], name: str) -> list[Any]:
     """The keys that an input is first looked up in, however it has been reshaped or split up."""
     type_ = graph.types[name]
     dtype = type_.key if isinstance(type_, MapType) else element(type_)
