@@ -131,7 +131,10 @@ def _as_trained(features: Features, feature: int, values: pa.ChunkedArray) -> pa
     if is_coded and feature in features.by_code:
         chunks = values.unify_dictionaries().chunks
         return pa.chunked_array([chunk.indices for chunk in chunks], type_.index_type)
-    if feature in features.spelt and pa.types.is_integer(type_.value_type if is_coded else type_):
+    held = type_.value_type if is_coded else type_
+    if feature in features.spelt and pa.types.is_boolean(held):
+        return decoded(values).cast(pa.uint8()).cast(pa.string())
+    if feature in features.spelt and pa.types.is_integer(held):
         return decoded(values).cast(pa.string())
     return values
 

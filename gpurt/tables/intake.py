@@ -10,7 +10,7 @@ import numpy as np
 from gpurt.engine import Engine, Names
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.graph import Graph
-from gpurt.tables import blame, categories
+from gpurt.tables import blame, categories, hashes
 from gpurt.tables.inputs import Column, Input, host_array, require_text, unnest
 from gpurt.tables.strings import Encoder
 from gpurt.types import TensorType
@@ -24,8 +24,9 @@ class Intake:
     def __init__(self, engine: Engine, graph: Graph) -> None:
         names = [name for name in graph.inputs if name not in engine.model.defaults]
         types, unknown = _column_types(graph, names), categories.unknown_integers(graph, names)
+        graph, self.hashed = hashes.hash_early(graph, names)
         self._graph, self.codings = categories.code_strings(graph, names)
-        self.engine = engine.with_graph(self._graph) if self.codings else engine
+        self.engine = engine.with_graph(self._graph) if self.codings or self.hashed else engine
         codes = {name: coding.codes for name, coding in self.codings.items()}
         self.inputs = [
             Input(name, type_, codes.get(name), unknown.get(name), engine.model.features)
@@ -38,6 +39,10 @@ class Intake:
         feeds, strings, rows = {}, [], row_count(given)
         for target in self.inputs:
             columns, row = unnest(target, given[target.name])
+            if target.name in self.hashed:
+                fill = self.hashed[target.name]
+                feeds[target.name] = hashes.of_column(target, *columns[0], fill)[:, None]
+                continue
             if target.name not in self._encoders:
                 feeds[target.name] = host_array(target, columns, (rows, *row), self.engine.threads)
                 continue

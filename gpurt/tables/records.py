@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpurt import dtypes
+from gpurt.tables import hashes
 from gpurt.tables.inputs import Input
 from gpurt.tables.intake import Intake
 from gpurt.tables.matching import Columns, Header, goes_by_position, match
@@ -88,6 +89,8 @@ class Routes:
         convert: Callable[[Any], object]
         if coding := self._intake.codings.get(target.name):
             convert, dtype = _coder(coding.codes, coding.unknown, coding.null), dtypes.INT32
+        elif target.name in self._intake.hashed:
+            convert, dtype = lambda value: hashes.of_text(_spelt(value)), dtypes.INT32
         elif classes == {_NUMBER} and dtype.kind in "iu":
             convert = _whole(target.unknown)
         elif target.features and target.features.spelt.issuperset(target.positions):

@@ -38,7 +38,7 @@ class Encoder:
             chunk = chunk.indices
             out[...] = entries.take(xp.upload(chunk.fill_null(0).to_numpy().astype(np.intp)))
         elif is_text((chunk := decoded(chunk)).type):
-            self._search(_buffers(chunk), out)
+            self._search(buffers(chunk), out)
         else:  # nothing but nulls
             out.fill(self._null)
             return
@@ -47,7 +47,7 @@ class Encoder:
             xp.copyto(out, self._null, where=xp.upload(missing))
 
 
-def _buffers(strings: pa.Array) -> Strings:
+def buffers(strings: pa.Array) -> Strings:
     """Views, always read-only so that one compiled loop serves them all."""
     _, offsets, data = strings.buffers()
     dtype = np.dtype(np.int32 if strings.type == pa.string() else np.int64)

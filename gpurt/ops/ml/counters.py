@@ -18,11 +18,15 @@ from gpurt.types import Shape
 @op("CityHash", domain=INTERNAL, **POINTWISE)
 def city_hash(xp: Namespace, x: np.ndarray, *, fill: str | None) -> np.ndarray:
     """Strings to int32. `fill` is the text that stands for a table's nulls, if any does."""
+    return hash_texts(x.ravel().tolist()).reshape(x.shape)
+
+
+def hash_texts(texts: list[str]) -> np.ndarray:
     from gpurt.devices.cpu.support.city_hash import hash_strings
 
-    texts = list(map(str.encode, x.ravel().tolist()))
-    offsets, data = np.cumsum([0, *map(len, texts)]), np.frombuffer(b"".join(texts), np.uint8)
-    return hash_strings(Strings(frozen(offsets), data)).reshape(x.shape)
+    encoded = list(map(str.encode, texts))
+    offsets, data = np.cumsum([0, *map(len, encoded)]), np.frombuffer(b"".join(encoded), np.uint8)
+    return hash_strings(Strings(frozen(offsets), data))
 
 
 def _counted(hashes: Operand, numbers: Operand | None = None, *, counters: Counters) -> Shape:
