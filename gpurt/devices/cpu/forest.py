@@ -2,7 +2,7 @@
 
 A tile of rows crosses the top of a tree in vector registers, and goes through the rest level by
 level. No step branches on the data and none waits for the one before, so the processor keeps many
-in flight.
+in flight. Trees with one test for each level take a shorter way, in `forest_oblivious`.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ import numpy as np
 from numba import types
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support import forest_tops
+from gpurt.devices.cpu.support import forest_oblivious, forest_tops
+from gpurt.devices.cpu.support.forest_bins import place_in_bins
 from gpurt.devices.cpu.support.forest_tops import END_JUMP, FIRST_JUMP, IS_WHOLE, START, cross
 from gpurt.devices.cpu.support.jit import inner, jit, u32, u64
 from gpurt.devices.cpu.support.llvm import aligned_empty, intrinsic, load, store
-from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of
+from gpurt.devices.cpu.support.search import TILE, index
 from gpurt.ml.forest import CHILD, LEAF_BASE, LOW, NODE_BASE, ROOT, SET_BASE, SLOT, SPAN, Forest
 from gpurt.ml.scoring import Aggregate
 
@@ -36,14 +37,18 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
     walking = forest.trees, forest.nodes.reshape(-1), sets
     votes = np.pad(forest.leaves.reshape(-1), (0, _VOTES))
     voting = votes, forest.leaves.shape[1], forest.first_targets, int(forest.aggregate)
-    tops, targets = forest_tops.plan(forest), forest.targets
+    if oblivious := forest_oblivious.plan(forest):
+        walk_rows, tables = forest_oblivious.walk_rows, oblivious
+    else:
+        walk_rows, tables = _walk_rows, (*walking, *voting, *forest_tops.plan(forest))
+    targets = forest.targets
 
     def walk(x: Array) -> Array:
         x, raw = np.ascontiguousarray(x), np.empty((1, len(x), targets))
 
         def walk_span(number: int) -> None:
             span = slice(number * _TASK_ROWS, (number + 1) * _TASK_ROWS)
-            _walk_rows(x[span], *binning, *walking, *voting, *tops, raw[0, span])
+            walk_rows(x[span], *binning, *tables, raw[0, span])
 
         if len(x) <= _FEW:
             _walk_trees(x, *binning, *walking, *voting, raw[0])
@@ -52,18 +57,6 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
         return raw
 
     return walk
-
-
-@inner
-def place_in_bins(x: Any, features: Any, cuts: Any, places: Any, bins: Any, stride: Any) -> None:
-    rows = u64(len(x))
-    above, found = np.empty(rows, cuts.dtype), np.empty(rows, np.uint32)
-    for slot in range(u64(len(features))):
-        for i in range(rows):
-            above[i] = key_of(x[i, u64(features[slot])]) + 1  # no float has the last key
-        count_below(cuts, places[slot, 0], places[slot, 1], above, rows, found)
-        for i in range(rows):
-            bins[slot * stride + i] = found[i]
 
 
 @jit(inline="always")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.forest import place_in_bins
+from gpurt.devices.cpu.support.forest_bins import place_in_bins
 from gpurt.devices.cpu.support.jit import jit, u32, u64
 from gpurt.devices.cpu.support.llvm import aligned_empty
 from gpurt.devices.cpu.support.search import index
