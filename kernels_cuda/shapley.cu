@@ -1,15 +1,47 @@
 // SHAP values of a forest; `gpurt/ml/tours.py` has the method and the tables.
+//
+// A thread takes one row on one tour. The steps are the same for all rows, so a warp stays together.
 #include "bins.cuh"
 
 constexpr int POINTS = 4, THREADS = 64;
 enum Flag : u32 { DOWN = 1, IS_SET = 2, FIRST_IS_LEAF = 4, SECOND_IS_LEAF = 8 };
 
 struct Tour { u32 first_step, end_step, rule, column, target; };
-struct alignas(16) Step { u32 slot, low, span, own, below, earlier, flags; };
-template <class T> struct alignas(4 * sizeof(T)) Shares { T child[2], passing; };
-template <class T> struct alignas(2 * sizeof(T)) Votes { T child[2]; };
+struct alignas(16) Step { u32 slot, low, span, own, below, earlier, flags, next_slot; };
+template <class T> struct alignas(16) Shares { T first, second, passing, padding; };
+template <class T> struct alignas(2 * sizeof(T)) Votes { T first, second; };
 template <class T> struct alignas(16) Points { T at[POINTS]; };
-template <class T> struct Rule { Points<T> t, rest, weight; };
+template <class T> struct Rule { Points<T> odds, reach; };
+
+// Of a number from 1 up, to an ulp or two. A division would take several times as long.
+__device__ inline float reciprocal(float x) { return __fdividef(1, x); }
+__device__ inline double reciprocal(double x) {
+    double y;
+    asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(y) : "d"(x));
+    const double error = fma(-x, y, 1.0);
+    return fma(y, fma(error, error, error), y);
+}
+
+// One thread's cells. The first NEAR, which most steps use, are in shared memory.
+template <class T, int NEAR, bool SPILLS> struct Cells {
+    // A double's points lie in two halves, so that a warp's accesses are to neighbouring banks.
+    static constexpr int PARTS = sizeof(Points<T>) / 16;
+    struct Cell { uint4 parts[PARTS][THREADS]; bool on_path[THREADS]; };
+    union Bytes { Points<T> points; uint4 parts[PARTS]; };
+    Cell *near, *far;
+
+    __device__ Cell& cell(u32 i) const { return !SPILLS || i < NEAR ? near[i] : far[i - NEAR]; }
+    __device__ bool& on_path(u32 i) const { return cell(i).on_path[threadIdx.x]; }
+    __device__ Points<T> get(u32 i) const {
+        Bytes bytes;
+        for (int k = 0; k < PARTS; ++k) bytes.parts[k] = cell(i).parts[k][threadIdx.x];
+        return bytes.points;
+    }
+    __device__ void set(u32 i, Points<T> points) const {
+        const Bytes bytes{points};
+        for (int k = 0; k < PARTS; ++k) cell(i).parts[k][threadIdx.x] = bytes.parts[k];
+    }
+};
 
 // `bins` is [slots, rows].
 // compile: place<float>
@@ -19,77 +51,92 @@ __global__ void place(i64 count, const X* __restrict__ x, i64 rows, i64 width,
                       u32* __restrict__ bins) {
     for (i64 i : grid_range(count)) {
         const Slot slot = slots[i / rows];
-        bins[i] = count_up_to(cuts, slot.heap, slot.heap_size, exact::key(x[i % rows * width + slot.feature]));
+        const auto key = exact::key(x[i % rows * width + slot.feature]);
+        bins[i] = count_up_to(cuts, slot.heap, slot.heap_size, key);
     }
 }
 
-// compile: tour<float>
-// compile: tour<double>
-template <class T>
-__global__ void __launch_bounds__(THREADS) tour(
-    const u32* __restrict__ bins, i64 rows, i64 copies, const Tour* __restrict__ tours,
-    const Step* __restrict__ steps, const u32* __restrict__ sets, const Shares<T>* __restrict__ shares,
-    const Votes<T>* __restrict__ votes, const Rule<T>* __restrict__ rules, const T* __restrict__ scales,
-    i64 tour_count, i64 step_count, u32 slots, u32 near, u32 far, u8* spill, u64* __restrict__ sums) {
-    extern __shared__ __align__(16) u8 shared[];
-    spill += i64(blockIdx.x) * far * THREADS * (sizeof(Points<T>) + 1);
-    const auto cell = [&](u32 i) -> Points<T>& {
-        return i < near ? ((Points<T>*)shared)[i * THREADS + threadIdx.x] : ((Points<T>*)spill)[(i - near) * THREADS + threadIdx.x];
-    };
-    const auto on_path = [&](u32 i) -> u8& {
-        return i < near ? shared[(near * sizeof(Points<T>) + i) * THREADS + threadIdx.x] : spill[(far * sizeof(Points<T>) + i - near) * THREADS + threadIdx.x];
-    };
-    for (i64 i : grid_range(tour_count * rows)) {
-        const Tour tour = tours[i / rows];
+// The work is [tiles, tours, tile_rows]. `sums` is [targets, slots, pitch], in fixed point; with few
+// rows, a slot has several sums for each. `spill` has `far` cells for each block.
+// compile: follow<float, 16, false>
+// compile: follow<double, 12, true>
+template <class T, int NEAR, bool SPILLS>
+__global__ void __launch_bounds__(THREADS) follow(
+    i64 work, const u32* __restrict__ bins, u32 slots, u32 rows, u32 tile_rows, u32 pitch, u32 far,
+    const Tour* __restrict__ tours, u32 tour_count, i64 step_count, const Step* __restrict__ steps,
+    const u32* __restrict__ sets, const Shares<T>* __restrict__ shares,
+    const Votes<T>* __restrict__ votes, const Rule<T>* __restrict__ rules,
+    const T* __restrict__ scales, typename Cells<T, NEAR, SPILLS>::Cell* spill, u64* __restrict__ sums) {
+    __shared__ typename Cells<T, NEAR, SPILLS>::Cell near[NEAR];
+    const Cells<T, NEAR, SPILLS> cells{near, spill + i64(blockIdx.x) * far};
+
+    for (i64 i : grid_range(work)) {
+        const i64 lot = i / tile_rows, row = lot / tour_count * tile_rows + i % tile_rows;
+        if (row >= rows) continue;
+        const Tour tour = tours[lot % tour_count];
         const Rule<T> rule = rules[tour.rule];
         const T scale = scales[tour.target];
-        cell(0) = rule.weight, on_path(0) = true;
+        const u32* const own_bins = bins + row;
+        const Votes<T>* const own_votes = votes + tour.column * step_count;
+        u64* const own_sums = sums + i64(tour.target) * slots * pitch + (pitch > rows ? i % pitch : row);
+        cells.set(0, rule.reach), cells.on_path(0) = true;
+
+        // All that a step reads from global memory is fetched during the one before.
+        struct Fetched { Step step; Shares<T> share; Votes<T> vote; u32 bin; };
+        const auto fetch = [&](u32 at, u32 slot) {
+            return Fetched{steps[at], shares[at], own_votes[at], own_bins[u64(slot) * rows]};
+        };
+        Fetched next = fetch(tour.first_step, steps[tour.first_step].slot);
+#pragma unroll 2
         for (u32 at = tour.first_step; at < tour.end_step; ++at) {
-            const Step step = steps[at];
-            const Shares<T> share = shares[at];
-            const u32 bin = bins[step.slot * rows + i % rows];
-            const bool first = step.flags & IS_SET ? sets[step.low + bin / 32] >> bin % 32 & 1 : bin - step.low <= step.span;
-            const bool on = on_path(step.earlier);
-            const T d0 = on ? first - share.child[0] : 0, d1 = on ? !first - share.child[1] : 0;
-            const Points<T> reach = cell(step.own);
-            Points<T> m0, m1, slope;
-            for (int q = 0; q < POINTS; ++q) {
-                const T inverse = 1 / (rule.t.at[q] + share.passing * rule.rest.at[q]), known = rule.t.at[q] * inverse;
-                slope.at[q] = share.passing * inverse * inverse;
-                m0.at[q] = share.child[0] + known * d0, m1.at[q] = share.child[1] + known * d1;
-            }
+            const auto [step, share, vote, bin] = next;
+            next = fetch(min(at + 1, tour.end_step - 1), step.next_slot);
+            bool taken = bin - step.low <= step.span;
+            if (step.flags & IS_SET) taken = sets[step.low + bin / 32] >> bin % 32 & 1;
+            const bool on = cells.on_path(step.earlier);
+            const T pull0 = on ? taken - share.first : 0, pull1 = on ? !taken - share.second : 0;
+            const Points<T> reach = cells.get(step.own);
+            Points<T> known, first, second;
+            for (int q = 0; q < POINTS; ++q) known.at[q] = reciprocal(1 + share.passing * rule.odds.at[q]);
+
             if (step.flags & DOWN) {
-                for (int q = 0; q < POINTS; ++q) m0.at[q] *= reach.at[q], m1.at[q] *= reach.at[q];
-                cell(step.below) = m0, cell(step.below + 1) = m1;
-                on_path(step.below) = on && first, on_path(step.below + 1) = on && !first;
-            } else {
-                const Votes<T> vote = votes[tour.column * step_count + at];
-                Points<T> s0, s1;
-                for (int q = 0; q < POINTS; ++q) s0.at[q] = vote.child[0], s1.at[q] = vote.child[1];
-                if (!(step.flags & FIRST_IS_LEAF)) s0 = cell(step.below);
-                if (!(step.flags & SECOND_IS_LEAF)) s1 = cell(step.below + 1);
-                T credit = 0;
                 for (int q = 0; q < POINTS; ++q) {
-                    credit += reach.at[q] * slope.at[q] * (d0 * s0.at[q] + d1 * s1.at[q]);
-                    m0.at[q] = m0.at[q] * s0.at[q] + m1.at[q] * s1.at[q];
+                    first.at[q] = reach.at[q] * (share.first + known.at[q] * pull0);
+                    second.at[q] = reach.at[q] * (share.second + known.at[q] * pull1);
                 }
-                cell(step.own) = m0;
-                atomicAdd(sums + (i64(tour.target) * slots + step.slot) * copies * rows + i % (copies * rows), llrint(credit * scale));
+                cells.set(step.below, first), cells.on_path(step.below) = on && taken;
+                cells.set(step.below + 1, second), cells.on_path(step.below + 1) = on && !taken;
+                continue;
             }
+            for (int q = 0; q < POINTS; ++q) first.at[q] = vote.first, second.at[q] = vote.second;
+            if (!(step.flags & FIRST_IS_LEAF)) first = cells.get(step.below);
+            if (!(step.flags & SECOND_IS_LEAF)) second = cells.get(step.below + 1);
+            Points<T> expected;
+            T credit = 0;
+            for (int q = 0; q < POINTS; ++q) {
+                const T gain = known.at[q] * (pull0 * first.at[q] + pull1 * second.at[q]);
+                expected.at[q] = gain + share.first * first.at[q] + share.second * second.at[q];
+                credit += reach.at[q] * known.at[q] * gain;
+            }
+            cells.set(step.own, expected);
+            atomicAdd(own_sums + u64(step.slot) * pitch, llrint(credit * share.passing * scale));
         }
     }
 }
 
+// `out` is [rows, targets, width + 1]. The first `listed` features have a slot in `slot_of`, or -1.
 // compile: finish<float>
 template <class T>
-__global__ void finish(i64 count, const i64* __restrict__ sums, i64 rows, i64 copies, i64 targets, i64 width,
-                       i64 slots, const i64* __restrict__ slot_of, const double* __restrict__ units,
-                       const double* __restrict__ bias, i64 used, T* __restrict__ out) {
+__global__ void finish(i64 count, const i64* __restrict__ sums, i64 targets, i64 slots, i64 pitch,
+                       i64 rows, i64 width, const i64* __restrict__ slot_of, i64 listed,
+                       const double* __restrict__ units, const double* __restrict__ bias,
+                       T* __restrict__ out) {
     for (i64 i : grid_range(count)) {
-        const i64 feature = i % (width + 1), target = i / (width + 1) % targets, row = i / (width + 1) / targets;
+        const i64 feature = i % (width + 1), line = i / (width + 1), target = line % targets;
         i64 sum = 0;
-        if (feature < used && slot_of[feature] >= 0)
-            for (i64 k = 0; k < copies; ++k) sum += sums[((target * slots + slot_of[feature]) * copies + k) * rows + row];
+        if (feature < listed && slot_of[feature] >= 0)
+            for (i64 k = line / targets; k < pitch; k += rows)
+                sum += sums[(target * slots + slot_of[feature]) * pitch + k];
         out[i] = feature == width ? bias[target] : sum * units[target];
     }
 }

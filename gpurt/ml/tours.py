@@ -9,13 +9,15 @@ Gauss-Legendre quadrature integrates exactly from d / 2 points.
 Earlier splits on a split's feature are evidence. If the row strayed from the path at one, the
 feature is unknown. If not, and they let `passing` of the training rows through, then by Bayes' rule
 
-    known = t / (t + passing * (1 - t)),    with the derivative    slope = passing * (known / t)**2
+    known = 1 / (1 + passing * odds),    where odds = (1 - t) / t
 
-The row goes to a child with chance `known * taken + (1 - known) * share`, where `taken` is 1 on its
-own side and 0 on the other. A tour visits a split twice. Going down, it multiplies these chances
-into each child's `reach`. Coming up, it averages the children's expected votes by them, and credits
-the feature with `reach * slope * (taken - share) * vote` for each child. No chance is ever divided
-out again, so depth costs no accuracy, and every row takes the same steps.
+and its derivative is `passing * (known / t)**2`. The row goes to a child with the chance
+`share + known * (taken - share)`, where `taken` is 1 on its own side and 0 on the other.
+
+A tour visits a split twice. Going down, it multiplies these chances into each child's *reach*.
+Coming up, it weighs the children's expected votes by them, and credits the feature with the
+derivative of that sum times the reach. No chance is ever divided out again, so depth costs no
+accuracy, and every row takes the same steps.
 
 A tour keeps POINTS values for each node in a *cell*: first its reach, and later its expected vote.
 A cell also records if the row is on the path, as far as the parent's feature goes. Cell 0 is the
@@ -39,7 +41,8 @@ POINTS = 4  # that one tour carries; a tree that needs more is toured again
 
 # The columns of `Tours.steps`. The first three test a bin, as a node of `Forest` does. The next are
 # cells: the split's own, its first child's, and that of the child named by `Paths.earlier`.
-SLOT, LOW, SPAN, OWN, BELOW, EARLIER, FLAGS = range(7)
+# OTHER is the same split's other step, if it has two.
+SLOT, LOW, SPAN, OWN, BELOW, EARLIER, FLAGS, OTHER = range(8)
 DOWN, IS_SET, FIRST_IS_LEAF, SECOND_IS_LEAF = 1, 2, 4, 8
 FIRST_STEP, END_STEP, RULE, COLUMN, TARGET = range(5)  # the columns of `Tours.tours`
 
@@ -53,9 +56,9 @@ class Tours:
     tours: np.ndarray  # [tours, 5] uint32, in the order of their targets
     steps: np.ndarray  # [steps, 8] uint32
     # These have the results' dtype:
-    shares: np.ndarray  # [steps, 4]: each child's share, and `passing`
+    shares: np.ndarray  # [steps, 4]: each child's share, `passing`, and padding
     votes: np.ndarray  # [columns, steps, 2]: of each child that is a leaf
-    rules: np.ndarray  # [rules, 3, POINTS]: t, 1 - t, and the quadrature's weights
+    rules: np.ndarray  # [rules, 2, POINTS]: the odds, and a root's reach: the point's weight / t**2
     # One float64 for each target:
     bias: np.ndarray
     bound: np.ndarray  # on the size of a Shapley value
@@ -89,12 +92,12 @@ def plan(
     if not (most < np.finfo(dtype).max / 2).all():
         raise ModelError("its trees' leaves or covers are too large, or NaN, for SHAP values")
 
-    node, down, starts = _depth_first(paths, count)
+    node, other, starts = _depth_first(paths, count)
     children = paths.child[node, None] + np.arange(2)
     tests, sets = _tests(splits, paths.reference[node])
-    flags = DOWN * down + IS_SET * splits.is_set[paths.reference[node]]
+    flags = DOWN * (other > np.arange(len(node))) + IS_SET * splits.is_set[paths.reference[node]]
     flags += is_leaf[children] @ [FIRST_IS_LEAF, SECOND_IS_LEAF]
-    steps = np.stack([*tests, *_cells(paths)[:, node], flags, 0 * flags], axis=1)
+    steps = np.stack([*tests, *_cells(paths)[:, node], flags, other], axis=1)
     shares = np.column_stack([paths.share[children], paths.passing[node], 0 * node])
     tours, rules = _tours(starts, _distinct_features(paths, count), targets)
     return Tours(
@@ -125,7 +128,7 @@ def _expected(paths: Paths, votes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _depth_first(paths: Paths, trees: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each step's split, whether it goes down, and where each tree's steps start and end.
+    """Each step's split and OTHER, and where each tree's steps start and end.
 
     A split of two leaves has nothing to go down to.
     """
@@ -135,13 +138,12 @@ def _depth_first(paths: Paths, trees: int) -> tuple[np.ndarray, np.ndarray, np.n
         length[level] = below + 1 + (below > 0)
     starts = np.concatenate([[0], np.cumsum(length[:trees])])
     start[:trees] = starts[:-1]
-    node, down = np.empty(starts[-1], np.int64), np.zeros(starts[-1], bool)
+    node, other = np.empty((2, starts[-1]), np.int64)
     for level in paths.levels:
-        child, at = paths.child[level], start[level]
-        start[child], start[child + 1] = at + 1, at + 1 + length[child]
-        node[at] = node[at + length[level] - 1] = level
-        down[at] = length[level] > 1
-    return node, down, starts
+        child, down, up = paths.child[level], start[level], start[level] + length[level] - 1
+        start[child], start[child + 1] = down + 1, down + 1 + length[child]
+        node[down], node[up], other[down], other[up] = level, level, up, down
+    return node, other, starts
 
 
 def _cells(paths: Paths) -> np.ndarray:
@@ -182,7 +184,8 @@ def _tours(
         fields = starts[tree], starts[tree + 1], len(rules) + rule, column, targets[tree, column]
         tours.append(np.stack(np.broadcast_arrays(*fields), axis=-1).reshape(-1, 5))
         points, weights = np.polynomial.legendre.leggauss(count * POINTS)
-        rules += np.split(np.stack([1 + points, 1 - points, weights]) / 2, count, axis=1)
+        t = (1 + points) / 2
+        rules += np.split(np.stack([(1 - t) / t, weights / 2 / t**2]), count, axis=1)
     table = np.concatenate(tours)
     order = np.lexsort((table[:, FIRST_STEP], table[:, TARGET]))
-    return table[order], np.reshape(rules, (-1, 3, POINTS))
+    return table[order], np.reshape(rules, (-1, 2, POINTS))

@@ -1,108 +1,120 @@
-"""Follow the tours of `gpurt/ml/tours.py` on the CPU, with a tile of rows in the vector lanes."""
+"""Follow the tours of `gpurt/ml/tours.py` on the CPU.
+
+A vector holds each of a tour's points for each row of a *bundle*, so a lone row has lanes too.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support.forest_bins import place_in_bins
-from gpurt.devices.cpu.support.jit import jit, u32, u64
+from gpurt.devices.cpu.support.jit import inner, jit, u64
 from gpurt.devices.cpu.support.llvm import aligned_empty
 from gpurt.devices.cpu.support.search import index
-from gpurt.ml import tours as layout
-from gpurt.ml.tours import POINTS, Tours
+from gpurt.devices.cpu.support.vectors import fold, full, load, repeat, store, tile, widen
+from gpurt.ml.tours import (
+    BELOW, DOWN, EARLIER, FIRST_IS_LEAF, FLAGS, IS_SET, LOW, OWN, POINTS, SECOND_IS_LEAF, SLOT, SPAN,
+    TARGET, Tours,
+)  # fmt: skip
 
-_TILE = 64  # rows
-_CELL = POINTS * _TILE
+_BUNDLE = 16  # rows
+_FEW = 2  # rows; no more than these go one by one
+_TASK_BUNDLES = 8  # that take a tour in turn, while its steps are in the cache
 
 
 def prepare(xp: Namespace, tours: Tours) -> Callable[[Array], Array]:
     cuts = np.split(tours.cuts, tours.cut_starts[1:-1])
     binning = tours.features, *index(cuts, tours.cuts.dtype)
-    tables = tours.steps, tours.sets, tours.shares, tours.votes, tours.rules, tours.cells
+    tables = tours.steps, tours.sets, tours.shares, tours.votes, tours.rules
+    touring = tours.tours, tables, tours.cells
 
     def explain(x: Array) -> Array:
-        x = np.ascontiguousarray(x)
+        x, bundle = np.ascontiguousarray(x), 1 if len(x) <= _FEW else _BUNDLE
         out = np.zeros((len(x), len(tours.bias), x.shape[1] + 1), tours.votes.dtype)
         out[:, :, -1] = tours.bias
+        task_rows = _BUNDLE * min(max(len(x) // (_BUNDLE * xp.threads), 1), _TASK_BUNDLES)
 
-        def explain_tile(number: int) -> None:
-            span = slice(number * _TILE, (number + 1) * _TILE)
-            _explain(x[span], *binning, tours.tours, *tables, out[span])
+        def explain_span(number: int) -> None:
+            span = slice(number * task_rows, (number + 1) * task_rows)
+            _explainer(bundle)(x[span], binning, *touring, out[span])
 
-        xp.parallel(explain_tile, -(-len(x) // _TILE))
+        xp.parallel(explain_span, -(-len(x) // task_rows))
         return out
 
     return explain
 
 
-@jit(fastmath={"contract"})
-def _explain(x, features, cuts, places, tours, steps, sets, shares, votes, rules, cell_count, out):
-    rows, real = u64(len(x)), votes.dtype.type
-    bins = aligned_empty(len(features) * _TILE, steps)
-    place_in_bins(x, features, cuts, places, bins, u64(_TILE))
-    cells, on_path = (
-        aligned_empty(cell_count * _CELL, votes),
-        aligned_empty(cell_count * _TILE, votes),
-    )
-    sums = np.zeros(len(features) * _TILE)
-    taken = aligned_empty(_TILE, votes)
-    for number in range(len(tours)):
-        tour = tours[number]
-        rule = rules[tour[layout.RULE]]
-        for i in range(rows):
-            on_path[i] = 1
-            for q in range(POINTS):
-                cells[u64(q * _TILE) + i] = rule[2, q]
-        for at in range(tour[layout.FIRST_STEP], tour[layout.END_STEP]):
-            flags, low, span = (
-                steps[at, layout.FLAGS],
-                steps[at, layout.LOW],
-                steps[at, layout.SPAN],
-            )
-            slot = u64(steps[at, layout.SLOT] * _TILE)
-            own, below = u64(steps[at, layout.OWN] * _CELL), u64(steps[at, layout.BELOW] * _CELL)
-            earlier = u64(steps[at, layout.EARLIER] * _TILE)
-            if flags & layout.IS_SET:
-                for i in range(rows):
-                    taken[i] = sets[low + (bins[slot + i] >> 5)] >> (bins[slot + i] & 31) & 1
-            else:
-                for i in range(rows):
-                    taken[i] = u32(bins[slot + i] - low) <= span
-            r0, r1, passing = shares[at, 0], shares[at, 1], shares[at, 2]
-            v0, v1 = votes[tour[layout.COLUMN], at, 0], votes[tour[layout.COLUMN], at, 1]
-            for q in range(POINTS):
-                inverse = real(1) / (rule[0, q] + passing * rule[1, q])
-                known, slope = rule[0, q] * inverse, passing * inverse * inverse
-                o = u64(q * _TILE)
-                for i in range(rows):
-                    on, reach = on_path[earlier + i], cells[own + o + i]
-                    d0, d1 = on * (taken[i] - r0), on * (real(1) - taken[i] - r1)
-                    m0, m1 = r0 + known * d0, r1 + known * d1
-                    if flags & layout.DOWN:
-                        cells[below + o + i], cells[below + o + u64(_CELL) + i] = (
-                            reach * m0,
-                            reach * m1,
-                        )
-                    else:
-                        s0 = v0 if flags & layout.FIRST_IS_LEAF else cells[below + o + i]
-                        s1 = (
-                            v1
-                            if flags & layout.SECOND_IS_LEAF
-                            else cells[below + o + u64(_CELL) + i]
-                        )
-                        cells[own + o + i] = m0 * s0 + m1 * s1
-                        sums[slot + i] += reach * slope * (d0 * s0 + d1 * s1)
-            if flags & layout.DOWN:
-                b = u64(steps[at, layout.BELOW] * _TILE)
-                for i in range(rows):
-                    on = on_path[earlier + i]
-                    on_path[b + i], on_path[b + u64(_TILE) + i] = on * taken[i], on - on * taken[i]
-        target = tour[layout.TARGET]
-        if number + 1 == len(tours) or tours[number + 1, layout.TARGET] != target:
-            for s in range(len(features)):
-                for j in range(len(x)):
-                    out[j, target, features[s]] = sums[s * _TILE + j]
-            sums[:] = 0
+@functools.cache
+def _explainer(bundle: int) -> Any:
+    """The loop for bundles of so many rows, which must be a constant in it."""
+    lanes = POINTS * bundle
+
+    @jit
+    def explain(x: Any, binning: Any, tours: Any, tables: Any, cell_count: int, out: Any) -> None:
+        features, cuts, places = binning
+        bundles, slots = -(-len(x) // bundle), len(features)
+        bins = np.zeros((bundles, slots * bundle), np.uint32)  # a slot's rows lie together
+        sums = np.zeros((bundles, slots * bundle))
+        room = aligned_empty(cell_count * lanes, out), aligned_empty(cell_count * bundle, out)
+        for b in range(bundles):
+            rows = x[b * bundle : (b + 1) * bundle]
+            place_in_bins(rows, features, cuts, places, bins[b], u64(bundle))
+        for number in range(len(tours)):
+            for b in range(bundles):
+                _follow(bundle, lanes, tours[number], tables, bins[b], room, sums[b])
+            target = tours[number, TARGET]
+            if number + 1 == len(tours) or tours[number + 1, TARGET] != target:
+                for row in range(len(x)):
+                    b, i = divmod(row, bundle)
+                    for slot in range(slots):
+                        out[row, target, features[slot]] = sums[b, slot * bundle + i]
+                sums.fill(0)
+
+    return explain
+
+
+@inner
+def _follow(rows: int, lanes: int, tour: Any, tables: Any, bins: Any, room: Any, sums: Any) -> None:
+    """Take one bundle on one tour, and add its credits to `sums`."""
+    (steps, sets, shares, votes, rules), (cells, on_path) = tables, room
+    first_step, end_step, rule, column, _ = tour
+    odds = load(rules, 2 * rule * POINTS, POINTS)
+    store(cells, 0, repeat(load(rules, (2 * rule + 1) * POINTS, POINTS), rows))
+    store(on_path, 0, full(rows, cells.dtype.type(1)))
+    for at in range(u64(first_step), u64(end_step)):
+        flags, slot, low = steps[at, FLAGS], steps[at, SLOT] * rows, steps[at, LOW]
+        if flags & IS_SET:  # cell 1 belongs to no node
+            for i in range(rows):
+                on_path[rows + i] = sets[low + bins[slot + i] // 32] >> bins[slot + i] % 32 & 1
+            taken = load(on_path, rows, rows)
+        else:
+            taken = widen(load(bins, slot, rows) - low <= steps[at, SPAN], cells)
+        on = load(on_path, steps[at, EARLIER] * rows, rows)
+        on0, on1 = on * taken, on - on * taken
+
+        share0, share1, passing = shares[at, 0], shares[at, 1], shares[at, 2]
+        pull0, pull1 = tile(on0 - on * share0, POINTS), tile(on1 - on * share1, POINTS)
+        known = repeat(1 / (1 + passing * odds), rows)
+        own, below = steps[at, OWN], steps[at, BELOW]
+        reach = load(cells, own * lanes, lanes)
+        if flags & DOWN:
+            store(cells, below * lanes, reach * (share0 + known * pull0))
+            store(cells, (below + 1) * lanes, reach * (share1 + known * pull1))
+            store(on_path, below * rows, on0)
+            store(on_path, (below + 1) * rows, on1)
+            continue
+
+        vote0, vote1 = full(lanes, votes[column, at, 0]), full(lanes, votes[column, at, 1])
+        if not flags & FIRST_IS_LEAF:
+            vote0 = load(cells, below * lanes, lanes)
+        if not flags & SECOND_IS_LEAF:
+            vote1 = load(cells, (below + 1) * lanes, lanes)
+        gain = known * (pull0 * vote0 + pull1 * vote1)
+        store(cells, own * lanes, gain + share0 * vote0 + share1 * vote1)
+        credit = passing * fold(reach * known * gain, rows)
+        store(sums, slot, load(sums, slot, rows) + widen(credit, sums))
