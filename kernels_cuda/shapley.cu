@@ -1,6 +1,6 @@
 // SHAP values of a forest; `gpurt/ml/tours.py` has the method and the tables.
 //
-// A thread takes one row on one tour. The steps are the same for all rows, so a warp stays together.
+// A thread takes one row on one tour. All rows take the same steps, so a warp stays together.
 #include "bins.cuh"
 
 constexpr int POINTS = 4, THREADS = 64;
@@ -22,24 +22,29 @@ __device__ inline double reciprocal(double x) {
     return fma(y, fma(error, error, error), y);
 }
 
-// One thread's cells. The first NEAR, which most steps use, are in shared memory.
-template <class T, int NEAR, bool SPILLS> struct Cells {
-    // A double's points lie in two halves, so that a warp's accesses are to neighbouring banks.
-    static constexpr int PARTS = sizeof(Points<T>) / 16;
-    struct Cell { uint4 parts[PARTS][THREADS]; bool on_path[THREADS]; };
-    union Bytes { Points<T> points; uint4 parts[PARTS]; };
-    Cell *near, *far;
+// Keep an address in registers. The compiler would rather work it out again at every step.
+template <class T> __device__ inline T* kept(T* address) {
+    asm("" : "+l"(address));
+    __builtin_assume(__isGlobal(address));
+    return address;
+}
 
-    __device__ Cell& cell(u32 i) const { return !SPILLS || i < NEAR ? near[i] : far[i - NEAR]; }
-    __device__ bool& on_path(u32 i) const { return cell(i).on_path[threadIdx.x]; }
-    __device__ Points<T> get(u32 i) const {
+// A cell for each thread of a block. Doubles lie in two parts, so that threads read adjacent banks.
+template <class T> struct Cell {
+    static constexpr int PARTS = sizeof(Points<T>) / 16;
+    union Bytes { Points<T> points; uint4 parts[PARTS]; };
+    uint4 parts[PARTS][THREADS];
+    bool flags[THREADS];
+
+    __device__ bool& on_path() { return flags[threadIdx.x]; }
+    __device__ Points<T> get() const {
         Bytes bytes;
-        for (int k = 0; k < PARTS; ++k) bytes.parts[k] = cell(i).parts[k][threadIdx.x];
+        for (int k = 0; k < PARTS; ++k) bytes.parts[k] = parts[k][threadIdx.x];
         return bytes.points;
     }
-    __device__ void set(u32 i, Points<T> points) const {
+    __device__ void set(Points<T> points) {
         const Bytes bytes{points};
-        for (int k = 0; k < PARTS; ++k) cell(i).parts[k][threadIdx.x] = bytes.parts[k];
+        for (int k = 0; k < PARTS; ++k) parts[k][threadIdx.x] = bytes.parts[k];
     }
 };
 
@@ -56,8 +61,9 @@ __global__ void place(i64 count, const X* __restrict__ x, i64 rows, i64 width,
     }
 }
 
-// The work is [tiles, tours, tile_rows]. `sums` is [targets, slots, pitch], in fixed point; with few
-// rows, a slot has several sums for each. `spill` has `far` cells for each block.
+// The work is [tiles, tours, tile_rows]. `sums` is [targets, slots, pitch], in fixed point; a few
+// rows have several sums each. The first NEAR cells, which most steps use, are in shared
+// memory, and `spill` has `far` more for each block. NEAR is even, so siblings lie together.
 // compile: follow<float, 16, false>
 // compile: follow<double, 12, true>
 template <class T, int NEAR, bool SPILLS>
@@ -66,9 +72,10 @@ __global__ void __launch_bounds__(THREADS) follow(
     const Tour* __restrict__ tours, u32 tour_count, i64 step_count, const Step* __restrict__ steps,
     const u32* __restrict__ sets, const Shares<T>* __restrict__ shares,
     const Votes<T>* __restrict__ votes, const Rule<T>* __restrict__ rules,
-    const T* __restrict__ scales, typename Cells<T, NEAR, SPILLS>::Cell* spill, u64* __restrict__ sums) {
-    __shared__ typename Cells<T, NEAR, SPILLS>::Cell near[NEAR];
-    const Cells<T, NEAR, SPILLS> cells{near, spill + i64(blockIdx.x) * far};
+    const T* __restrict__ scales, Cell<T>* spill, u64* __restrict__ sums) {
+    __shared__ Cell<T> near[NEAR];
+    Cell<T>* const beyond = kept(spill + i64(blockIdx.x) * far - NEAR);
+    const auto cell = [&](u32 i) { return (!SPILLS || i < NEAR ? near : beyond) + i; };
 
     for (i64 i : grid_range(work)) {
         const i64 lot = i / tile_rows, row = lot / tour_count * tile_rows + i % tile_rows;
@@ -76,10 +83,11 @@ __global__ void __launch_bounds__(THREADS) follow(
         const Tour tour = tours[lot % tour_count];
         const Rule<T> rule = rules[tour.rule];
         const T scale = scales[tour.target];
-        const u32* const own_bins = bins + row;
-        const Votes<T>* const own_votes = votes + tour.column * step_count;
-        u64* const own_sums = sums + i64(tour.target) * slots * pitch + (pitch > rows ? i % pitch : row);
-        cells.set(0, rule.reach), cells.on_path(0) = true;
+        const i64 copy = pitch > rows ? i % pitch : row;
+        const u32* const own_bins = kept(bins + row);
+        const Votes<T>* const own_votes = kept(votes + tour.column * step_count);
+        u64* const own_sums = kept(sums + i64(tour.target) * slots * pitch + copy);
+        near->set(rule.reach), near->on_path() = true;
 
         // All that a step reads from global memory is fetched during the one before.
         struct Fetched { Step step; Shares<T> share; Votes<T> vote; u32 bin; };
@@ -93,24 +101,27 @@ __global__ void __launch_bounds__(THREADS) follow(
             next = fetch(min(at + 1, tour.end_step - 1), step.next_slot);
             bool taken = bin - step.low <= step.span;
             if (step.flags & IS_SET) taken = sets[step.low + bin / 32] >> bin % 32 & 1;
-            const bool on = cells.on_path(step.earlier);
-            const T pull0 = on ? taken - share.first : 0, pull1 = on ? !taken - share.second : 0;
-            const Points<T> reach = cells.get(step.own);
+            const T on = cell(step.earlier)->on_path() ? 1 : 0;
+            const T on0 = taken ? on : 0, on1 = on - on0;
+            const T pull0 = on0 - on * share.first, pull1 = on1 - on * share.second;
+            Cell<T> *const own = cell(step.own), *const below = cell(step.below);
+            const Points<T> reach = own->get();
             Points<T> known, first, second;
-            for (int q = 0; q < POINTS; ++q) known.at[q] = reciprocal(1 + share.passing * rule.odds.at[q]);
+            for (int q = 0; q < POINTS; ++q)
+                known.at[q] = reciprocal(1 + share.passing * rule.odds.at[q]);
 
             if (step.flags & DOWN) {
                 for (int q = 0; q < POINTS; ++q) {
                     first.at[q] = reach.at[q] * (share.first + known.at[q] * pull0);
                     second.at[q] = reach.at[q] * (share.second + known.at[q] * pull1);
                 }
-                cells.set(step.below, first), cells.on_path(step.below) = on && taken;
-                cells.set(step.below + 1, second), cells.on_path(step.below + 1) = on && !taken;
+                below[0].set(first), below[0].on_path() = on0 != 0;
+                below[1].set(second), below[1].on_path() = on1 != 0;
                 continue;
             }
             for (int q = 0; q < POINTS; ++q) first.at[q] = vote.first, second.at[q] = vote.second;
-            if (!(step.flags & FIRST_IS_LEAF)) first = cells.get(step.below);
-            if (!(step.flags & SECOND_IS_LEAF)) second = cells.get(step.below + 1);
+            if (!(step.flags & FIRST_IS_LEAF)) first = below[0].get();
+            if (!(step.flags & SECOND_IS_LEAF)) second = below[1].get();
             Points<T> expected;
             T credit = 0;
             for (int q = 0; q < POINTS; ++q) {
@@ -118,7 +129,7 @@ __global__ void __launch_bounds__(THREADS) follow(
                 expected.at[q] = gain + share.first * first.at[q] + share.second * second.at[q];
                 credit += reach.at[q] * known.at[q] * gain;
             }
-            cells.set(step.own, expected);
+            own->set(expected);
             atomicAdd(own_sums + u64(step.slot) * pitch, llrint(credit * share.passing * scale));
         }
     }

@@ -30,7 +30,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpurt.errors import ModelError
+from gpurt.errors import ModelError, UnsupportedError
 from gpurt.ml.forest import check_size, leaf_table, set_words
 from gpurt.ml.paths import Paths, trace
 from gpurt.ml.scoring import Aggregate
@@ -38,6 +38,8 @@ from gpurt.ml.splits import BinnedSplits, bin_splits
 from gpurt.ml.trees import Trees
 
 POINTS = 4  # that one tour carries; a tree that needs more is toured again
+_MAX_DISTINCT = 2048  # features on one path; finding the points takes time as the cube of this
+_HEADROOM = 2.0**24  # for a vote's product with a reach
 
 # The columns of `Tours.steps`. The first three test a bin, as a node of `Forest` does. The next are
 # cells: the split's own, its first child's, and that of the child named by `Paths.earlier`.
@@ -89,7 +91,7 @@ def plan(
         np.bincount(targets.ravel(), by_node[:count].ravel(), trees.targets)
         for by_node in _expected(paths, votes)
     )
-    if not (most < np.finfo(dtype).max / 2).all():
+    if not (most < np.finfo(dtype).max / _HEADROOM).all():
         raise ModelError("its trees' leaves or covers are too large, or NaN, for SHAP values")
 
     node, other, starts = _depth_first(paths, count)
@@ -170,6 +172,8 @@ def _distinct_features(paths: Paths, trees: int) -> np.ndarray:
     for level in reversed(paths.levels):
         below = np.maximum(distinct[paths.child[level]], distinct[paths.child[level] + 1])
         distinct[level] = below + (paths.earlier[level] < 0)
+    if (most := distinct.max(initial=0)) > _MAX_DISTINCT:
+        raise UnsupportedError(f"SHAP takes {_MAX_DISTINCT} features on a tree's path, not {most}")
     return distinct[:trees]
 
 

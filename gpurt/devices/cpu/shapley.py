@@ -18,9 +18,21 @@ from gpurt.devices.cpu.support.llvm import aligned_empty
 from gpurt.devices.cpu.support.search import index
 from gpurt.devices.cpu.support.vectors import fold, full, load, repeat, store, tile, widen
 from gpurt.ml.tours import (
-    BELOW, DOWN, EARLIER, FIRST_IS_LEAF, FLAGS, IS_SET, LOW, OWN, POINTS, SECOND_IS_LEAF, SLOT, SPAN,
-    TARGET, Tours,
-)  # fmt: skip
+    BELOW,
+    DOWN,
+    EARLIER,
+    FIRST_IS_LEAF,
+    FLAGS,
+    IS_SET,
+    LOW,
+    OWN,
+    POINTS,
+    SECOND_IS_LEAF,
+    SLOT,
+    SPAN,
+    TARGET,
+    Tours,
+)
 
 _BUNDLE = 16  # rows
 _FEW = 2  # rows; no more than these go one by one

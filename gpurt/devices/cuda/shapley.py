@@ -27,6 +27,7 @@ _MOST_CELLS = 16  # in shared memory: enough for a tree of depth 8
 _NEAR_CELLS = 12  # in shared memory, if a tree needs more than that
 _SPILL_BYTES = 1 << 28
 _SHORTEST = 24  # steps
+_blocks_at_once = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
 
 Follow = Callable[[Array, Array], None]  # takes bins, and adds to sums
 
@@ -44,7 +45,8 @@ def prepare(xp: Namespace, tours: Tours) -> Callable[[Array], Array]:
     whole = short = _follower(xp, tours, unit)
     if 0 < len(tours.tours) < enough:
         steps = int((tours.tours[:, END_STEP] - tours.tours[:, FIRST_STEP]).sum())
-        length = max(_SHORTEST, tours.cells, steps // enough)  # the way down and up is the lesser part
+        # The way down and back up must not be most of a leg.
+        length = max(_SHORTEST, tours.cells, steps // enough)
         short = _follower(xp, shortened(tours, length), unit)
 
     def explain(x: Array) -> Array:
@@ -74,7 +76,8 @@ def _follower(xp: Namespace, tours: Tours, unit: np.ndarray) -> Follow:
     steps = tours.steps.copy()
     steps[:, OTHER] = np.roll(steps[:, SLOT], -1)  # the kernel's `next_slot`
     tables = steps, tours.sets, tours.shares, tours.votes, tours.rules, (1 / unit).astype(dtype)
-    touring = xp.upload(tours.tours), np.uint32(count), np.int64(len(steps)), *map(xp.upload, tables)
+    counts = np.uint32(count), np.int64(len(steps))
+    touring = xp.upload(tours.tours), *counts, *map(xp.upload, tables)
 
     def follow(bins: Array, sums: Array) -> None:
         (slots, rows), function = bins.shape, kernel(_FILE, name)
@@ -82,8 +85,8 @@ def _follower(xp: Namespace, tours: Tours, unit: np.ndarray) -> Follow:
         work = -(-rows // tile_rows) * count * tile_rows
         blocks = blocks_for(work, _THREADS)
         if spill_bytes:  # no more blocks than run at once
-            each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, _THREADS, 0)
-            blocks = min(blocks, each * multiprocessors(), -(-_SPILL_BYTES // spill_bytes))
+            resident = _blocks_at_once(function.kernel.ptr, _THREADS, 0) * multiprocessors()
+            blocks = min(blocks, resident, -(-_SPILL_BYTES // spill_bytes))
         spill = cupy.empty((blocks, spill_bytes), np.uint8)
         lengths = map(np.uint32, (slots, rows, tile_rows, sums.shape[2], cells - near))
         function((blocks,), (_THREADS,), (np.int64(work), bins, *lengths, *touring, spill, sums))

@@ -177,6 +177,27 @@ def test_long_paths_lose_no_accuracy(device, depth, width, dtype):
     assert_close(explain(x.repeat(9, axis=0)), want.repeat(9, axis=0), dtype)
 
 
+@pytest.mark.parametrize("depth", [3, 12])
+def test_a_large_batch_gives_the_same_bits_in_every_run(device, depth):
+    """Enough rows for a GPU to leave tours whole, in two tiles of which the last is not full."""
+    rng = np.random.default_rng(depth)
+    trees = [chain(rng, rng.integers(128, size=n)) for n in [depth, 3, 2, 1] * 16]
+    x, chosen = rng.normal(size=(5, 128)).astype(np.float32), rng.integers(5, size=1100)
+    want = np.array([[sum(by_leaves(tree, row) for tree in trees)] for row in x])
+    explain = explainer(device, ensemble(trees, 128, 1), x, np.float32)
+    first, *later = (explain(x[chosen]) for _ in range(3))
+    assert_close(first, want[chosen], np.float32)
+    np.testing.assert_array_equal(later, [first] * 2)
+
+
+def test_a_path_of_thousands_of_features_is_refused(device):
+    x, tree = np.zeros((1, 2049)), Node(1, [0])
+    for feature in range(2049):
+        tree = Node(tree.cover + 1, feature=feature, children=(tree, Node(1, [1])))
+    with pytest.raises(gpurt.UnsupportedError, match="2048 features on a tree's path, not 2049"):
+        explainer(device, ensemble([tree], 2049, 1), x, np.float64)(x)
+
+
 @pytest.mark.parametrize("count", [0, 2])
 def test_a_forest_without_splits_is_all_bias(device, count):
     x = np.ones((3, 2), np.float32)

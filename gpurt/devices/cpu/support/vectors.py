@@ -7,7 +7,7 @@ takes the lanes' type. Every count of lanes must be a constant.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from numba import extending, types
 
 from gpurt.devices.cpu.support import llvm
 
-_counted = extending.intrinsic(prefer_literal=True)
+_counted: Callable[[Any], Any] = extending.intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):
@@ -61,8 +61,10 @@ def store(builder: Any, array: Any, start: Any, x: Any) -> None:
 
 @_counted
 def full(_: Any, lanes: Any, value: Any) -> Any:
-    vector = Vector(value, lanes.literal_value)
-    return vector(lanes, value), lambda _, builder, __, given: llvm.broadcast(builder, given[1], vector.lanes)
+    def write(_: Any, builder: Any, __: Any, given: Any) -> Any:
+        return llvm.broadcast(builder, given[1], lanes.literal_value)
+
+    return Vector(value, lanes.literal_value)(lanes, value), write
 
 
 def _spread(how: Any) -> Any:
@@ -125,4 +127,6 @@ _define(operator.sub, types.Float, lambda builder, a, b: builder.fsub(a, b, flag
 _define(operator.mul, types.Float, lambda builder, a, b: builder.fmul(a, b, flags=_FUSED))
 _define(operator.truediv, types.Float, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.sub, types.Integer, lambda builder, a, b: builder.sub(a, b))
-_define(operator.le, types.Integer, lambda builder, a, b: builder.icmp_unsigned("<=", a, b), types.bool_)
+_define(
+    operator.le, types.Integer, lambda builder, *x: builder.icmp_unsigned("<=", *x), types.bool_
+)

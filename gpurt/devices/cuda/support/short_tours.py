@@ -25,14 +25,16 @@ def shortened(tours: Tours, length: int) -> Tours:
     order = np.argsort(leg, kind="stable")
     step, leg = step[order], leg[order]
 
-    # For a step up, the steps on either side of its children's. A child left out is a leaf of 0.
+    # A child that the leg leaves out becomes a leaf that votes 0. The first child's steps follow
+    # its parent's step down, and the second's come before the step up.
     steps = tours.steps[step]
     for flag, child in (FIRST_IS_LEAF, other[step] + 1), (SECOND_IS_LEAF, step - 1):
         left_out = (leg < first.take(child, mode="clip")) | (leg > last.take(child, mode="clip"))
         steps[left_out, FLAGS] |= flag
     votes = tours.votes[:, step] * (stretch[step] == leg)[:, None]
 
-    whole, legs = _ranges(stretch[tours.tours[:, FIRST_STEP]], stretch[tours.tours[:, END_STEP] - 1])
+    begin, end = tours.tours[:, FIRST_STEP], tours.tours[:, END_STEP]
+    whole, legs = _ranges(stretch[begin], stretch[end - 1])
     table = tours.tours[whole]
     table[:, FIRST_STEP], table[:, END_STEP] = np.searchsorted(leg, [legs, legs + 1])
     return replace(tours, tours=table, steps=steps, shares=tours.shares[step], votes=votes)
