@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,32 +102,30 @@ def widen(builder: Any, x: Any, like: Any) -> Any:
     return convert(x, ir.VectorType(like.type.pointee, x.type.count))
 
 
-def _define(function: Any, lane: Any, write: Any, result: Any = None) -> None:
-    """Give `function` to the vectors of one kind of `lane`."""
+def _define(function: Any, for_floats: Any, for_integers: Any, result: Any = None) -> None:
+    """Give vectors an operator, by the builder's methods for it; None where there is none."""
 
-    @extending.intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
+    def method(vector: Vector) -> Any:
+        return for_floats if isinstance(vector.dtype, types.Float) else for_integers
+
+    def result_type(a: Any, b: Any) -> Vector | None:
         vector = a if isinstance(a, Vector) else b
-
-        def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
-            pairs = zip(given, (a, b), strict=True)
-            return write(builder, *(_as_vector(context, builder, *x, vector) for x in pairs))
-
-        return Vector(result or vector.dtype, vector.lanes)(a, b), generate
-
-    @extending.overload(function)
-    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the lambda's very signature
-        if any(isinstance(x, Vector) and isinstance(x.dtype, lane) for x in (a, b)):
-            return lambda a, b: apply(a, b)
+        if isinstance(vector, Vector) and method(vector):
+            return Vector(result or vector.dtype, vector.lanes)
         return None
 
+    def write(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        vector = next(kind for kind in signature.args if isinstance(kind, Vector))
+        pairs = zip(given, signature.args, strict=True)
+        return method(vector)(builder, *(_as_vector(context, builder, *x, vector) for x in pairs))
 
-_FUSED = ("contract",)
-_define(operator.add, types.Float, lambda builder, a, b: builder.fadd(a, b, flags=_FUSED))
-_define(operator.sub, types.Float, lambda builder, a, b: builder.fsub(a, b, flags=_FUSED))
-_define(operator.mul, types.Float, lambda builder, a, b: builder.fmul(a, b, flags=_FUSED))
-_define(operator.truediv, types.Float, lambda builder, a, b: builder.fdiv(a, b))
-_define(operator.sub, types.Integer, lambda builder, a, b: builder.sub(a, b))
-_define(
-    operator.le, types.Integer, lambda builder, *x: builder.icmp_unsigned("<=", *x), types.bool_
-)
+    extending.type_callable(function)(lambda _: result_type)
+    for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        extending.lower_builtin(function, *operands)(write)
+
+
+_define(operator.add, partial(ir.IRBuilder.fadd, flags=["contract"]), None)
+_define(operator.sub, partial(ir.IRBuilder.fsub, flags=["contract"]), ir.IRBuilder.sub)
+_define(operator.mul, partial(ir.IRBuilder.fmul, flags=["contract"]), None)
+_define(operator.truediv, ir.IRBuilder.fdiv, None)
+_define(operator.le, None, lambda builder, a, b: builder.icmp_unsigned("<=", a, b), types.bool_)
