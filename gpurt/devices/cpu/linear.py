@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support.jit import jit
+from gpurt.devices.cpu.support.jit import jit, u32, u64
 from gpurt.ml.linear_leaves import LinearLeaves
 
 _ROWS_AT_ONCE = 64  # through one tree, while its models are in cache
@@ -39,15 +39,15 @@ def leaf_scores(
 @jit
 def _leaf_scores(x: Any, leaves: Any, models: Any, targets: int) -> Any:
     first_leaf, first_term, intercept, fallback, feature, weight = models
-    out = np.zeros((len(x), targets))
+    out, end_term = np.zeros((len(x), targets)), first_term[1:]
     for top in range(0, len(x), _ROWS_AT_ONCE):
         for tree in range(len(first_leaf)):
             target = tree % targets
             for row in range(top, min(top + _ROWS_AT_ONCE, len(x))):
-                leaf = first_leaf[tree] + leaves[row, tree]
+                leaf = u64(first_leaf[tree] + leaves[row, tree])
                 vote, has_nan = intercept[leaf], False
-                for term in range(first_term[leaf], first_term[leaf + 1]):
-                    value = x[row, feature[term]]
+                for term in range(u64(first_term[leaf]), u64(end_term[leaf])):
+                    value = x[u64(row), u32(feature[term])]
                     vote += weight[term] * value
                     has_nan |= math.isnan(value)
                 out[row, target] += fallback[leaf] if has_nan else vote

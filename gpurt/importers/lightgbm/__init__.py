@@ -14,7 +14,6 @@ _KINDS = "Booster", "LGBMClassifier", "LGBMRegressor", "LGBMRanker", "LGBMModel"
 
 
 def describe(model: Any) -> Fitted:
-    """Its `text` ends at the best iteration, as its predictions do."""
     if (kind := type(model).__name__) not in _KINDS:
         raise UnsupportedError(f"LightGBM's {kind} is not supported, only {', '.join(_KINDS)}")
     booster, fields = model, {}
@@ -29,7 +28,17 @@ def describe(model: Any) -> Fitted:
             "custom_objective": callable(model.objective_),
             "has_decision_function": hasattr(model, "decision_function"),
         }
-    return Fitted(library="lightgbm", kind=kind, text=booster.model_to_string().encode(), **fields)
+    return Fitted(library="lightgbm", kind=kind, text=_text_of(booster).encode(), **fields)
+
+
+def _text_of(booster: Any) -> str:
+    """It ends at the best iteration, as the booster's predictions do."""
+    text = booster.model_to_string()
+    if not hasattr(booster, "train_set"):
+        return text
+    # One that can still be trained has not been through its text, which rounds the sigmoid.
+    slope = float(booster.params.get("sigmoid") or 1)
+    return text.replace(f" sigmoid:{slope:g}\n", f" sigmoid:{slope!r}\n", 1)
 
 
 def restore(fitted: Fitted) -> Estimator:

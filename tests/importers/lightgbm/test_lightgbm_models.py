@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import gpurt
 
@@ -35,6 +38,13 @@ def test_early_stopping_ends_at_the_best_iteration(device):
     )
     assert booster.best_iteration < booster.num_trees()
     assert assert_agrees(booster, other, device).apply(other).shape[1] == booster.best_iteration
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_only_a_booster_in_training_has_every_digit_of_its_sigmoid(kept):
+    x, options = numbers(1), SMALL | {"objective": "binary", "sigmoid": 1 / 3}
+    booster = lgb.train(options, lgb.Dataset(x, target(x, 2)), keep_training_booster=kept)
+    assert_agrees(booster, x, "cpu")
 
 
 def test_a_classifier_with_its_own_objective_gives_raw_scores(device):
@@ -141,6 +151,22 @@ def test_where_the_model_leaves_doubt_only_the_frame_settles_it(device):
     fast = assert_agrees(regressor(x), x, device)
     with pytest.raises(gpurt.InputError, match="which of its features were pandas categories"):
         fast.predict(x.astype({"stars": int}))
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_a_pipeline_passes_categories_on_as_values_or_as_categories(output, device):
+    x = numbers(17).assign(shop=pd.Categorical(words(17, levels=[30, 2, 11]).astype(int)))
+    scaled = make_column_transformer((StandardScaler(), ["x1"]), remainder="passthrough")
+    model = make_pipeline(scaled.set_output(transform=output), lgb.LGBMRegressor(**SMALL))
+    model.fit(x, target(x))
+    assert_agrees(model, x.assign(shop=x.shop.cat.reorder_categories([11, 30, 2])), device)
+
+
+def test_trees_without_a_split_give_the_mean(device):
+    x = shop(18)
+    fast = assert_agrees(regressor(x, min_gain_to_split=1e9), x, device)
+    assert not fast.apply(x).any()
+    assert_same(fast.contributions(x)[:, -1], fast.predict(x))
 
 
 def test_a_feature_that_is_read_in_two_ways_is_refused():
