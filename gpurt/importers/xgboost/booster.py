@@ -83,7 +83,16 @@ class Booster:
             answers["apply"] = UnsupportedError("a linear booster has no leaves")
             answers["contributions"] = flat(builder, _terms(builder, x, self.model, self.base))
             return answers
+        if not len(self.model.trees.roots):
+            return answers
         answers["apply"] = self.model.leaves(builder, x, dtypes.FLOAT32)
+        if self.model.leaf_cover is None:
+            reason = (
+                "SHAP values need the nodes' covers, which vector leaves have since XGBoost 3.2"
+            )
+            return answers | {"contributions": UnsupportedError(reason)}
+        values = self.model.contributions(builder, x, self.base, dtypes.FLOAT32)
+        answers["contributions"] = flat(builder, values)
         return answers
 
 

@@ -27,8 +27,7 @@ class Features:
     categories: dict[int, list[Any] | None]  # names in the order of their codes; None if lost
 
     def table(self, table: Table, missing: float) -> Table:
-        # A pipeline hands on a frame, and so its codes, only if the model has learnt names.
-        if table.sparse is None or self.names:
+        if table.sparse is None:  # no pipeline has made the caller's frame a matrix of values
             own = (c for i, c in enumerate(table.columns) if i not in self.categories)
             table.inputs.by_code.update(c.feature for c in own if isinstance(c, Raw))
         # The caller's own sparse matrix has arrived with NaN in its gaps, and may store zeros.
