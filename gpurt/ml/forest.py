@@ -45,37 +45,37 @@ class Forest:
 def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
     """The ensemble for inputs of `dtype`, which is float32 or float64."""
     splits, count = bin_splits(trees, dtype), len(trees.roots)
-    order, owner = _breadth_first(trees.roots, splits.children)
+    order, owner, joined = _breadth_first(trees.roots, splits.children)
     # Trees that share splits with each other are laid out as one.
-    joined = _shares_splits(trees.roots, splits.children, order, owner)
     tree_group = np.zeros(count, np.int64) if joined else np.arange(count)
-    order = order[np.argsort(tree_group[owner[order]], kind="stable")]
-    split_group = tree_group[owner[order]]
+    split_group = tree_group[owner]
+    order = order[np.argsort(split_group, kind="stable")]
 
     # A group's nodes are its roots, and then a pair for each split.
-    node_group = np.concatenate([tree_group, np.repeat(split_group, 2)])
-    layout = np.argsort(node_group, kind="stable")
-    reference = np.concatenate([trees.roots, splits.children[order].ravel()])[layout]
-    node_group = node_group[layout]
-    node_base, index = _relative(np.ones(len(layout), np.int64), node_group, count)
-    placed = np.empty_like(index)
-    placed[layout] = index
+    roots, pairs = (np.bincount(group, minlength=count) for group in (tree_group, split_group))
+    sizes, split_base = roots + 2 * pairs, _starts(pairs)
+    node_base, below = _starts(sizes), splits.children.take(order, axis=0).ravel()
+    reference = np.insert(below, 2 * split_base[tree_group], trees.roots)
+    child = np.arange(0, 2 * len(order), 2) + (roots - 2 * split_base).repeat(pairs)
 
-    is_leaf = reference < 0
-    leaf_base, leaf_index = _relative(is_leaf, node_group, count)
-    words = np.where(splits.is_set, -(-splits.bins[splits.slot] // 32), 0)[order]
-    set_base, set_index = _relative(words, split_group, count)
-    largest = max(values.max(initial=0) for values in (index, set_index, splits.bins, splits.slot))
+    leaf = np.flatnonzero(reference < 0)
+    leaf_base = np.searchsorted(leaf, node_base)
+    leaf_counts = np.diff(leaf_base, append=len(leaf))
+    words = (-(-splits.bins // 32))[splits.slot[order]] * splits.is_set[order]
+    set_starts = _starts(np.append(words, 0))
+    set_base = set_starts[split_base]
+    set_index = set_starts[:-1] - set_base.repeat(pairs)
+    largest = max(x.max(initial=0) for x in (sizes - 1, set_index, splits.bins, splits.slot))
     field: np.dtype = np.dtype(np.uint16 if largest < 2**16 - 3 else np.uint32)
 
-    nodes = np.empty((len(layout), 4), field)
-    records = _split_records(splits, order, placed[count::2], set_index, field)
-    nodes[~is_leaf] = records[reference[~is_leaf]]
-    nodes[is_leaf] = 0, 0, np.iinfo(field).max, 0
-    nodes[is_leaf, LOW], nodes[is_leaf, CHILD] = leaf_index[is_leaf], index[is_leaf]
+    nodes = _records(splits, order, child, set_index, field).take(reference.clip(-1), axis=0)
+    nodes[:, LOW][leaf] = np.arange(len(leaf)) - leaf_base.repeat(leaf_counts)
+    nodes[:, CHILD][leaf] = leaf - node_base.repeat(leaf_counts)
 
-    leaves, target = leaf_table(trees, ~reference[is_leaf], node_group[is_leaf], aggregate)
-    table = node_base[tree_group], placed[:count], leaf_base[tree_group], set_base[tree_group]
+    leaf_group = np.arange(count).repeat(leaf_counts)
+    leaves, target = leaf_table(trees, ~reference[leaf], leaf_group, aggregate)
+    root = np.arange(count) - tree_group
+    table = node_base[tree_group], root, leaf_base[tree_group], set_base[tree_group]
     by_target = np.argsort(target[tree_group], kind="stable")
     return Forest(
         features=splits.features.astype(np.int32),
@@ -91,50 +91,47 @@ def pack(trees: Trees, dtype: np.dtype, aggregate: Aggregate) -> Forest:
     )
 
 
-def _breadth_first(roots: np.ndarray, children: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The splits that a root leads to, by depth; and for every split, such a root."""
+def _breadth_first(roots: np.ndarray, children: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The splits that a root leads to, by depth; such a root for each; and whether any has two."""
     owner = np.full(len(children), -1)
-    owner[roots[roots >= 0]] = np.flatnonzero(roots >= 0)
-    reached = [np.zeros(0, np.int64)]
+
+    def claim(references: np.ndarray, claimants: np.ndarray) -> bool:
+        """Whether any of these splits is contested."""
+        at = np.flatnonzero(references >= 0)
+        claimed, claimants = references[at], claimants[at]
+        before, owner[claimed] = owner[claimed], claimants
+        return bool((((before >= 0) & (before != claimants)) | (owner[claimed] != claimants)).any())
+
+    reached, joined = [np.zeros(0, np.int64)], claim(roots, np.arange(len(roots)))
     for level in levels(children):
-        level = level[owner[level] >= 0]
-        reached.append(level)
-        below = children[level].ravel()
-        owner[below[below >= 0]] = np.repeat(owner[level], 2)[below >= 0]
-    return np.concatenate(reached), owner
+        reached.append(level := level[owner[level] >= 0])
+        joined |= claim(children.take(level, axis=0).ravel(), owner[level].repeat(2))
+    order = np.concatenate(reached)
+    return order, owner[order], joined
 
 
-def _shares_splits(
-    roots: np.ndarray, children: np.ndarray, order: np.ndarray, owner: np.ndarray
-) -> bool:
-    below = np.concatenate([roots, children[order].ravel()])
-    above = np.concatenate([np.arange(len(roots)), np.repeat(owner[order], 2)])
-    return bool((owner[below[below >= 0]] != above[below >= 0]).any())
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    return np.cumsum(sizes) - sizes
 
 
-def _relative(sizes: np.ndarray, group: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """For items laid end to end by group: where each group starts, and each item within its own."""
-    offsets = np.concatenate([[0], np.cumsum(sizes)])
-    bases = offsets[np.searchsorted(group, np.arange(groups))]
-    return bases, offsets[:-1] - bases[group]
-
-
-def _split_records(
-    splits: BinnedSplits, order: np.ndarray, pairs: np.ndarray, sets: np.ndarray, field: np.dtype
+def _records(
+    splits: BinnedSplits, order: np.ndarray, child: np.ndarray, sets: np.ndarray, field: np.dtype
 ) -> np.ndarray:
-    records = np.zeros((len(splits.slot), 4), field)
-    records[:, SLOT] = splits.slot
-    records[:, LOW] = splits.low  # an empty range's -1 wraps to a bin that no feature has
-    records[:, SPAN] = np.where(splits.is_set, np.iinfo(field).max - 1, splits.high - splits.low)
-    records[order, CHILD] = pairs
-    records[order[splits.is_set[order]], LOW] = sets[splits.is_set[order]]
+    """The node of each split, and last what all leaves' nodes have in common."""
+    records = np.zeros((len(splits.slot) + 1, 4), field)
+    records[-1, SPAN] = np.iinfo(field).max
+    slot, low, span, first_child = records[:-1].T
+    slot[:], span[:], first_child[order] = splits.slot, splits.high - splits.low, child
+    low[:] = splits.low  # an empty range's -1 wraps to a bin that no feature has
+    at = np.flatnonzero(splits.is_set[order])
+    low[order[at]], span[order[at]] = sets[at], np.iinfo(field).max - 1
     return records
 
 
 def set_words(splits: BinnedSplits, order: np.ndarray, words: np.ndarray) -> np.ndarray:
     check_size("sets", 4 * int(words.sum()))
-    start = np.full(len(splits.slot), -1)
-    start[order] = np.cumsum(words) - words
+    start, at = np.full(len(splits.slot), -1), np.flatnonzero(words > 0)
+    start[order[at]] = _starts(words[at])
     used = start[splits.set_split] >= 0
     owners, bins = splits.set_split[used], splits.set_bin[used]
     sets = np.zeros(words.sum(), np.uint32)
@@ -153,17 +150,20 @@ def leaf_table(
         ufunc.at(by_group, group, by_leaf[leaf])
         return by_group
 
-    first, last = extreme(np.minimum, trees.targets - 1), extreme(np.maximum, 0)
+    first = last = np.zeros(len(trees.roots), np.int64)
+    if trees.targets > 1:
+        first, last = extreme(np.minimum, trees.targets - 1), extreme(np.maximum, 0)
     one_each = bool((first >= last).all())  # as boosters make them: a tree for each class
     width = 1 if one_each else trees.targets
     check_size("leaves", 8 * width * max(trees.leaves, len(leaf)))
 
     combine = {Aggregate.MIN: np.fmin, Aggregate.MAX: np.fmax}.get(aggregate, np.add)
     table = np.full(trees.leaves * width, 0.0 if combine is np.add else np.nan)
-    cells = trees.vote_leaf * width + (0 if one_each else trees.vote_target)
+    cells = trees.vote_leaf if one_each else trees.vote_leaf * width + trees.vote_target
     combine.at(table, cells, trees.vote_weight.astype(np.float64))
     dtype = np.float64 if trees.vote_weight.dtype == np.float64 else np.float32
-    return table.astype(dtype).reshape(-1, width)[leaf], first if one_each else 0 * first
+    rows = table.astype(dtype).reshape(-1, width).take(leaf, axis=0)
+    return rows, first if one_each else 0 * first
 
 
 def check_size(what: str, nbytes: int) -> None:

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpurt.ml.keys import key_dtype, ordered
-from gpurt.ml.trees import Mode, Trees
+from gpurt.ml.trees import Mode, Trees, splits_among
 
 _MAX_FOLDED_BINS = 8192  # past this, a set would take more room than the chain that it replaces
+_MAX_SPARSENESS = 8  # possible ids for each one given; up to this, a table is faster than a sort
 
 
 @dataclass(eq=False)
@@ -42,17 +43,18 @@ def bin_splits(trees: Trees, dtype: np.dtype) -> BinnedSplits:
     """The splits for inputs of `dtype`, which is float32 or float64."""
     mode, comparable = trees.mode, ~np.isnan(trees.threshold)
     # x > t is "not x <= t", unless t is NaN; x != t is "not x == t" even then.
-    negated = (np.isin(mode, [Mode.GT, Mode.GTE]) & comparable) | (mode == Mode.NEQ)
-    children = np.where(negated[:, None], trees.children[:, ::-1], trees.children)
+    is_greater = mode == Mode.GT
+    negated = ((is_greater | (mode == Mode.GTE)) & comparable) | (mode == Mode.NEQ)
+    children, swapped = trees.children.copy(), np.flatnonzero(negated)
+    children[swapped] = children[swapped, ::-1]
     nan_inside = trees.missing_is_true ^ negated
 
     ranged = np.flatnonzero((mode < Mode.EQ) & comparable)
-    ends = _first_key_past(
-        trees.threshold[ranged], np.isin(mode[ranged], [Mode.LEQ, Mode.GT]), dtype
-    )
+    or_equal = is_greater | (mode == Mode.LEQ)
+    ends = _first_key_past(trees.threshold[ranged], or_equal[ranged], dtype)
     owners, points = _points(trees, dtype)
 
-    features, slot = np.unique(trees.feature, return_inverse=True)
+    features, slot = _ranked(trees.feature)
     lowest = np.full(len(features), np.iinfo(key_dtype(dtype)).min + 1, key_dtype(dtype))
     slots = [slot[ranged], slot[owners], slot[owners], np.arange(len(features))]
     cuts, cut_starts, position = _sorted_cuts(slots, [ends, points, points + 1, lowest])
@@ -67,8 +69,9 @@ def bin_splits(trees: Trees, dtype: np.dtype) -> BinnedSplits:
     splits = BinnedSplits(
         features, cuts, cut_starts, slot, children, is_set, low, high, set_split, set_bin
     )
-    _fold_chains(splits, trees.roots)
-    _demote_small_sets(splits)
+    if is_set.any():
+        _fold_chains(splits, trees.roots)
+        _demote_small_sets(splits)
     return splits
 
 
@@ -81,7 +84,7 @@ def _first_key_past(threshold: np.ndarray, or_equal: np.ndarray, dtype: np.dtype
 
 def _points(trees: Trees, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The keys that splits test for equality, and the split that tests for each."""
-    equalities = np.flatnonzero(np.isin(trees.mode, [Mode.EQ, Mode.NEQ]))
+    equalities = np.flatnonzero((trees.mode == Mode.EQ) | (trees.mode == Mode.NEQ))
     owners = np.concatenate([equalities, trees.member_split])
     values = np.concatenate([trees.threshold[equalities], trees.member_value])
     with np.errstate(over="ignore"):
@@ -97,16 +100,28 @@ def _sorted_cuts(
     slot, count = np.concatenate(slots), len(slots[-1])
     distinct, rank = np.unique(np.concatenate(keys), return_inverse=True)
     stride = max(len(distinct), 1)
-    pairs, position = np.unique(slot * stride + rank, return_inverse=True)
+    pairs, position = _ranked(slot * stride + rank)
     starts = np.searchsorted(pairs // stride, np.arange(count + 1))
     return distinct[pairs % stride], starts, position - starts[slot]
+
+
+def _ranked(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ids, none of them negative, in order; and the place of each id among them."""
+    end = int(ids.max(initial=0)) + 1
+    if end > _MAX_SPARSENESS * len(ids):
+        return np.unique(ids, return_inverse=True)
+    is_used, place = np.zeros(end, bool), np.empty(end, np.int64)
+    is_used[ids] = True
+    distinct = np.flatnonzero(is_used)
+    place[distinct] = np.arange(len(distinct))
+    return distinct, place[ids]
 
 
 def _fold_chains(splits: BinnedSplits, roots: np.ndarray) -> None:
     """Converters write `x in {a, b, c}` as a chain of tests that share a child. Make it one."""
     count, (inside, outside) = len(splits.slot), splits.children.T
     references = np.concatenate([splits.children.ravel(), roots])
-    parents = np.bincount(references[references >= 0], minlength=count)
+    parents = np.bincount(splits_among(references), minlength=count)
     foldable = splits.is_set & (splits.bins[splits.slot] <= _MAX_FOLDED_BINS)
 
     upper = np.flatnonzero(foldable & (outside >= 0))

@@ -97,15 +97,21 @@ def joined(parts: Sequence[Trees]) -> Trees:
 
 def levels(children: np.ndarray) -> list[np.ndarray]:
     """The splits by depth, each after all its parents. Those in or below a cycle are left out."""
-    parents = np.bincount(children[children >= 0], minlength=len(children))
+    parents = np.bincount(splits_among(children), minlength=len(children))
     level, found = np.flatnonzero(parents == 0), []
+    are_shared = parents.max(initial=0) > 1
     while len(level):
         found.append(level)
-        below = children[level]
-        below, counts = np.unique(below[below >= 0], return_counts=True)
-        parents[below] -= counts
-        level = below[parents[below] == 0]
+        level = np.sort(splits_among(children.take(level, axis=0)))
+        if are_shared:
+            below, counts = np.unique(level, return_counts=True)
+            parents[below] -= counts
+            level = below[parents[below] == 0]
     return found
+
+
+def splits_among(references: np.ndarray) -> np.ndarray:
+    return references.compress(references.ravel() >= 0)  # several times as fast as a mask
 
 
 def from_node_lists(attributes: Mapping[str, Any], prefix: str, targets: int) -> Trees:
@@ -201,7 +207,8 @@ def _missing_flags(attributes: Mapping[str, Any], count: int) -> np.ndarray:
 
 
 def check_range(what: str, values: np.ndarray, end: int) -> None:
-    if (wrong := values[(values < 0) | (values >= end)]).size:
+    if values.size and not 0 <= values.min() <= values.max() < end:
+        wrong = values[~((values >= 0) & (values < end))]
         raise ModelError(f"{what} is {wrong[0]}, expected 0 to {end - 1}")
 
 

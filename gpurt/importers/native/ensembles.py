@@ -49,39 +49,38 @@ class Ensemble:
     def of(cls, nodes: Nodes, width: int, targets: int) -> Ensemble:
         """For a model of `width` features. Nodes that nothing leads to do no harm."""
         _check_sizes(nodes, targets)
-        starts = np.cumsum(nodes.sizes) - nodes.sizes
-        tree, is_split = np.repeat(np.arange(len(starts)), nodes.sizes), nodes.left >= 0
+        sizes, is_split = nodes.sizes, nodes.left >= 0
+        starts = np.cumsum(sizes) - sizes
         splits, leaves = np.flatnonzero(is_split), np.flatnonzero(~is_split)
-        below = np.stack([nodes.left[splits], nodes.right[splits]], axis=1).astype(np.int64)
-        if ((below <= 0) | (below >= nodes.sizes[tree[splits], None])).any():
-            raise ModelError("a split leads to its tree's root, or to a node that the tree lacks")
-        below += starts[tree[splits], None]
-        if np.bincount(below.ravel()).max(initial=0) > 1:
-            raise ModelError("two splits lead to one node, so a tree is not a tree")
-        check_range("a split's feature", feature := nodes.feature[splits].astype(np.int64), width)
+        split_counts = np.diff(np.searchsorted(splits, starts), append=len(splits))
+        leaf_tree = np.arange(len(sizes)).repeat(sizes - split_counts)
+        below = _children(nodes, splits, starts.repeat(split_counts), sizes.repeat(split_counts))
+        feature = nodes.feature[splits].astype(np.int64, copy=False)
+        check_range("a split's feature", feature, width)
 
-        reference = np.empty(len(tree), np.int64)
+        reference = np.empty(len(is_split), np.int64)
         reference[splits], reference[leaves] = np.arange(len(splits)), ~np.arange(len(leaves))
         votes, members = nodes.value.shape[1], is_split[nodes.member_node]
+        tree_targets = nodes.first_target[:, None] + np.arange(votes)
         trees = Trees(
             roots=reference[starts],
             feature=feature,
-            mode=nodes.mode[splits].astype(np.int64),
-            threshold=nodes.threshold[splits].astype(np.float64),
-            missing_is_true=nodes.missing_goes_left[splits].astype(bool),
+            mode=nodes.mode[splits].astype(np.int64, copy=False),
+            threshold=nodes.threshold[splits].astype(np.float64, copy=False),
+            missing_is_true=nodes.missing_goes_left[splits].astype(bool, copy=False),
             children=reference[below],
-            vote_leaf=np.arange(len(leaves)).repeat(votes),
-            vote_target=(nodes.first_target[tree[leaves], None] + np.arange(votes)).ravel(),
-            vote_weight=nodes.value[leaves].ravel(),
+            vote_leaf=np.arange(len(leaves) * votes) // votes,
+            vote_target=tree_targets.take(leaf_tree, axis=0).ravel(),
+            vote_weight=nodes.value.take(leaves, axis=0).ravel(),
             leaves=len(leaves),
             targets=targets,
             member_split=reference[nodes.member_node[members]],
             member_value=nodes.member_value[members].astype(np.float64),
         )
-        check_range("a tree's class or target", trees.vote_target, targets)
-        number = leaves - starts[tree[leaves]] if nodes.number is None else nodes.number[leaves]
+        check_range("a tree's class or target", tree_targets, targets)
+        number = leaves - starts[leaf_tree] if nodes.number is None else nodes.number[leaves]
         covers = (None if nodes.cover is None else nodes.cover[at] for at in (splits, leaves))
-        return cls(trees, tree[leaves], number, *covers)
+        return cls(trees, leaf_tree, number, *covers)
 
     def scores(self, builder: Builder, x: str, scoring: Scoring) -> tuple[str, ...]:
         """The chosen classes if `scoring` has labels, and then `[rows, columns]` of scores."""
@@ -107,6 +106,19 @@ class Ensemble:
         return builder.emit(
             "Shapley", [x], dtype, trees=self.trees, **covers, base=base, divisor=divisor
         )
+
+
+def _children(nodes: Nodes, splits: np.ndarray, start: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """`[splits, 2]` nodes, given the start and the size of each split's tree."""
+    below, has_parent = np.empty((len(splits), 2), np.int64), np.zeros(len(nodes.left), bool)
+    for side, child in enumerate((nodes.left[splits], nodes.right[splits])):
+        if ((child <= 0) | (child >= size)).any():
+            raise ModelError("a split leads to its tree's root, or to a node that the tree lacks")
+        below[:, side] = start + child
+    has_parent[below] = True
+    if np.count_nonzero(has_parent) < below.size:
+        raise ModelError("two splits lead to one node, so a tree is not a tree")
+    return below
 
 
 def _check_sizes(nodes: Nodes, targets: int) -> None:

@@ -36,44 +36,48 @@ def plan(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
         forest.trees[:, NODE_BASE], return_index=True, return_inverse=True
     )
     splits = np.flatnonzero(nodes[:, SPAN] != leaf)
-    owner = np.searchsorted(bases, splits, side="right") - 1
-    child = bases[owner] + nodes[splits, CHILD]
-    ranges, low, span = _ranges(forest, splits, forest.trees[first_tree[owner], SET_BASE])
+    first = np.searchsorted(splits, bases)
+    counts = np.diff(first, append=len(splits))
+    owner, records = np.arange(len(bases)).repeat(counts), nodes.take(splits, axis=0)
+    child = bases.repeat(counts) + records[:, CHILD]
+    ranges, low, span = _ranges(forest, records, forest.trees[first_tree, SET_BASE].repeat(counts))
 
     # A top is the whole tree if that costs about three steps, or else as much as costs about one.
     step = _SET_STEP_COST if forest.sets.size else _STEP_COST
-    spent = np.cumsum(ranges)
-    spent -= (spent - ranges)[np.searchsorted(owner, owner)]
-    whole = np.bincount(owner, ranges, len(bases)) <= 3 * step
+    spent = np.append(0, np.cumsum(ranges))
+    whole = spent[first + counts] - spent[first] <= 3 * step
+    budget = np.where(whole, 3 * step, 4 * step // 3)
     # Where two paths meet, the node that a row holds does not tell which it is on.
-    tangled = np.bincount(owner, np.bincount(child)[child] > 1, len(bases)) > 0
-    on_top = ~tangled[owner] & (whole[owner] | (spent <= 4 * step // 3))
+    tangled = np.zeros(len(bases), bool)
+    tangled[owner[np.bincount(child)[child] > 1]] = True
+    on_top = spent[1:] <= np.where(tangled, -1, spent[first] + budget).repeat(counts)
 
-    held = np.arange(len(nodes))
-    held[splits[on_top]] = child[on_top] + 1
-    while not np.array_equal(held, further := held[held]):
-        held = further
+    held, top = np.arange(len(nodes)), splits[on_top]
+    held[top] = ends = child[on_top] + 1
+    while not np.array_equal(ends, further := held[ends]):
+        held[top] = ends = further
 
-    kept = np.repeat(on_top, ranges)
-    split = np.repeat(np.arange(len(splits)), ranges)[kept]
-    here, there = held[[splits[split], child[split]]] - bases[owner[split]]
-    jumps = _packed(nodes[splits[split], SLOT], low[kept], span[kept], here, there)
-    ends = np.searchsorted(owner[split], [group, group + 1])
+    kept, split = on_top.repeat(ranges), np.flatnonzero(on_top).repeat(ranges[on_top])
+    here, there = (held[at[split]] - bases[owner[split]] for at in (splits, child))
+    jumps = _packed(records[split, SLOT], low[kept], span[kept], here, there)
+    bounds = np.searchsorted(owner[split], [group, group + 1])
     start = held[bases[group] + forest.trees[:, ROOT]] - bases[group]
-    return np.stack([*ends, start, (whole & ~tangled)[group]], axis=1), jumps
+    return np.stack([*bounds, start, (whole & ~tangled)[group]], axis=1), jumps
 
 
 def _ranges(forest: Forest, splits: np.ndarray, set_base: np.ndarray) -> tuple[np.ndarray, ...]:
     """How many ranges pass each split's test, and their lows and spans. A set has one for a bin."""
-    slot, low, span, _ = forest.nodes[splits].T
-    is_set = span == np.iinfo(span.dtype).max - 1
+    slot, low, span, _ = splits.T
+    counts, is_set = np.ones(len(splits), np.int64), span == np.iinfo(span.dtype).max - 1
+    if not is_set.any():
+        return counts, low, span
     words = np.flatnonzero(forest.sets)
     word, bit = np.nonzero(forest.sets[words, None] >> np.arange(32, dtype=np.uint32) & 1)
     members = 32 * words[word] + bit
 
     origin = 32 * (set_base.astype(np.int64) + low)
     first, end = np.searchsorted(members, [origin, origin + np.diff(forest.cut_starts)[slot] + 1])
-    counts = np.where(is_set, end - first, 1)
+    counts[is_set] = (end - first)[is_set]
     of_set, low, span, origin, shift = (
         np.repeat(x, counts) for x in (is_set, low, span, origin, end - np.cumsum(counts))
     )
@@ -85,9 +89,9 @@ def _ranges(forest: Forest, splits: np.ndarray, set_base: np.ndarray) -> tuple[n
 def _packed(slot: np.ndarray, low: np.ndarray, span: np.ndarray, *nodes: np.ndarray) -> np.ndarray:
     """Words of 32 bits, which are free to broadcast; a field of 16 bits is in both halves."""
     sign = slot.dtype.type(1 << 8 * slot.itemsize - 1)  # flipped, as AVX2 compares only with a sign
-    fields = np.stack([low ^ sign, span ^ sign, *nodes], axis=1).astype(slot.dtype)
-    words = np.repeat(fields, 4 // slot.itemsize, axis=1).view(np.uint32)
-    return np.column_stack([slot.astype(np.uint32), words])
+    halves = np.uint32(0x10001 if slot.itemsize == 2 else 1)
+    fields = [x.astype(np.uint32) * halves for x in (low ^ sign, span ^ sign, *nodes)]
+    return np.stack([slot, *fields], axis=1)
 
 
 @intrinsic(
