@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +41,8 @@ class Document:
 
     def each(self, name: str, kind: type, default: list[Any] | None = None) -> list[Any]:
         items = self.get(name, list, default)
-        return [_checked(f"an item of {name!r}", item, kind) for item in items]
+        what = f"an item of {name!r}"
+        return [_checked(what, item, kind) for item in items]
 
     def count(self, name: str, default: int | None = None) -> int:
         """A parameter, which XGBoost writes as text."""
@@ -52,21 +52,52 @@ class Document:
         return int(text)
 
     def numbers(self, name: str, dtype: type) -> np.ndarray:
-        return joined([self.fields], name, dtype)[0]
+        return Records({name: [self.fields.get(name)]}).numbers(name, dtype)[0]
+
+    def records(self, name: str) -> Records:
+        columns = self.fields.get(name)
+        return (
+            Records(columns)
+            if isinstance(columns, ubjson.Columns)
+            else Records.of(self.each(name, dict))
+        )
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def joined(
-    objects: Sequence[dict[str, Any]], name: str, dtype: type
-) -> tuple[np.ndarray, np.ndarray]:
-    """The lists of numbers that the objects have under `name`, end to end; and their lengths."""
-    lists = [np.asarray(fields.get(name)) for fields in objects]
-    kinds = "biuf" if dtype == np.float32 else "biu"
-    if any(x.ndim != 1 or (x.dtype.kind not in kinds and x.size) for x in lists):
-        expected = "numbers" if "f" in kinds else "integers"
-        raise ModelError(f"{name!r} is missing, or is not a list of {expected}")
-    values = np.concatenate([np.zeros(0, dtype), *lists], dtype=dtype, casting="unsafe")
-    return values, np.fromiter(map(len, lists), np.int64, len(lists))
+@dataclass(frozen=True)
+class Records:
+    """A list of JSON objects, by field."""
+
+    columns: dict[str, Any]
+
+    @classmethod
+    def of(cls, objects: list[dict[str, Any]]) -> Records:
+        names = objects[0] if objects else ()
+        if any(len(fields) < len(names) for fields in objects):
+            raise ModelError("its trees do not all have the same fields")
+        return cls({name: [fields.get(name) for fields in objects] for name in names})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Records:
+        column = self.columns.get(name)
+        return Records(column) if isinstance(column, dict) else Records.of(self.each(name, dict))
+
+    def each(self, name: str, kind: type) -> list[Any]:
+        return Document(self.columns).each(name, kind, None if self.columns else [])
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def numbers(self, name: str, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+        """Each object's list of numbers, end to end; and the lists' lengths."""
+        if isinstance(column := self.columns.get(name), ubjson.Ragged):
+            lists, lengths = [column.joined()], column.lengths
+        else:
+            lists = list(map(np.asarray, self.each(name, object)))
+            lengths = np.array([x.size for x in lists], np.int64)
+        kinds, expected = ("biuf", "numbers") if dtype == np.float32 else ("biu", "integers")
+        if any(x.ndim != 1 or (x.size and x.dtype.kind not in kinds) for x in lists):
+            raise ModelError(f"{name!r} is missing, or is not a list of {expected}")
+        return np.concatenate([np.zeros(0, dtype), *lists], dtype=dtype, casting="unsafe"), lengths
 
 
 def _checked(what: str, value: Any, kind: Any) -> Any:

@@ -169,6 +169,14 @@ def test_ubjson_with_short_lengths_and_open_arrays():
     assert fields["b"].tolist() == [1, -2]
 
 
+def test_ubjson_trees_are_read_side_by_side_unless_they_differ():
+    content = bytes(trained()[0].save_raw("ubj"))
+    odd = b"parentz".join(content.rsplit(b"parents", 1))
+    for saved, kind in (content, ubjson.Columns), (odd, list):
+        assert type(at(ubjson.loads(saved), *TREE[:-1])) is kind
+        assert_same(gpurt.Predictor(saved, device="cpu").predict(X), trained()[1])
+
+
 def paths(value, path=()):
     """To every field, and to the first and the last item of each list."""
     ends = {0, len(value) - 1} if isinstance(value, list) and value else ()
