@@ -22,7 +22,7 @@ from gpurt.ops.builder import Builder
 
 
 def _keep(model: Any) -> dict[str, Any]:
-    """Boosting starts from `base`, or from the answers of `init` kept `clip` away from 0 and 1."""
+    """Boosting starts from a constant, or from the answers of `init` kept `clip` away from 0 and 1."""
     members, init = model.estimators_, model.init_
     trees = [nodes.tree_arrays(m, model.learning_rate * m.tree_.value) for m in members.flat]
     is_dummy = type(init).__module__ == "sklearn.dummy" and init.strategy != "stratified"
@@ -31,8 +31,8 @@ def _keep(model: Any) -> dict[str, Any]:
     else:
         base = np.zeros(members.shape[1])
     return {
-        "trees": nodes.packed(trees),
-        "base": base,
+        "trees": nodes.packed(nodes.started(trees, base)),
+        "outputs": len(base),
         "init": init,
         "clip": float(np.finfo(np.float32 if release() < (1, 8) else np.float64).eps),
         "link": links.link_of(model._loss),
@@ -42,7 +42,7 @@ def _keep(model: Any) -> dict[str, Any]:
 
 @model("GradientBoostingClassifier", "GradientBoostingRegressor", keep=_keep)
 def boosting(fitted: Fitted) -> Estimator:
-    count, raw = len(fitted.base), Scoring(fitted.base, dtypes.FLOAT64)
+    count, raw = fitted.outputs, Scoring(np.zeros(fitted.outputs), dtypes.FLOAT64)
     ensemble = nodes.unpacked(fitted.trees, fitted.width, count)
     init = fitted.init and libraries.restore(fitted.init)
 

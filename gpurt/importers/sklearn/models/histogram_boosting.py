@@ -26,11 +26,12 @@ def _keep(model: Any) -> dict[str, Any]:
         order = np.argsort(~model.is_categorical_, kind="stable")
         learnt = model._preprocessor.named_transformers_["encoder"].categories_
         categories = dict(zip(order.tolist(), learnt, strict=False))
-    trees = nodes.packed([_arrays(predictor.nodes, order) for predictor in predictors])
+    trees = [_arrays(predictor.nodes, order) for predictor in predictors]
+    base = model._baseline_prediction.ravel()
     return {
-        "trees": trees | _sets(predictors),
+        "trees": nodes.packed(nodes.started(trees, base)) | _sets(predictors),
         "categories": categories,
-        "base": model._baseline_prediction.ravel(),
+        "outputs": len(base),
         "link": links.link_of(model._loss),
         "classes": getattr(model, "classes_", None),
     }
@@ -64,8 +65,8 @@ def _sets(predictors: Sequence[Any]) -> nodes.Arrays:
 
 @model("HistGradientBoostingClassifier", "HistGradientBoostingRegressor", keep=_keep)
 def histogram_boosting(fitted: Fitted) -> Estimator:
-    ensemble = nodes.unpacked(fitted.trees, fitted.width, len(fitted.base))
-    raw = Scoring(fitted.base, dtypes.FLOAT64)
+    ensemble = nodes.unpacked(fitted.trees, fitted.width, fitted.outputs)
+    raw = Scoring(np.zeros(fitted.outputs), dtypes.FLOAT64)
     encoders = {feature: _encoder(learnt) for feature, learnt in fitted.categories.items()}
 
     def emit(table: Table) -> Answers:

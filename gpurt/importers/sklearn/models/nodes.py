@@ -48,6 +48,12 @@ def takes_nan(estimator: Any) -> bool:
     return bool(estimator._support_missing_values(np.zeros((1, 1))))
 
 
+def started(trees: Sequence[Arrays], base: np.ndarray) -> list[Arrays]:
+    """With `base` in the first tree of each output, since scikit-learn's sums begin with it."""
+    first = [tree | {"value": b + tree["value"]} for tree, b in zip(trees, base, strict=False)]
+    return [*first, *trees[len(base) :]]
+
+
 def packed(trees: Sequence[Arrays]) -> Arrays:
     """End to end, with tests only for splits and votes only for leaves."""
     fields = {name: [tree[name] for tree in trees] for name in ("is_split", "cover")}
