@@ -59,6 +59,13 @@ class Scoring:
     def columns(self) -> int:
         return 2 if self.mirror else len(self.base)
 
+    def check(self, scores: int) -> None:
+        """The kernels trust that a model's raw scores, its base and its labels match."""
+        if scores != len(self.base) or (self.mirror and scores != 1):
+            raise ModelError(f"it gives {scores} scores, but has {len(self.base)} base values")
+        if self.labels is not None and len(self.labels) != self.columns:
+            raise ModelError(f"it scores {self.columns} classes, but has {len(self.labels)} labels")
+
 
 def parse(kind: type[E], attribute: str, value: str | int) -> E:
     """The member that an attribute names, by its name or its number."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support import heap
-from gpurt.devices.cuda.support.launch import BLOCK, MAX_GRID_YZ, c_type, kernel
+from gpurt.devices.cuda.support.launch import BLOCK, MAX_GRID_YZ, c_type, kernel, launch_flat
 from gpurt.devices.cuda.support.streams import error_flag
 from gpurt.ml import columns as recipes
 from gpurt.ml.columns import Action, PackedColumns, Search
@@ -51,7 +51,31 @@ def prepare(
             kernel("columns.cu", name)(grid, (BLOCK,), arguments)
         return out
 
-    return make
+    return _lone_check(xp, packed, sources, dtype) or make
+
+
+def _lone_check(
+    xp: Namespace, packed: PackedColumns, sources: Sequence[TensorType], dtype: np.dtype
+) -> Callable[[Sequence[Array], int], Array] | None:
+    """A matrix that is only checked to be finite, as a bare model's is, need not be copied."""
+    places = np.arange(packed.width)[:, None]
+    in_place = packed.columns[:, [recipes.INDEX, recipes.TARGET, recipes.FIRST_STEP]]
+    if list(sources) != [TensorType(dtype, (packed.width,))] or packed.keys.size:
+        return None
+    if not len(packed.steps) == len(in_place) == packed.width or (in_place != places).any():
+        return None
+    steps = np.unique(packed.steps, axis=0).tolist()
+    allow_nan = np.bool_(steps == [[Action.BELOW_OR_NAN, np.inf, 0]])
+    if not allow_nan and steps != [[Action.BELOW, np.inf, 0]]:
+        return None
+    name = f"require_finite<{c_type(dtype)}>"
+
+    def check(inputs: Sequence[cupy.ndarray], rows: int) -> Array:
+        x = cupy.ascontiguousarray(inputs[0])
+        launch_flat("status.cu", name, x.size, x, allow_nan, *error_flag(xp, *packed.errors))
+        return x
+
+    return check
 
 
 @np.errstate(over="ignore")

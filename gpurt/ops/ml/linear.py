@@ -29,6 +29,7 @@ def linear(
 
     A code runs from 0 to its depth (the unknown category) and picks one of that many more rows.
     """
+    scoring.check(weights.shape[1])
     dtype, finish = common.working_dtype(in_types[0].dtype), xp.kernels.scores.prepare(xp, scoring)
     matrix = xp.upload(np.array(weights, dtype, order="C"))
     if not depths:

@@ -24,6 +24,7 @@ from gpurt.ops.registry import op
 def forest(
     xp: Namespace, *, trees: Trees, scoring: Scoring, in_types: Any
 ) -> Callable[[Array], Any]:
+    scoring.check(trees.targets)
     dtype, width = common.working_dtype(in_types[0].dtype), trees.width
     walk = xp.kernels.forest.prepare(xp, pack(trees, dtype, scoring.aggregate))
     wide = replace(scoring, dtype=common.working_dtype(scoring.dtype))

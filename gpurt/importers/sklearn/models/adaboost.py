@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.errors import ModelError, UnsupportedError
+from gpurt.errors import UnsupportedError
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
 from gpurt.importers.native.table import Table, cast, flat
@@ -32,7 +32,7 @@ def _keep_classifier(model: Any) -> dict[str, Any]:
     """A tree gives its weight to the class that it chooses, and takes as much from the rest."""
     count, trees = len(model.classes_), []
     if count < 2:
-        raise ModelError("the AdaBoostClassifier was fitted on one class")
+        raise UnsupportedError("a classifier that was fitted on one class is not supported")
     for member, weight in zip(_members(model), model.estimator_weights_, strict=False):
         chosen = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
         votes = np.where(chosen[:, None] == model.classes_, weight, -1 / (count - 1) * weight)
@@ -52,7 +52,7 @@ def classifier(fitted: Fitted) -> Estimator:
         builder = table.builder
         x = nodes.rounded(table, fitted.kind, allow_nan=False).matrix(dtypes.FLOAT32)
         scorer, link = partial(ensemble.scores, builder, x), "logit" if count == 2 else "softmax"
-        answers = links.classification(builder, scorer, scaled, link)
+        answers = links.classification(builder, scorer, scaled, link, count)
         answers |= nodes.explanations(builder, x, ensemble, raw)
         return answers | {"decision_function": answers["margin"]}
 

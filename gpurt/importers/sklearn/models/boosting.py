@@ -58,7 +58,8 @@ def boosting(fitted: Fitted) -> Estimator:
             answers = {"apply": answers["apply"]}
         if fitted.classes is None:
             return answers | links.regression(builder, scorer, raw, fitted.link)
-        return answers | links.classification(builder, scorer, raw, fitted.link, zero_wins=True)
+        link, classes = fitted.link, len(fitted.classes)
+        return answers | links.classification(builder, scorer, raw, link, classes, zero_wins=True)
 
     return Estimator(fitted.kind, fitted.width, fitted.names, emit, fitted.classes)
 

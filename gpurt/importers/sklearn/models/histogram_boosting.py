@@ -74,9 +74,13 @@ def histogram_boosting(fitted: Fitted) -> Estimator:
         for feature, encoder in encoders.items():
             columns[feature] = table.of(columns[feature].lookup(*encoder))
         x = Table.beside(*columns).matrix(dtypes.FLOAT64)
-        finish = links.regression if fitted.classes is None else links.classification
-        answers = finish(builder, partial(ensemble.scores, builder, x), raw, fitted.link)
-        return nodes.explanations(builder, x, ensemble, raw) | answers
+        answers = nodes.explanations(builder, x, ensemble, raw)
+        scorer = partial(ensemble.scores, builder, x)
+        if fitted.classes is None:
+            return answers | links.regression(builder, scorer, raw, fitted.link)
+        return answers | links.classification(
+            builder, scorer, raw, fitted.link, len(fitted.classes)
+        )
 
     return Estimator(fitted.kind, fitted.width, fitted.names, emit, fitted.classes)
 

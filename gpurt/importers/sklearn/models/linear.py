@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.errors import ModelError
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
 from gpurt.importers.native.table import Table
@@ -86,14 +85,11 @@ def _ridge_link(model: Any) -> str | None:
 @model("Perceptron", "PassiveAggressiveClassifier", keep=_keep_classifier(lambda _: None))
 @model("LinearSVC", keep=_keep_classifier(lambda _: None))
 def classifier(fitted: Fitted) -> Estimator:
-    if len(fitted.classes) < 2:
-        raise ModelError(f"the {fitted.kind} was fitted on one class")
-
     def emit(table: Table) -> Answers:
         scorer, raw = _margins(fitted, table)
         if fitted.link == "multilabel":
             return links.without(links.tagging(table.builder, scorer, raw), "predict_proba")
-        return links.classification(table.builder, scorer, raw, fitted.link)
+        return links.classification(table.builder, scorer, raw, fitted.link, len(fitted.classes))
 
     return Estimator(fitted.kind, fitted.width, fitted.names, emit, fitted.classes)
 

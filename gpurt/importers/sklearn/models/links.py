@@ -58,26 +58,34 @@ def regression(
 
 
 def classification(
-    builder: Builder, scorer: Scorer, raw: Scoring, link: str | None, zero_wins: bool = False
+    builder: Builder,
+    scorer: Scorer,
+    raw: Scoring,
+    link: str | None,
+    classes: int,
+    zero_wins: bool = False,
 ) -> Answers:
     """A lone margin is that of the second class, which it chooses at zero only if `zero_wins`.
 
     A `link` of None gives no probabilities.
     """
-    count, base = len(raw.base), raw.base
+    if classes < 2:
+        raise UnsupportedError("a classifier that was fitted on one class is not supported")
+    scoring = replace(raw, transform=_TRANSFORMS[link], labels=np.arange(classes))
     if link == "half_logit":
-        scoring = replace(raw, base=2 * base, divisor=raw.divisor / 2, aggregate=Aggregate.AVERAGE)
-    else:
-        scoring = raw
-    if zero_wins and count == 1:
-        scoring = replace(scoring, base=np.nextafter(scoring.base, np.inf))
-    mirror, labels = Mirror.MARGIN if count == 1 else Mirror.NONE, np.arange(max(count, 2))
-    choice, p = scorer(replace(scoring, transform=_TRANSFORMS[link], mirror=mirror, labels=labels))
+        scoring = replace(scoring, base=2 * raw.base, divisor=0.5, aggregate=Aggregate.AVERAGE)
+    if len(raw.base) == 1:
+        base = np.nextafter(scoring.base, np.inf) if zero_wins else scoring.base
+        scoring = replace(scoring, base=base, mirror=Mirror.MARGIN)
+    choice, p = scorer(scoring)
 
     if link == "modified_huber":
         p = compute(builder, "Div", compute(builder, "Add", clip(builder, p, -1, 1), 1), 2)
-    if count > 1 and link != "softmax":  # each class was fitted against the rest
-        p = normalized(builder, p, 1 / count)
+    if classes > 2 and link in (
+        "logit",
+        "modified_huber",
+    ):  # each class was fitted against the rest
+        p = normalized(builder, p, 1 / classes)
     margin = flat(builder, *scorer(raw))
     answers: Answers = {"choice": choice, "decision_function": margin, "margin": margin}
     return answers if link is None else answers | {"predict_proba": p}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.errors import ModelError, UnsupportedError
+from gpurt.errors import UnsupportedError
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
 from gpurt.importers.native.table import Table
@@ -27,8 +27,6 @@ def perceptron(fitted: Fitted) -> Estimator:
         name = fitted.out_activation_ if activation else fitted.activation
         raise UnsupportedError(f"the activation {name!r} is not supported")
     classes = getattr(fitted, "classes_", None)
-    if classes is not None and len(classes) < 2:
-        raise ModelError(f"the {fitted.kind} was fitted on one class")
     *hidden, (weights, base) = zip(fitted.coefs_, fitted.intercepts_, strict=True)
 
     def emit(table: Table) -> Answers:
@@ -43,7 +41,9 @@ def perceptron(fitted: Fitted) -> Estimator:
         if classes is None:
             return links.regression(builder, scorer, raw, link)
         if link == "logit" and len(base) > 1:
-            return links.without(links.tagging(builder, scorer, raw), "decision_function")
-        return links.without(links.classification(builder, scorer, raw, link), "decision_function")
+            answers = links.tagging(builder, scorer, raw)
+        else:
+            answers = links.classification(builder, scorer, raw, link, len(classes))
+        return links.without(answers, "decision_function")
 
     return Estimator(fitted.kind, fitted.width, fitted.names, emit, classes)
