@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 from gpurt.importers.native import libraries, snapshot
+
 from native import assert_mutants_are_safe, numbers, target
 
 

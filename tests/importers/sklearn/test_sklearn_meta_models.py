@@ -6,18 +6,19 @@ import sklearn
 from sklearn import ensemble, model_selection
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.preprocessing import MinMaxScaler, QuantileTransformer, StandardScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, QuantileTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import gpurt
 
-from native import assert_agrees, assert_same, numbers, target
+from native import assert_agrees, assert_same, numbers, target, words
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -159,6 +160,31 @@ def test_calibration_of_a_frozen_model(device):
 
     frozen = FrozenEstimator(clone(FOREST).fit(X, target(X, 2)))
     assert_agrees(CalibratedClassifierCV(frozen).fit(ROWS, target(ROWS, 2)), X, device)
+
+
+@needs(1, 6)
+def test_a_frozen_step(device):
+    from sklearn.frozen import FrozenEstimator
+
+    model = make_pipeline(FrozenEstimator(StandardScaler().fit(ROWS)), Ridge())
+    assert_agrees(model.fit(X, target(X)), ROWS, device)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda a, b: CalibratedClassifierCV(a, method="isotonic", cv=2),
+        lambda a, b: model_selection.GridSearchCV(b, {"logisticregression__C": [1, 2]}, cv=2),
+        lambda a, b: ensemble.VotingClassifier([("a", a), ("b", b)], voting="soft"),
+        lambda a, b: ensemble.StackingClassifier([("a", a), ("b", b)], cv=2),
+    ],
+)
+def test_members_that_are_pipelines_over_different_columns(device, wrap):
+    x, rows = X.assign(town=words(0)), ROWS.assign(town=words(1))
+    text = make_column_transformer((OneHotEncoder(), ["town"]), ("passthrough", ["x1"]))
+    scaled = make_column_transformer((StandardScaler(), ["x2", "x0"]))
+    model = wrap(make_pipeline(text, FOREST), make_pipeline(scaled, LogisticRegression()))
+    assert_agrees(model.fit(x, target(x, 2)), rows, device)
 
 
 @needs(1, 5)

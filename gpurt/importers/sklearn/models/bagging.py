@@ -36,16 +36,17 @@ def bagging(fitted: Fitted) -> Estimator:
     if hasattr(fitted, "trees"):
         return forests.forest(fitted)
     members = list(map(libraries.restore, fitted.members))
+    labels: list[Any] = [member.classes for member in members]
 
     def emit(table: Table) -> Answers:
         builder, pairs = table.builder, zip(members, fitted.features, strict=True)
         found = [member.emit(table.take(features.tolist())) for member, features in pairs]
         if fitted.classes is None:
             return {"predict": average(builder, [answer(own, "predict") for own in found])}
-        count, voters = len(fitted.classes), zip(found, members, strict=True)
-        p = average(builder, [_votes(builder, own, m.classes, count) for own, m in voters])
+        count, voters = len(fitted.classes), zip(found, labels, strict=True)
+        p = average(builder, [_votes(builder, *voter, count) for voter in voters])
         answers: Answers = {"choice": top(builder, p), "predict_proba": p}
-        if "decision_function" in found[0] and all(len(m.classes) == count for m in members):
+        if "decision_function" in found[0] and all(len(own) == count for own in labels):
             margin = average(builder, [answer(own, "decision_function") for own in found])
             answers |= {"decision_function": margin, "margin": margin}
         return answers

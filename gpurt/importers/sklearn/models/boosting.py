@@ -22,7 +22,7 @@ from gpurt.ops.builder import Builder
 
 
 def _keep(model: Any) -> dict[str, Any]:
-    """Boosting starts from a constant, or from the answers of `init` kept `clip` away from 0 and 1."""
+    """It starts from a constant, or from the answers of `init`, kept `clip` away from 0 and 1."""
     members, init = model.estimators_, model.init_
     trees = [nodes.tree_arrays(m, model.learning_rate * m.tree_.value) for m in members.flat]
     is_dummy = type(init).__module__ == "sklearn.dummy" and init.strategy != "stratified"

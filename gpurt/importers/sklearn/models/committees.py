@@ -40,7 +40,9 @@ def voting(fitted: Fitted) -> Estimator:
         if weights is not None:
             parts = [cast(builder, part, dtypes.FLOAT64) for part in parts]
         mean = a.average(builder, parts, weights)
-        return {method: mean} | ({} if fitted.classes is None else {"choice": a.top(builder, mean)})
+        if fitted.classes is None:
+            return {"predict": mean}
+        return {"choice": a.top(builder, mean), "predict_proba": mean}
 
     def by_majority(table: Table) -> Answers:
         builder, votes = table.builder, []

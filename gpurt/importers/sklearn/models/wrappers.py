@@ -14,7 +14,7 @@ from gpurt.importers.native.snapshot import Fitted
 from gpurt.importers.native.table import Table, cast, flat
 from gpurt.importers.sklearn.models.arithmetic import as_columns, compute, pick, where
 from gpurt.importers.sklearn.models.members import answer, around, first_method, response
-from gpurt.importers.sklearn.registry import model
+from gpurt.importers.sklearn.registry import model, transform, transformer
 
 _SEARCHES = "GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV"
 
@@ -37,6 +37,11 @@ _INVERSES: list[tuple[Any, list[list[Any]]]] = [
 def delegate(fitted: Fitted) -> Estimator:
     inner = libraries.restore(fitted.estimator)
     return around(fitted, [inner], inner.emit, inner.classes)
+
+
+@transformer("FrozenEstimator", keep=["estimator"])
+def frozen_step(fitted: Fitted, table: Table) -> Table:
+    return transform(fitted.estimator, table)
 
 
 def _keep_threshold(model: Any) -> dict[str, Any]:
