@@ -19,13 +19,12 @@ __device__ inline u64 value_of(Term term, const i32* hashes, const float* number
 
 // A row has a thread for each of its numbers, which are copied, and then one for each combination.
 // compile: look_up_counters
-__global__ void look_up_counters(i64 count, const i32* __restrict__ hashes,
-                                 const float* __restrict__ numbers, u32 hash_width, u32 number_width,
-                                 u32 combination_count, u32 out_width,
-                                 const Combination* __restrict__ combinations,
-                                 const Term* __restrict__ terms, const u32* __restrict__ directories,
-                                 const u64* __restrict__ keys, const float* __restrict__ values,
-                                 float* __restrict__ out) {
+__global__ void look_up_counters(
+    i64 count, const i32* __restrict__ hashes, const float* __restrict__ numbers, u32 hash_width,
+    u32 number_width, u32 combination_count, u32 out_width,
+    const Combination* __restrict__ combinations, const Term* __restrict__ terms,
+    const u32* __restrict__ directories, const u64* __restrict__ keys,
+    const float* __restrict__ values, float* __restrict__ out) {
     const u32 jobs = number_width + combination_count;
     for (i64 i : grid_range(count)) {
         const i64 row = i / jobs;
@@ -44,7 +43,8 @@ __global__ void look_up_counters(i64 count, const i32* __restrict__ hashes,
         const u64* own_keys = keys + each.first_key;
         u32 at = directories[each.directory + (key >> each.shift)];
         while (own_keys[at] < key) ++at;
-        const float* found = values + each.first_value + (own_keys[at] == key ? at : each.keys) * each.width;
+        if (own_keys[at] != key) at = each.keys;  // the row for any other key
+        const float* found = values + each.first_value + at * each.width;
         for (u32 k = 0; k < each.width; ++k) own_out[number_width + each.target + k] = found[k];
     }
 }

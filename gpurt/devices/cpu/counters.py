@@ -65,13 +65,8 @@ def _look_up(
                 columns[hash_width + j, i] = key_of(number)
 
         for each in combinations:
-            _fold(
-                terms[each[layout.FIRST_TERM] : each[layout.END_TERM]],
-                columns,
-                hash_width,
-                count,
-                wanted,
-            )
+            own_terms = terms[each[layout.FIRST_TERM] : each[layout.END_TERM]]
+            _fold(own_terms, columns, hash_width, count, wanted)
             _search(each, directories, keys, wanted, count, found)
             start, width = u64(each[layout.FIRST_VALUE]), u64(each[layout.WIDTH])
             target = number_width + each[layout.TARGET]

@@ -37,6 +37,7 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
     walking = forest.trees, forest.nodes.reshape(-1), sets
     votes = np.pad(forest.leaves.reshape(-1), (0, _VOTES))
     voting = votes, forest.leaves.shape[1], forest.first_targets, int(forest.aggregate)
+    tables: tuple[Any, ...]
     if oblivious := forest_oblivious.plan(forest):
         walk_rows, tables = forest_oblivious.walk_rows, oblivious
     else:

@@ -104,35 +104,23 @@ def parse(content: bytes) -> Cbm:
         raise UnsupportedError(f"CatBoost's format {version!r:.60} is not supported")
     model, parts = core.record(1), core.texts(3)
     _refuse_unknown(model, parts)
-
-    counts = {}
-    for i in range(file.number(end, "I") if parts else 0):
-        table, end = _sized(file, end if i else end + 4)
-        buckets, blob = table.array(1, np.uint8).view(_BUCKET), table.array(2, np.uint8)
-        sizes = table.number(3, "i"), table.number(4, "i")
-        counts[_ctr_base(table.record(0))] = Counts(buckets, blob, *sizes)
-
     if not 0 < (dimension := model.number(0, "i")) <= limits.MAX_TARGETS:
         raise ModelError(f"it has {dimension} outputs, expected 1 to {limits.MAX_TARGETS}")
     if not len(bias := model.array(16, "<f8")):  # older files have one for all outputs
         bias = np.full(dimension, model.number(15, "d"), np.float64)
     if len(bias) != dimension:
         raise ModelError(f"it has {len(bias)} biases for {dimension} outputs")
-    splits, sizes, starts = (model.array(field, "<i4").astype(np.int64) for field in (1, 2, 3))
-    steps, value_starts = (
-        model.array(f, t).astype(np.int64) for f, t in [(10, "<2u2"), (11, "<u4")]
-    )
     return Cbm(
         metadata={entry.text(0): entry.text(1) for entry in core.records(2)},
         dimension=dimension,
         scale=model.number(14, "d", 1.0),
         bias=bias,
-        trees=StoredTrees(splits, sizes, starts, model.array(8, "<f8"), steps, value_starts),
+        trees=_trees(model),
         floats=list(map(_float_feature, model.records(5))),
         cats=list(map(_cat_feature, model.records(4))),
         one_hots=[OneHot(r.number(0, "i", -1), r.array(1, "<i4")) for r in model.records(6)],
         ctrs=list(map(_ctr, model.records(7))),
-        counts=counts,
+        counts=_counts(file, end) if parts else {},
     )
 
 
@@ -153,6 +141,30 @@ def _refuse_unknown(model: Record, parts: list[str]) -> None:
         raise UnsupportedError("CatBoost's estimated features are not supported")
     if model.last_field > _EMBEDDING_FEATURES:
         raise UnsupportedError("its trees have fields that a newer CatBoost added; upgrade gpurt")
+
+
+def _trees(model: Record) -> StoredTrees:
+    def integers(field: int, dtype: str) -> np.ndarray:
+        return model.array(field, dtype).astype(np.int64)
+
+    return StoredTrees(
+        splits=integers(1, "<i4"),
+        sizes=integers(2, "<i4"),
+        starts=integers(3, "<i4"),
+        values=model.array(8, "<f8"),
+        steps=integers(10, "<2u2"),
+        value_starts=integers(11, "<u4"),
+    )
+
+
+def _counts(file: Buffer, start: int) -> dict[CtrBase, Counts]:
+    counts, at = {}, start + 4
+    for _ in range(file.number(start, "I")):
+        table, at = _sized(file, at)
+        buckets, blob = table.array(1, np.uint8).view(_BUCKET), table.array(2, np.uint8)
+        total, classes = table.number(3, "i"), table.number(4, "i")
+        counts[_ctr_base(table.record(0))] = Counts(buckets, blob, total, classes)
+    return counts
 
 
 def _float_feature(record: Record) -> FloatFeature:

@@ -30,8 +30,8 @@ def hash_strings(strings: Strings) -> np.ndarray:
 def _hash_all(offsets: Any, data: Any, out: Any) -> None:
     for i in range(len(out)):
         # Offsets come from the caller, so they are clamped, never trusted.
-        end = min(max(np.int64(offsets[i + 1]), 0), len(data))
-        begin = min(max(np.int64(offsets[i]), 0), end)
+        end = min(max(int(offsets[i + 1]), 0), len(data))
+        begin = min(max(int(offsets[i]), 0), end)
         if end - begin <= 16:
             out[i] = _up_to_16(data, begin, end)
         elif end - begin <= 32:
