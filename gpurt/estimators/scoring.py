@@ -17,7 +17,7 @@ from gpurt.estimators.variants import Variant, Variants
 from gpurt.importers.native.table import Form
 from gpurt.tables import containers, frames
 from gpurt.tables.errors import CellError
-from gpurt.tables.matching import match
+from gpurt.tables.matching import find_unread, match
 from gpurt.tables.records import Routes
 
 _SINGLE = pa.float16(), pa.float32()
@@ -115,7 +115,8 @@ class NativeModel:
         picks = match(inputs, frame, None, option="")
         if form is None:
             pairs = (pair for x in inputs for pair in zip(x.positions, picks[x.name], strict=True))
-            form = _form_of({feature: column(i).type for feature, i in pairs})
+            places = dict(pairs) | find_unread(inputs, frame)
+            form = _form_of({feature: column(i).type for feature, i in places.items()})
         if (variant := self.variants.of(form)) is not self.usual:
             picks = match(variant.intake.inputs, frame, None, option="")
         given = {name: [(frame.names[i], column(i)) for i in at] for name, at in picks.items()}

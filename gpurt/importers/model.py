@@ -36,6 +36,7 @@ class Features:
     of_input: Mapping[str, tuple[int, ...]]  # those that nothing reads are in no input
     by_code: frozenset[int]  # a categorical column gives these its own codes
     spelt: frozenset[int]  # these are text, for which an integer stands for its digits
+    unread: frozenset[int] = frozenset()  # nothing reads these, but their types affect the others
 
 
 @dataclass(frozen=True)

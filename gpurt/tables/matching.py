@@ -113,6 +113,18 @@ def match(
     return {name: [next(places) for _ in names] for name, names in wanted.items()}
 
 
+def find_unread(inputs: Sequence[Input], header: Header) -> dict[int, int]:
+    """The column of each of a native model's `unread` features that is there."""
+    if not (features := inputs[0].features) or not features.unread:
+        return {}
+    if features.names is None or goes_by_position(inputs, header, None):
+        chosen = _in_training_order(features.width, header, (), "")
+        return {i: chosen[i] for i in features.unread}
+    names = {i: features.names[i] for i in features.unread}
+    found = find(names.values(), header.names)
+    return {i: found[name] for i, name in names.items() if name in found}
+
+
 def goes_by_position(inputs: Sequence[Input], header: Header, columns: Columns) -> bool:
     if columns is not None:
         return False

@@ -37,7 +37,8 @@ def lower(estimator: Estimator, form: Form) -> Lowered:
     graph = inputs.builder.graph
     graph.outputs = [value for method in answers for value in values_of(answers, method)]
     conversions = frozenset(inputs.by_code), frozenset(inputs.spelt)
-    features = Features(names, width, inputs.features, *conversions)
+    unread = frozenset(inputs.typed).difference(*inputs.features.values())
+    features = Features(names, width, inputs.features, *conversions, unread)
     metadata = ModelMetadata("", estimator.title, "", "", "", NO_VERSION, {})
     model = Model(graph, {}, {}, metadata, features)
     return Lowered(model, answers, frozenset(inputs.asked.items()))

@@ -46,6 +46,7 @@ class Inputs:
         self.features: dict[str, tuple[int, ...]] = {}  # of each input
         self.by_code: set[int] = set()  # features whose categorical columns give their own codes
         self.spelt: set[int] = set()  # features of text for which an integer stands for its digits
+        self.typed: set[int] = set()  # features whose types matter, even if nothing reads them
         self.asked: dict[str, Hashable] = {}  # forms that agree on these get the same graph
         self._names, self._width, self._form = names, width, form
         self._declared: dict[tuple[tuple[int, ...], np.dtype], str] = {}
@@ -114,6 +115,7 @@ class Table:
         def own(column: Raw | Computed) -> np.dtype:
             if isinstance(column, Computed):
                 return self.builder.tensor(column.value).dtype
+            self.inputs.typed.add(column.feature)
             if column.feature in self.inputs.ask("single"):
                 return dtypes.FLOAT32
             return _SMALL if column.feature in self.inputs.ask("small") else dtypes.FLOAT64
