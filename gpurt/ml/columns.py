@@ -186,18 +186,29 @@ def _search(table: LookupTable) -> Search:
     return Search.DIRECT if counts else Search.EQUAL
 
 
-@np.errstate(over="ignore")
-def fits_float32(packed: PackedColumns, sources: Sequence[np.dtype]) -> bool:
-    """Whether float32 arithmetic throughout gives the same float32 results."""
-    actions, operands = packed.steps[:, 0], packed.steps[:, 1:]
-    columns = packed.columns[packed.columns[:, FIRST_STEP] < packed.columns[:, END_STEP]]
-    is_wide = np.array([dtype != np.float32 for dtype in sources], bool)[columns[:, SOURCE]]
+def fits_float32(packed: PackedColumns, sources: Sequence[np.dtype], dtype: np.dtype) -> bool:
+    """Whether float32 arithmetic throughout gives the same results of `dtype`."""
+    actions, operands, columns = packed.steps[:, 0], packed.steps[:, 1:], packed.columns
+    is_wide = np.array([source != np.float32 for source in sources], bool)[columns[:, SOURCE]]
+    has_steps, ends = (
+        columns[:, FIRST_STEP] < columns[:, END_STEP],
+        columns[:, SEARCH] == Search.NONE,
+    )
+    if dtype == np.float64:  # so nothing is rounded at the end
+        if (is_wide & ends & ~has_steps).any() or not _are_single(packed.values):
+            return False
+        ends[:] = False
     # A step may leave more bits than a float32 has only if the next one, or the end, rounds them.
     then_rounds = np.roll(actions == Action.ROUND, -1)
-    then_rounds[columns[:, END_STEP] - 1] = columns[:, SEARCH] == Search.NONE
+    then_rounds[columns[has_steps, END_STEP] - 1] = ends[has_steps]
     return bool(
-        (actions[columns[is_wide, FIRST_STEP]] == Action.ROUND).all()
+        (actions[columns[is_wide & has_steps, FIRST_STEP]] == Action.ROUND).all()
         and then_rounds[np.isin(actions, _ARITHMETIC)].all()
         and Action.YEO_JOHNSON not in actions
-        and np.array_equal(operands.astype(np.float32), operands, equal_nan=True)
+        and _are_single(operands)
     )
+
+
+@np.errstate(over="ignore")
+def _are_single(values: np.ndarray) -> bool:
+    return np.array_equal(values.astype(np.float32), values, equal_nan=True)

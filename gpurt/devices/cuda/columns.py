@@ -26,15 +26,14 @@ def prepare(
     xp: Namespace, packed: PackedColumns, sources: Sequence[TensorType], dtype: np.dtype
 ) -> Callable[[Sequence[Array], int], Array]:
     kinds = [source.dtype for source in sources]
-    single = dtype == np.float32 and recipes.fits_float32(packed, kinds)
-    real = np.dtype(np.float32 if single else np.float64)
+    real = np.dtype(np.float32 if recipes.fits_float32(packed, kinds, dtype) else np.float64)
     columns, *tables = _tables(packed, real)
     tables, batches = list(map(xp.upload, tables)), []
     launches = packed.columns[:, recipes.SOURCE] // _PER_LAUNCH
     for first in range(0, len(sources), _PER_LAUNCH):
         own = np.flatnonzero(launches == first // _PER_LAUNCH)
         targets = packed.columns[own, recipes.TARGET].astype(np.int32)
-        batches.append((first, xp.upload(columns[own]), xp.upload(targets)))
+        batches.append((first, xp.upload(columns[own]), xp.upload(targets[targets >= 0])))
     name, width = f"make_columns<{c_type(real)}, {c_type(dtype)}>", packed.width
 
     def make(inputs: Sequence[cupy.ndarray], rows: int) -> Array:
@@ -45,8 +44,10 @@ def prepare(
             table, own = np.zeros((), _SOURCES), entries[first : first + _PER_LAUNCH]
             table["at"][: len(own)] = own
             bits = min((len(columns) - 1).bit_length(), _MAX_COLUMN_BITS)
-            grid = -(-len(columns) >> bits), min(-(-rows // (BLOCK >> bits)), MAX_GRID_YZ)
-            batch = table, columns, targets, np.uint32(len(columns)), np.uint32(bits)
+            tiles = -(-rows // (BLOCK >> bits))
+            layers = -(-tiles // MAX_GRID_YZ)
+            grid = -(-len(columns) >> bits), -(-tiles // layers), layers
+            batch = table, columns, targets, *map(np.uint32, (len(columns), len(targets), bits))
             arguments = np.int64(rows), *batch, *tables, out, np.int64(width), *error
             kernel("columns.cu", name)(grid, (BLOCK,), arguments)
         return out
