@@ -55,8 +55,7 @@ def pipeline(fitted: Fitted) -> Estimator:
             reason = "which tells them from the entries that are absent"
             raise UnsupportedError(f"a sparse matrix's stored zeros reach {final.title}, {reason}")
         # A booster reads a frame's categorical columns as such only if they are still in a frame.
-        is_frame = any(isinstance(c, Raw) and c.held is None for c in table.columns)
-        is_callers = is_frame and given.sparse is None and not table.is_sparse
+        is_callers = _has_callers_columns(table) and given.sparse is None and not table.is_sparse
         return final.emit(replace(table, sparse=None if is_callers else table.is_sparse))
 
     first = _first_fitted(steps) or final
@@ -103,11 +102,23 @@ def side_by_side(fitted: Fitted, table: Table) -> Table:
     parts = []
     for step, columns, weight in fitted.parts:
         part = _through([step], table if columns is None else table.take(columns))
+        if isinstance(weight, np.generic) and (fitted.frames or _stays_a_frame(step, table)):
+            weight = weight.item()  # as pandas does, so it makes no column wider
         parts.append(part if weight is None else _weighted(part, weight))
     sparse = any(part.is_sparse for part in parts) if fitted.sparse is None else fitted.sparse
     stores_zeros = sparse and any(part.stores_zeros and part.is_sparse for part in parts)
     joined = replace(table.take([]).beside(*parts), sparse=sparse, stores_zeros=stores_zeros)
     return joined if fitted.frames else common.stacked(joined)
+
+
+def _stays_a_frame(step: Fitted | None, table: Table) -> bool:
+    converts = step is not None and (step.kind != "FunctionTransformer" or step.validate)
+    return not converts and _has_callers_columns(table) and not table.inputs.ask("array")
+
+
+def _has_callers_columns(table: Table) -> bool:
+    """Whether any are still as they came, and have not been put in an array."""
+    return any(isinstance(column, Raw) and column.held is None for column in table.columns)
 
 
 def _weighted(table: Table, weight: Any) -> Table:
