@@ -222,7 +222,7 @@ class Table:
             codes |= {old: codes.get(new, count) for old, new in swaps}
             attributes = {"codes": codes, "unknown": count, "null": null}
             encoded = self.builder.emit("Encode", [plain.text()], dtypes.INT32, **attributes)
-            coded = replace(self, columns=(Computed(encoded, 0, *self.names),))
+            coded = replace(self, columns=(Computed(encoded, 0, self.names[0]),))
             return coded, LookupTable(np.arange(count + 2), np.append(np.arange(count + 2), count))
         if odd := [key for key in categories if not _is_exact_number(key)]:
             expected = "categories must be all text, or all numbers that a float64 holds"

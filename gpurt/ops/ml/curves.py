@@ -63,7 +63,7 @@ def normal_quantile(xp: Namespace, p: Array) -> Array:
 
 
 def _ratio(x: Array, numerator: tuple[float, ...], denominator: tuple[float, ...]) -> Array:
-    top = bottom = 0.0
+    top = bottom = 0 * x
     for upper, lower in zip(numerator, denominator, strict=True):
         top, bottom = top * x + upper, bottom * x + lower
     return top / bottom

@@ -34,6 +34,8 @@ class Hot:
 
     def feeding(self, other: Column) -> Hot | None:
         """None if `other` refuses one of the two values."""
+        if not other.steps and other.table is None:
+            return self
         values, refusals = other.follow(self.values)
         return None if refusals else Hot(self.code, self.depth, self.position, values)
 
@@ -167,6 +169,8 @@ def _looked_up(node: Node, graph: Graph, features: list[Feature]) -> Results:
 
 
 def _columns(node: Node, graph: Graph, features: list[Feature]) -> Results:
+    if node.attributes.get("guards"):
+        return None
     widths = (math.prod(_one_row(graph, name)) for name in node.inputs)
     starts, recipes = [0, *itertools.accumulate(widths)], node.attributes["columns"]
     return [[features[starts[c.source] + c.index].feeding(c) for c in recipes]]

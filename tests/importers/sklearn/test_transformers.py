@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 from transformed import KINDS, assert_transforms, echoing, table
 
 import gpurt
+from gpurt.importers.sklearn.transformers.functions import UFUNCS
 
 import native
 
@@ -85,6 +86,13 @@ def test_box_cox_takes_positive_numbers_and_nan(dtype, device):
     x.loc[7, "x2"] = -1
     with pytest.raises(gpurt.InputError, match=r"row 7, column 'x2'.*only positive"):
         echoing(power, 4, device).predict(x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", UFUNCS)
+def test_each_function_of_numpy(name, device):
+    x = table(0, "float32", width=2, missing=0.1)
+    assert_transforms(pre.FunctionTransformer(UFUNCS[name]).fit(x), x, device, ulps=4)
 
 
 @pytest.mark.parametrize("kind", KINDS[:4])

@@ -3,7 +3,6 @@
 import pickle
 from dataclasses import replace
 
-import native
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +20,8 @@ import gpurt
 from gpurt.importers.native.lowering import lower
 from gpurt.importers.native.table import Form
 from gpurt.passes import optimize
+
+import native
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 NUMBERS, WORDS = ["x0", "x1", "x2", "x3"], ["town", "code"]
@@ -85,7 +86,7 @@ def test_columns_keep_their_types_in_a_frame_but_not_in_an_array(output, kind, d
 
 
 def test_a_dropped_column_need_not_be_there(device):
-    x = customers(0).fillna(0)[NUMBERS]
+    x = table(0, "float64")
     steps = make_column_transformer((pre.StandardScaler(), ["x1"]))
     model = make_pipeline(steps, Ridge()).fit(x, native.target(x))
     native.assert_same(gpurt.Predictor(model, device=device).predict(x[["x1"]]), model.predict(x))

@@ -43,6 +43,7 @@ def categories(seed, unseen=False, rows=150):
         OneHotEncoder(handle_unknown="ignore", drop="first", dtype=np.float32),
         OneHotEncoder(handle_unknown="ignore", drop="if_binary", max_categories=2, dtype=bool),
         OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=15, dtype=int),
+        OneHotEncoder(handle_unknown="warn", min_frequency=15),
         OneHotEncoder(handle_unknown="infrequent_if_exist", drop="first", max_categories=3),
         OneHotEncoder(handle_unknown="ignore", drop=[np.nan, "right", 0, 2.5, True, "one"]),
         OrdinalEncoder(**UNKNOWN, unknown_value=np.nan, dtype=np.float32),
@@ -103,6 +104,12 @@ def test_imputed_categories(imputers, columns, device):
     steps = make_pipeline(*imputers, OneHotEncoder(handle_unknown="ignore"))
     x, new = (categories(seed, unseen=seed).iloc[:, columns] for seed in (0, 1))
     assert_transforms(steps.fit(x), new, device)
+
+
+@pytest.mark.parametrize("dtype", [str, object])
+def test_an_array_of_text(dtype, device):
+    x = np.fromiter(map(np.str_, native.TOWNS), object).astype(dtype).reshape(-1, 1)
+    assert_transforms(OneHotEncoder().fit(x), x, device)
 
 
 def test_an_indicator_of_a_word(device):

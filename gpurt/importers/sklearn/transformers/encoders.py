@@ -16,6 +16,7 @@ from gpurt.importers.sklearn.registry import transformer
 from gpurt.importers.sklearn.transformers import common
 from gpurt.ml.columns import Column, Refusals
 from gpurt.ml.keys import LookupTable
+from gpurt.ml.trees import check_range
 
 UNKNOWN = -1  # as a place among categories; so what an unknown one gives goes last in an array
 
@@ -101,9 +102,11 @@ def one_hot(fitted: Fitted, table: Table) -> Table:
         groups, dropped = fitted.groups[i], fitted.dropped[i]
         is_rare = groups is not None and fitted.handle_unknown in ("infrequent_if_exist", "warn")
         groups = np.arange(len(fitted.categories_[i])) if groups is None else groups
+        check_range("a category's code", groups, len(groups))
         depth = int(groups.max()) + 1
         codes = np.append(groups, depth - 1 if is_rare else depth)
         if dropped is not None:
+            check_range("the dropped category", np.array([dropped]), depth)
             depth -= 1
             codes = np.where(codes == dropped, depth, codes - (codes > dropped))
         pairs.append((feature, codes))

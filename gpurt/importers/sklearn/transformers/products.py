@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from gpurt.errors import UnsupportedError
 from gpurt.importers.native.snapshot import Fitted
 from gpurt.importers.native.table import Table
 from gpurt.importers.sklearn.registry import transformer
 from gpurt.importers.sklearn.transformers import common
+from gpurt.limits import MAX_FEATURES
 from gpurt.ml.columns import Action, in_dtype
+
+_MAX_DEGREE = 64
 
 
 def _keep_polynomial(polynomial: Any) -> dict[str, Any]:
@@ -23,6 +27,8 @@ def _keep_polynomial(polynomial: Any) -> dict[str, Any]:
 @transformer("PolynomialFeatures", keep=_keep_polynomial)
 def polynomial(fitted: Fitted, table: Table) -> Table:
     """Each term is made from one of a lower degree: `a * (b * c)`, or if sparse `a * b * c`."""
+    if fitted.highest > _MAX_DEGREE:
+        raise UnsupportedError(f"PolynomialFeatures has a degree of more than {_MAX_DEGREE}")
     x = products = common.checked(fitted, table, allow_nan=False)
     builder, dtype, parts = x.builder, x.dtype, []
     if fitted.include_bias:
@@ -33,7 +39,10 @@ def polynomial(fitted: Fitted, table: Table) -> Table:
     factor, rest = (-1, slice(-1)) if x.is_sparse else (0, slice(1, None))
     places: dict[tuple[int, ...], int] = {}
     for degree in range(1, fitted.highest + 1):
-        if not (terms := list(terms_of(range(len(x)), degree))):
+        terms = list(itertools.islice(terms_of(range(len(x)), degree), MAX_FEATURES + 1))
+        if len(terms) > MAX_FEATURES:
+            raise UnsupportedError(f"PolynomialFeatures makes more than {MAX_FEATURES} features")
+        if not terms:
             break
         if degree > 1:
             lower = products.take(places[term[rest]] for term in terms).matrix(dtype)

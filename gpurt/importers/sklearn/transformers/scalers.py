@@ -61,7 +61,8 @@ def min_max(fitted: Fitted, table: Table) -> Table:
 
 
 def _clip(table: Table, low: float, high: float) -> list[ColumnOp]:
-    return [(Action.CLIP, *np.array([low, high], table.dtype).tolist())]
+    low, high = np.array([low, high], table.dtype).tolist()
+    return [(Action.CLIP, low, high)]
 
 
 @transformer("Binarizer", keep=["threshold"])
