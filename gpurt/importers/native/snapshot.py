@@ -38,7 +38,7 @@ def dumps(model: object, describe: Callable[[Any], Fitted]) -> bytes:
         return start
 
     def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.ndarray | np.generic) and not isinstance(value, str):
             if value.dtype.kind in "OT":
                 return {"objects": [plain(np.ravel(value).tolist()), value.shape]}
             if value.dtype.names:
