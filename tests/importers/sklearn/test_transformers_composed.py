@@ -103,6 +103,11 @@ def test_steps_may_be_nested_or_left_out(device):
     native.assert_same(pickle.loads(pickle.dumps(fast)).predict(x.iloc[:, ::-1]), model.predict(x))
 
 
+def test_a_frozen_transformer(device):
+    x, frozen = table(0, "float32"), pytest.importorskip("sklearn.frozen")
+    assert_transforms(frozen.FrozenEstimator(pre.StandardScaler().fit(x)), x, device)
+
+
 @pytest.mark.parametrize("threshold", [0, 1])
 @pytest.mark.parametrize("kind", KINDS[:2])
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])

@@ -73,6 +73,11 @@ def _first_fitted(steps: list[Fitted | None]) -> Fitted | None:
     return None
 
 
+@transformer("FrozenEstimator", keep=["estimator"])
+def frozen(fitted: Fitted, table: Table) -> Table:
+    return transform(fitted.estimator, table)
+
+
 def _part(union: Any, name: str, step: Any, columns: list[int] | None) -> list[Any]:
     """A transformer or None, the columns that it reads or None for all, and its weight or None."""
     weight = (union.transformer_weights or {}).get(name)
