@@ -59,7 +59,8 @@ class Booster:
         rounds = None if best_iteration is None else best_iteration + 1
         ensemble = read_trees(booster, width, outputs, rounds)
         categories = stored_categories(tree_model(booster), width, version)
-        features = Features(width, names or None, coded_features(ensemble.trees), categories)
+        coded = coded_features(ensemble.trees, version)
+        features = Features(width, names or None, coded, categories)
         return cls(features, objective, classes, base, ensemble)
 
     def matrix(self, table: Table, missing: float) -> str:

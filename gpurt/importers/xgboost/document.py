@@ -55,12 +55,9 @@ class Document:
         return Records({name: [self.fields.get(name)]}).numbers(name, dtype)[0]
 
     def records(self, name: str) -> Records:
-        columns = self.fields.get(name)
-        return (
-            Records(columns)
-            if isinstance(columns, ubjson.Columns)
-            else Records.of(self.each(name, dict))
-        )
+        if isinstance(columns := self.fields.get(name), ubjson.Columns):
+            return Records(columns)
+        return Records.of(self.each(name, dict))
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,6 @@ class Records:
 
 def _checked(what: str, value: Any, kind: Any) -> Any:
     if not isinstance(value, kind):
-        raise ModelError(
-            f"{what} is missing" if value is None else f"{what} cannot be {value!r:.40}"
-        )
+        fault = "is missing" if value is None else f"cannot be {value!r:.40}"
+        raise ModelError(f"{what} {fault}")
     return value

@@ -56,9 +56,12 @@ class Features:
         return column.of(column.lookup(names, codes))
 
 
-def coded_features(trees: Trees) -> frozenset[int]:
+def coded_features(trees: Trees, version: tuple[int, ...]) -> frozenset[int]:
     is_set = trees.mode == Mode.MEMBER
     coded = np.unique(trees.feature[is_set])
+    if coded.size and version < (1, 7, 3):  # codes past a set's last went the way of missing ones
+        advice = "load and save it with a later XGBoost"
+        raise UnsupportedError(f"categorical splits from before 1.7.3 are not supported; {advice}")
     if coded.size and (both := coded[np.isin(coded, trees.feature[~is_set])]).size:
         raise UnsupportedError(f"feature {both[0]} is split both as a number and as a category")
     return frozenset(coded.tolist())

@@ -67,10 +67,8 @@ def _nodes(trees: Records, targets: np.ndarray, weights: np.ndarray) -> Nodes:
             raise ModelError(f"a tree's {name!r} does not have one entry for each node")
         return values
 
-    right, condition = (
-        for_nodes("right_children", np.int32),
-        for_nodes("split_conditions", np.float32),
-    )
+    right = for_nodes("right_children", np.int32)
+    condition = for_nodes("split_conditions", np.float32)  # a split's threshold, or a leaf's value
     value = condition[:, None]
     if (votes := _leaf_size(trees)) > 1:
         value = _leaf_vectors(trees, votes, sizes, np.where(left < 0, right, 0))
@@ -78,12 +76,12 @@ def _nodes(trees: Records, targets: np.ndarray, weights: np.ndarray) -> Nodes:
         with np.errstate(all="ignore"):
             value = value * weights.repeat(sizes)[:, None]
 
-    # A category in a split's set goes right, whereas a number that passes its test goes left.
     check_range("a split's type", split_type := for_nodes("split_type", np.int8), 2)
     is_set = (split_type == 1) & (left >= 0)
     if (right[sets := np.flatnonzero(is_set)] < 0).any():
         raise ModelError("a split lacks its right child")
     mode = np.full(len(left), Mode.LT, np.int8)
+    # A category in a split's set goes right, whereas a number that passes its test goes left.
     mode[sets], left[sets], right[sets] = Mode.MEMBER, right[sets], left[sets]
     member_node, member_value = _members(trees, sizes, split_type)
     has_cover = votes == 1 or "sum_hessian" in trees

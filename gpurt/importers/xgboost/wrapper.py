@@ -35,6 +35,8 @@ class Wrapper:
         kind = settings.get("_estimator_type", str | None)
         if kind not in ("classifier", "regressor", "ranker", None):
             raise UnsupportedError(f"estimators of the type {kind!r:.60} are not supported")
+        if "_le" in settings:
+            raise UnsupportedError("the label encoder of XGBoost 1.5 and older is not supported")
         best = attributes.count("best_iteration") if "best_iteration" in attributes else None
         missing = settings.get("missing", int | float | None)  # only XGBoost 1 saved it
         return cls(kind == "classifier", best, math.nan if missing is None else float(missing))

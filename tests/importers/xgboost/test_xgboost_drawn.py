@@ -129,7 +129,7 @@ def test_drawn_model(seed, device, tmp_path):
     kind, objective, labels, more = tasks[seed % len(tasks)]
     options = draw_options(rng, kind, objective, labels) | more
     is_linear = options.get("booster") == "gblinear"
-    takes_sets = options.get("tree_method") in ("hist", "approx")
+    takes_sets = VERSION >= (1, 7) and options.get("tree_method") in ("hist", "approx")
     takes_sets &= VERSION >= (3, 4) or "multi_strategy" not in options
     options["enable_categorical"] = categorical = bool(takes_sets and rng.random() < 0.5)
 

@@ -122,6 +122,7 @@ def test_expectiles_rise_by_the_softplus_of_their_margins(device):
     ("path", "value", "error", "message"),
     [
         (["version"], [4, 0, 0], gpurt.UnsupportedError, "XGBoost 4.0.0 .* upgrade gpurt"),
+        (["version"], [1, 7, 2], gpurt.UnsupportedError, "categorical splits from before 1.7.3"),
         (["version"], [1, 5, 2], gpurt.UnsupportedError, "save it with a later XGBoost"),
         (["learner", "objective", "name"], "reg:new", gpurt.UnsupportedError, "'reg:new'"),
         ([*TREE[:2], "name"], "gbnew", gpurt.UnsupportedError, "'gbnew'"),
