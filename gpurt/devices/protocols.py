@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpurt.devices.epilogue import Activation, Epilogue
     from gpurt.devices.formula import Formula
     from gpurt.devices.normalization import Normalization, Normalized
+    from gpurt.devices.packed import PackedMatrix
     from gpurt.devices.recurrent import TimeStep
     from gpurt.ml.columns import PackedColumns
     from gpurt.ml.counters import Counters
@@ -189,6 +190,11 @@ class OneHotKernels(Protocol):
         """
 
 
+class PackedGemmKernels(Protocol):
+    def matmul(self, xp: Namespace, x: Array, weights: PackedMatrix, bias: Array | None) -> Array:
+        """`x @ weights + bias`, for a matrix that is not empty and has the dtype of the scales."""
+
+
 class PoolingKernels(Protocol):
     def maximum(
         self, xp: Namespace, x: Array, window: Window, lowest: float, with_indices: bool
@@ -354,6 +360,7 @@ class Kernels:
     lookup: LookupKernels
     normalize: NormalizeKernels
     one_hot: OneHotKernels
+    packed_gemm: PackedGemmKernels
     pooling: PoolingKernels
     random: RandomKernels
     recurrent: RecurrentKernels
@@ -375,14 +382,14 @@ class Kernels:
         from gpurt.devices.cpu import (
             attention, columns, convolution, copy, counters, determinant, distances, elementwise,
             fft, forest, gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize,
-            one_hot, pooling, random, recurrent, reduce, regions, resampling, scatter, scores,
-            shapley, softmax, svm, top_k, vocabulary,
+            one_hot, packed_gemm, pooling, random, recurrent, reduce, regions, resampling, scatter,
+            scores, shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
         from gpurt.devices.cuda import (
             attention, columns, convolution, copy, counters, determinant, distances, elementwise,
             fft, forest, gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize,
-            one_hot, pooling, random, recurrent, reduce, regions, resampling, scatter, scores,
-            shapley, softmax, svm, top_k, vocabulary,
+            one_hot, packed_gemm, pooling, random, recurrent, reduce, regions, resampling, scatter,
+            scores, shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
     else:
 

@@ -43,8 +43,19 @@ def widen(xp: Namespace, *, dtype: np.dtype) -> Callable[[Array], Array]:
     """From what `as_stored` gives to the storage dtype."""
     if (width := dtypes.bits(dtype)) == 16:
         return partial(f.evaluate, xp, _from_bfloat16)
-    codes = np.arange(256)[:, None] >> np.arange(0, 8, width) & 2**width - 1
-    values = dtypes.widen(codes.astype(np.uint8).view(dtype))
+    return _look_up(xp, dtypes.widen(_codes_of_bytes(width).view(dtype)))
+
+
+def splitter(xp: Namespace, bits: int) -> Callable[[Array], Array]:
+    """From bytes to the unsigned codes that they hold, along the last axis."""
+    return _look_up(xp, _codes_of_bytes(bits)) if bits < 8 else lambda codes: codes
+
+
+def _codes_of_bytes(bits: int) -> np.ndarray:
+    return (np.arange(256)[:, None] >> np.arange(0, 8, bits) & 2**bits - 1).astype(np.uint8)
+
+
+def _look_up(xp: Namespace, values: np.ndarray) -> Callable[[Array], Array]:
     table = xp.upload(values.view(f"u{values[0].nbytes}").ravel())  # all that each byte holds
     return lambda words: table.take(words).view(values.dtype)
 

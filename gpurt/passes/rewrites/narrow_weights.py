@@ -6,21 +6,32 @@ reads all of its weights, and a look-up needs only the rows that it picks.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpurt.graph import Graph, Node
 from gpurt.ops.registry import operator_of
 from gpurt.passes.matching.patterns import Patterns
+
+_AXES = {"Gather": "axis", "GatherBlockQuantized": "gather_axis"}
 
 
 def gather_before_widening(graph: Graph) -> Graph:
     if not any(node.op_type == "Widen" for node in graph.nodes):
         return graph
     patterns = Patterns(graph)
-    for gather in (node for node in graph.nodes if node.op_type == "Gather"):
-        widen = patterns.producer(gather.inputs[0], "Widen")
-        if widen and 0 <= gather.attributes["axis"] < (graph.tensor(widen.inputs[0]).rank or 0) - 1:
-            builder = patterns.replace(gather, gather)
-            rows = builder.like(gather, [*widen.inputs, gather.inputs[1]], [None])
-            builder.like(widen, rows, gather.outputs)
+    for gather in (node for node in graph.nodes if node.op_type in _AXES):
+        if (widen := patterns.producer(gather.inputs[0], "Widen")) is None:
+            continue
+        rank = graph.tensor(widen.inputs[0]).rank or 0
+        axis = gather.attributes.get(_AXES[gather.op_type], 0)
+        if not -rank <= axis < rank or axis % rank == rank - 1:  # the one that is packed
+            continue
+        builder, inputs = patterns.replace(gather, gather), [*widen.inputs, *gather.inputs[1:]]
+        if gather.op_type == "Gather":
+            builder.like(widen, builder.like(gather, inputs, [None]), gather.outputs)
+        else:
+            attributes = gather.attributes | {"stored": widen.attributes["dtype"]}
+            builder.like(replace(gather, attributes=attributes), inputs, gather.outputs)
     return patterns.result()
 
 
