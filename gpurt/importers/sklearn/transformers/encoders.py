@@ -92,7 +92,10 @@ def _keep_groups(encoder: Any) -> dict[str, Any]:
 def _keep_one_hot(encoder: Any) -> dict[str, Any]:
     dropped = encoder._drop_idx_after_grouping
     dropped = [None] * len(encoder.categories_) if dropped is None else dropped.tolist()
-    return _keep_groups(encoder) | {"dropped": dropped, "sparse": encoder.sparse_output}
+    own = {"dropped": dropped, "sparse": encoder.sparse_output}
+    if encoder.handle_unknown == "warn":  # which is one of the others, with a warning
+        own["handle_unknown"] = "infrequent_if_exist" if common.is_at_least(1, 8) else "ignore"
+    return _keep_groups(encoder) | own
 
 
 @transformer("OneHotEncoder", keep=_keep_one_hot)
@@ -100,7 +103,7 @@ def one_hot(fitted: Fitted, table: Table) -> Table:
     pairs, depths = [], []
     for i, feature in enumerate(_features(fitted, table, fitted.handle_unknown == "error")):
         groups, dropped = fitted.groups[i], fitted.dropped[i]
-        is_rare = groups is not None and fitted.handle_unknown in ("infrequent_if_exist", "warn")
+        is_rare = groups is not None and fitted.handle_unknown == "infrequent_if_exist"
         groups = np.arange(len(fitted.categories_[i])) if groups is None else groups
         check_range("a category's code", groups, len(groups))
         depth = int(groups.max()) + 1
