@@ -102,7 +102,8 @@ def test_an_encoder_refuses_infinity_though_it_ignores_unknown_numbers(device):
 )
 def test_imputed_categories(imputers, columns, device):
     steps = make_pipeline(*imputers, OneHotEncoder(handle_unknown="ignore"))
-    x, new = (categories(seed, unseen=seed).iloc[:, columns] for seed in (0, 1))
+    frames = categories(0), categories(1, unseen=True)
+    x, new = (frame.astype({"flag": object}).iloc[:, columns] for frame in frames)
     assert_transforms(steps.fit(x), new, device)
 
 
