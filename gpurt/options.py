@@ -75,7 +75,7 @@ class SessionOptions:
 
 @dataclass(slots=True)
 class RunOptions:
-    """Accepted for onnxruntime's sake; none of it has an effect."""
+    """Setting `terminate` stops the runs that were given these options. The rest has no effect."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0

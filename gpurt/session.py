@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gpurt.devices import selection
 from gpurt.engine import Request
 from gpurt.errors import DeviceError, InputError
+from gpurt.executor.termination import watching
 from gpurt.forks import cached_property
 from gpurt.importers.model import ModelMetadata
 from gpurt.importers.source import ModelLike, Source
@@ -78,11 +79,13 @@ class InferenceSession:
         `output_device` is "cpu" or "cuda". They are complete, and share memory with nothing.
         """
         if type(input_feed) is not dict:
-            _check_feed(input_feed)
+            check_feed(input_feed)
         if output_device is not None:
             self._check_output_device(output_device)
         outputs = self._engine.outputs if output_names is None else self._names(output_names)
-        return self._engine.run(outputs, input_feed, output_device)
+        if run_options is None:
+            return self._engine.run(outputs, input_feed, output_device)
+        return watching(run_options, self._engine.run, outputs, input_feed, output_device)
 
     def predict(self, table: Any, *, columns: Columns = None) -> Any:
         """Score a table or a record, and return the results in the same kind of container.
@@ -108,7 +111,7 @@ class InferenceSession:
         from gpurt.insight.warming import warm_session
 
         if feeds is not None:
-            _check_feed(feeds)
+            check_feed(feeds)
         warm_session(self._engine, lambda: self._tables, max_rows, feeds)
 
     @cached_property
@@ -166,7 +169,7 @@ class InferenceSession:
         """Run the model a few times on these feeds, and time each step and transfer."""
         from gpurt.insight.profiling import Profile
 
-        _check_feed(input_feed)
+        check_feed(input_feed)
         return Profile(self._engine, input_feed)
 
     def __repr__(self) -> str:
@@ -182,7 +185,7 @@ class InferenceSession:
 InferenceSession.__module__ = "gpurt"  # pickles name the public class, not this internal module
 
 
-def _check_feed(input_feed: object) -> None:
+def check_feed(input_feed: object) -> None:
     if not isinstance(input_feed, Mapping):
         kind = type(input_feed).__name__
         raise InputError(f"input_feed is a {kind}, expected a dict from input names to arrays")

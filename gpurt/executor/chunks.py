@@ -18,6 +18,7 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.devices import threads
 from gpurt.errors import MISFITS, DeviceError, OutOfMemoryError
+from gpurt.executor.termination import watched, watching
 from gpurt.graph import Graph
 from gpurt.limits import REMEMBERED
 from gpurt.passes.analyses.rows import BATCH
@@ -117,7 +118,7 @@ def _run(run: Run, feeds: list[Any], size: int, workers: int) -> list[Any]:
         for output, result in zip(outputs, results, strict=True):
             output[span] = result
 
-    threads.spread(task, -(-rows // size), workers)
+    threads.spread(partial(watching, watched.get(), task), -(-rows // size), workers)
     return outputs
 
 

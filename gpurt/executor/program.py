@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpurt.executor.termination import until_terminated, watched
 from gpurt.graph import Graph, Node
 from gpurt.ops.binding import FAILURES, as_results, blame
 
@@ -37,7 +38,8 @@ class Program:
     def __call__(self, *inputs: Any) -> list[Any]:
         values = self.slots.copy()
         values[2 : 2 + len(inputs)] = inputs
-        for step in self.steps:
+        options = watched.get()
+        for step in self.steps if options is None else until_terminated(self.steps, options):
             try:
                 result = step.call(*[values[slot] for slot in step.inputs])
             except FAILURES as error:
