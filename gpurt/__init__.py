@@ -1,8 +1,10 @@
 """Run ONNX models and trained tabular pipelines on NVIDIA GPUs, or on the CPU without CUDA.
 
-The names in `__all__` and the command line are the public interface. Every other module is
-internal.
+The names in `__all__`, `gpurt.ort` and the command line are the public interface. Every other
+module is internal.
 """
+
+import importlib
 
 from gpurt import backend
 from gpurt.devices.selection import get_available_providers, get_device
@@ -30,3 +32,10 @@ __all__ = [
     "get_available_providers",
     "get_device",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`gpurt.ort` is imported when it is first used."""
+    if name != "ort":
+        raise AttributeError(f"module 'gpurt' has no attribute '{name}'")
+    return importlib.import_module("gpurt.ort")

@@ -68,6 +68,37 @@ def test_session():
     assert public(loaded.get_inputs()[0]) == {"name", "type", "shape"}
 
 
+def test_ort():
+    """Its methods' arguments are held to onnxruntime's own, in `ort/`."""
+    assert set(gpurt.ort.__all__) == {
+        *("install", "capi", "__version__", "get_version_string", "get_build_info"),
+        *("InferenceSession", "IOBinding", "OrtValue", "NodeArg", "ModelMetadata"),
+        *("SessionOptions", "RunOptions"),
+        *("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"),
+        *("get_available_providers", "get_all_providers", "get_device", "preload_dlls"),
+        *("disable_telemetry_events", "enable_telemetry_events"),
+        *("set_default_logger_severity", "set_default_logger_verbosity"),
+    }
+    assert signature(gpurt.ort.install) == "()"
+    assert public(gpurt.ort.InferenceSession) - public(gpurt.InferenceSession) == {
+        *("io_binding", "run_with_iobinding", "run_with_ort_values", "run_async"),
+        *("set_providers", "get_provider_options", "get_session_options"),
+        *("disable_fallback", "enable_fallback", "end_profiling"),
+    }
+    assert public(gpurt.ort.IOBinding) == {
+        *("bind_input", "bind_cpu_input", "bind_ortvalue_input"),
+        *("bind_output", "bind_ortvalue_output", "get_outputs", "copy_outputs_to_cpu"),
+        *("synchronize_inputs", "synchronize_outputs"),
+        *("clear_binding_inputs", "clear_binding_outputs"),
+    }
+    assert public(gpurt.ort.OrtValue) == {
+        *("ortvalue_from_numpy", "ortvalue_from_numpy_with_onnx_type"),
+        *("ortvalue_from_shape_and_type", "from_dlpack", "numpy", "update_inplace"),
+        *("data_ptr", "device_name", "shape", "data_type", "element_type", "tensor_size_in_bytes"),
+        *("has_value", "is_tensor", "is_sparse_tensor", "is_tensor_sequence"),
+    }
+
+
 def test_predictor():
     methods = "predict", "margin", "apply", "contributions"
     signatures = dict.fromkeys(methods, "(X)") | {"warm_up": "(max_rows=1)"}

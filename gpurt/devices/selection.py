@@ -52,7 +52,7 @@ def requested(device: str | None, providers: Any = None, provider_options: Any =
 
 
 def _from_providers(providers: Any, provider_options: Any) -> str:
-    options = _options_by_provider(providers, provider_options)
+    options = options_by_provider(providers, provider_options)
     known = [name for name in options if name in (CPU_PROVIDER, CUDA_PROVIDER)]
     if not known:
         offered = f"{CUDA_PROVIDER} and {CPU_PROVIDER}"
@@ -65,7 +65,7 @@ def _from_providers(providers: Any, provider_options: Any) -> str:
     return kind if index is None else f"{kind}:{index}"
 
 
-def _options_by_provider(providers: Any, provider_options: Any) -> dict[str, Mapping[str, Any]]:
+def options_by_provider(providers: Any, provider_options: Any) -> dict[str, Mapping[str, Any]]:
     """onnxruntime takes a provider's options either in a pair with its name or in a second list."""
     entries = providers if isinstance(providers, list | tuple) else [providers]
     listed = provider_options or [{}] * len(entries)

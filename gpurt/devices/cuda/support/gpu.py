@@ -28,6 +28,13 @@ CUDA_ERRORS = (
 )
 
 
+def as_device_error(error: Exception, index: int) -> DeviceError:
+    """Ours in place of a MemoryError or one of CUDA_ERRORS."""
+    if isinstance(error, MemoryError) or getattr(error, "status", 0) == _NO_MEMORY:
+        return OutOfMemoryError(f"cuda:{index}: out of memory: {error}")
+    return DeviceError(f"cuda:{index}: {error}")
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
         self.index = index
@@ -52,9 +59,7 @@ class Gpu:
             with current.device(self.index):
                 yield
         except (MemoryError, *CUDA_ERRORS) as error:
-            if isinstance(error, MemoryError) or getattr(error, "status", 0) == _NO_MEMORY:
-                raise OutOfMemoryError(f"cuda:{self.index}: out of memory: {error}") from error
-            raise DeviceError(f"cuda:{self.index}: {error}") from error
+            raise as_device_error(error, self.index) from error
 
     def release_memory(self) -> None:
         """Give back the captured graphs and the memory that no run is using."""

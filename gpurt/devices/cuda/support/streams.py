@@ -25,6 +25,7 @@ _POOLED_BYTES = 1 << 28
 _MAX_IN_FLIGHT = 1024  # or a long loop would pin a new buffer for its counter in every step
 
 _local = threading.local()
+_captures, _capture_ended = set[object](), threading.Condition()  # those under way, in any thread
 
 
 class NotCapturableError(Exception):
@@ -71,7 +72,7 @@ class StreamContext:
         self.capture = capture = Capture()
         shared, self.pool = self.pool, capture.pool
         try:
-            with self.active(self.stream):
+            with _announced(self), self.active(self.stream):
                 # Relaxed, because the pools allocate as they go, and so may other threads.
                 self.stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
                 try:
@@ -164,6 +165,25 @@ class KernelError(Exception):
 
 def current() -> StreamContext:
     return _local.context
+
+
+@contextmanager
+def _announced(capturer: StreamContext) -> Iterator[None]:
+    try:
+        with _capture_ended:
+            _captures.add(capturer)
+        yield
+    finally:
+        with _capture_ended:
+            _captures.discard(capturer)
+            _capture_ended.notify_all()
+
+
+def wait_for_device() -> None:
+    """Wait for every stream of the current GPU, which CUDA forbids while one is being captured."""
+    with _capture_ended:
+        _capture_ended.wait_for(lambda: not _captures)
+        cupy.cuda.runtime.deviceSynchronize()
 
 
 def error_flag(xp: Namespace, *messages: str) -> tuple[cupy.ndarray, np.int32]:
