@@ -76,15 +76,16 @@ def test_rows_in_any_shape(device, rows):
     assert_right(device, *layer(rows, K=640))
 
 
-@pytest.mark.parametrize("rows", [1, 6, MANY])
-def test_a_wide_layer_is_shared_out(device, rows):
-    inputs, attributes, want = layer(rows, K=600, N=2115)
+@pytest.mark.parametrize("shape", [(1, 2115), (6, 2115), (400, 70)], ids=str)
+def test_a_large_product_is_shared_out(device, shape):
+    inputs, attributes, want = layer(shape[0], K=600, N=shape[1])
     model, feeds = one_node("MatMulNBits", inputs, **attributes)
     assert_close(*session(model, device, threads=3).run(None, feeds), want)
 
 
 def test_a_large_layer_is_unpacked_a_panel_at_a_time(device, monkeypatch):
     monkeypatch.setattr(f"gpurt.devices.{device}.packed_gemm._PANEL_BYTES", 1)
+    monkeypatch.setattr("gpurt.devices.cpu.packed_gemm.HAS_AVX512", False)
     assert_right(device, *layer(MANY, N=300, block_size=16, zeros="packed"))
 
 

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from gpurt.devices.cpu.support import llvm
+from gpurt.devices.cpu.support import llvm, tile
 from gpurt.devices.cpu.support.jit import HAS_AVX512, flat
 from gpurt.devices.cpu.support.llvm import INT
 from gpurt.devices.packed import CHUNK, PackedMatrix
@@ -63,6 +63,10 @@ class _Decoder:
                 pairs = zip(columns, rules, strict=True)
                 weights = [rule(self._codes(column, chunk)) for column, rule in pairs]
                 yield builder.mul(chunk, _INDEX(CHUNK)), weights
+
+    def chunk(self, columns: list[Any], chunk: Any) -> list[Any]:
+        block = self.builder.udiv(chunk, self.chunks_per_block)
+        return [self._rule(column, block)(self._codes(column, chunk)) for column in columns]
 
     def _rule(self, column: Any, block: Any) -> Any:
         """The function from a vector of the block's codes, with stray high bits, to weights."""
@@ -131,17 +135,18 @@ def _at(builder: Any, row: Any, stride: Any, column: Any) -> Any:
 
 @_intrinsic
 def multiply(_: Any, x: Any, weights: Any, out: Any, rows: Any, columns: Any) -> Any:
-    """Fill these rows and columns of `out` with `x @ weights`. `x` is as wide as all the blocks."""
+    """Fill these rows and columns of `out` with `x @ weights`. `x` is flat, with whole blocks."""
 
     def write(context: Any, builder: Any, _: Any, given: Any) -> None:
-        left = context.make_array(x)(context, builder, given[0])
+        left = context.make_array(x)(context, builder, given[0]).data
+        decoder = _Decoder(context, builder, weights, given[1])
         result = context.make_array(out)(context, builder, given[2])
-        depth, width = (builder.extract_value(array.shape, 1) for array in (left, result))
         down, across = (cgutils.unpack_tuple(builder, indices) for indices in given[3:])
+        depth = builder.mul(decoder.chunks, _INDEX(CHUNK))
         places = list(itertools.product(range(len(down)), range(len(across))))
         sums = {place: cgutils.alloca_once_value(builder, _FLOATS(None)) for place in places}
-        with _Decoder(context, builder, weights, given[1]).each_chunk(across) as (k, right):
-            terms = [llvm.load(builder, left.data, _at(builder, i, depth, k), CHUNK) for i in down]
+        with decoder.each_chunk(across) as (k, right):
+            terms = [llvm.load(builder, left, _at(builder, i, depth, k), CHUNK) for i in down]
             for i, j in places:
                 operands = terms[i], right[j], builder.load(sums[i, j])
                 builder.store(llvm.call(builder, "fmuladd.v16f32", _FLOATS, *operands), sums[i, j])
@@ -149,9 +154,8 @@ def multiply(_: Any, x: Any, weights: Any, out: Any, rows: Any, columns: Any) ->
             lanes = builder.load(sums[i, j])
             total = llvm.call(builder, "vector.reduce.fadd.v16f32", _FLOAT, _FLOAT(-0.0), lanes)
             total.fastmath.add("reassoc")
-            builder.store(
-                total, builder.gep(result.data, [_at(builder, down[i], width, across[j])])
-            )
+            place = _at(builder, down[i], builder.extract_value(result.shape, 1), across[j])
+            builder.store(total, builder.gep(result.data, [place]))
 
     return types.void(x, weights, out, rows, columns), write
 
@@ -166,3 +170,28 @@ def unpack(_: Any, weights: Any, column: Any, out: Any) -> Any:
             llvm.store(builder, chunk, target, k)
 
     return types.void(weights, types.intp, out), write
+
+
+@_intrinsic
+def pack(_: Any, weights: Any, first: Any, last: Any, chunk: Any, target: Any) -> Any:
+    """Write a chunk of as many columns, none past `last`, at an address in a panel of `tile`."""
+
+    def write(context: Any, builder: Any, _: Any, given: Any) -> None:
+        packed, first, last, chunk, target = given
+        wanted = (builder.add(first, _INDEX(j)) for j in range(CHUNK))
+        columns = [llvm.call(builder, "smin.i64", _INDEX, j, last) for j in wanted]
+        square = _Decoder(context, builder, weights, packed).chunk(columns, chunk)
+        start = builder.inttoptr(target, _FLOAT.as_pointer())
+        for k, row in enumerate(_transposed(builder, square)):
+            llvm.store(builder, row, start, _INDEX(k * tile.WIDTH))
+
+    return types.void(weights, *[types.intp] * 4), write
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Each perfect shuffle turns the bits of an element's (row, lane) by one place."""
+    halves = np.arange(2 * CHUNK).reshape(2, -1).T.reshape(2, -1).tolist()
+    for _ in range(CHUNK.bit_length() - 1):
+        pairs = zip(rows[: CHUNK // 2], rows[CHUNK // 2 :], strict=True)
+        rows = [builder.shuffle_vector(a, b, _INTS(half)) for a, b in pairs for half in halves]
+    return rows
