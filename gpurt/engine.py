@@ -27,6 +27,7 @@ from gpurt.importers.source import ModelLike, Source
 from gpurt.limits import REMEMBERED
 from gpurt.options import GraphOptimizationLevel, SessionOptions, thread_count
 from gpurt.passes import optimize
+from gpurt.passes.rewrites.packed_weights import store_by_columns
 from gpurt.symbols import bindings, substitute
 from gpurt.types import OptionalType, TensorType, Type, element
 
@@ -63,6 +64,7 @@ class Request:
     def load(self) -> Engine:
         model, choice = importers.load(self.source), selection.choose(self.device)
         try:
+            model = replace(model, graph=store_by_columns(model.graph))
             engine = Engine(self, model, choice)
             engine.plan(engine.outputs)
         except Error as error:

@@ -22,15 +22,32 @@ _MIN_STORED = 1 << 16  # elements; fewer are not worth widening in every run
 
 
 def as_stored(array: np.ndarray) -> np.ndarray | None:
-    """The words of large narrow weights, packed along the last axis, lowest bits first."""
+    """The words of large narrow weights, packed along the last axis.
+
+    Integers count up from their least value, as the packed product's codes do.
+    """
     if not dtypes.is_narrow(array.dtype) or array.size < _MIN_STORED:
         return None
     words, width = array.view(f"u{array.itemsize}"), dtypes.bits(array.dtype)
     if width >= 8:
         return words
-    if 8 % width or array.shape[-1] % (count := 8 // width):
+    if 8 % width or array.shape[-1] * width % 8:
         return None
-    return sum((words[..., i::count] & 2**width - 1) << i * width for i in range(count))  # type: ignore[return-value]
+    return packed(words ^ _sign_bit(array.dtype), width)
+
+
+def packed(codes: np.ndarray, bits: int) -> np.ndarray:
+    """The low bits of bytes, laid end to end along the last axis, lowest bits first."""
+    count = 8 // bits
+    words = np.zeros((*codes.shape[:-1], -(-codes.shape[-1] // count)), np.uint8)
+    for i in range(count):
+        part = codes[..., i::count]
+        words[..., : part.shape[-1]] |= (part & 2**bits - 1) << i * bits
+    return words
+
+
+def _sign_bit(dtype: np.dtype) -> int:
+    return 2 ** (dtypes.bits(dtype) - 1) if dtypes.storage(dtype).kind == "i" else 0
 
 
 def _widened_shape(words: Any, *, dtype: np.dtype) -> tuple[Any, ...]:
@@ -43,7 +60,7 @@ def widen(xp: Namespace, *, dtype: np.dtype) -> Callable[[Array], Array]:
     """From what `as_stored` gives to the storage dtype."""
     if (width := dtypes.bits(dtype)) == 16:
         return partial(f.evaluate, xp, _from_bfloat16)
-    return _look_up(xp, dtypes.widen(_codes_of_bytes(width).view(dtype)))
+    return _look_up(xp, dtypes.widen((_codes_of_bytes(width) ^ _sign_bit(dtype)).view(dtype)))
 
 
 def splitter(xp: Namespace, bits: int) -> Callable[[Array], Array]:

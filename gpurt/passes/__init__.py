@@ -19,11 +19,13 @@ from gpurt.passes.fusions.layers import fuse_layers
 from gpurt.passes.fusions.lone_trees import join_lone_trees
 from gpurt.passes.fusions.matmuls import merge_products, plain_products
 from gpurt.passes.fusions.norms import fuse_norms
+from gpurt.passes.fusions.packed_products import fuse_packed_products
 from gpurt.passes.fusions.softmax import fuse_softmax
 from gpurt.passes.rewrites.batch_norm import lower_batch_norm
 from gpurt.passes.rewrites.fold import fold_constants
 from gpurt.passes.rewrites.identities import drop_identities
 from gpurt.passes.rewrites.narrow_weights import gather_before_widening
+from gpurt.passes.rewrites.packed_weights import multiply_packed
 from gpurt.passes.rewrites.prune import prune
 from gpurt.passes.rewrites.shape_arithmetic import hoist_shape_arithmetic
 from gpurt.passes.rewrites.strings import defer_strings
@@ -40,11 +42,13 @@ FUSIONS: list[Pass] = [
     fuse_convolution,
     lower_batch_norm,
     plain_products,
+    multiply_packed,
     fuse_softmax,
     fuse_attention,
     fuse_gelu,
     fuse_norms,
     merge_products,
+    fuse_packed_products,
     fuse_layers,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]

@@ -34,7 +34,8 @@ def test_quantised_weights_of_a_product_stay_packed(device, dtype, bits):
         d = DequantizeLinear(w, s)  t = Transpose(d)  y = MatMul(x, t) }"""
     w, x = weights(dtype), weights(np.float32, (3, 256))
     loaded = session(graph(source, opset=25, constants={"w": w, "s": f32(0.5)}), device)
-    assert held_bytes(loaded) <= w.size * bits // 8 + 8
+    parameters = 8 + 5 * len(w)  # the packed product has a scale and a zero point for each column
+    assert held_bytes(loaded) <= w.size * bits // 8 + parameters
     for _ in range(3):
         assert_same(loaded.run(None, {"x": x}), [x @ w.astype(np.float32).T / 2])
     assert_same(loaded.run(["w"], {"x": x}), [w])
