@@ -72,3 +72,8 @@ class Namespace(abc.ABC):
 def out_of_range(length: int) -> str:
     """What both devices say about a bad index."""
     return f"an index is out of range for an axis of length {length}"
+
+
+def short_past(length: int) -> str:
+    """What both devices say about a cache that cannot be continued."""
+    return f"the lengths of the sequences do not go with a past of {length} tokens"

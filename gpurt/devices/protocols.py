@@ -68,6 +68,12 @@ class CopyKernels(Protocol):
     def concatenate(self, xp: Namespace, arrays: Sequence[Array], axis: int) -> Array:
         """`numpy.concatenate` for arrays of one dtype; the result is new and contiguous."""
 
+    def append(self, xp: Namespace, past: Array, new: Array, ends: Array, capacity: int) -> Array:
+        """A new cache [batch, heads, capacity, width]: some of `past`, then `new`, then zeros.
+
+        In each sample `new` stops at its int64 in `ends`, which fails the run if it leaves a gap.
+        """
+
 
 class CountersKernels(Protocol):
     def prepare(self, xp: Namespace, counters: Counters) -> Callable[[Array, Array], Array]:

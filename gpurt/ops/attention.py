@@ -61,7 +61,7 @@ def attention(
         k = xp.kernels.copy.concatenate(xp, [past_key, k], 2)
         v = xp.kernels.copy.concatenate(xp, [past_value, v], 2)
         offset = past_key.shape[2]
-    _check_heads(q, k, v)
+    check_heads(q, k, v)
     (batch, heads, queries, width), keys = q.shape, k.shape[2]
     if lengths is not None:
         check_shape("nonpad_kv_seqlen", lengths, (batch,))
@@ -89,33 +89,31 @@ def attention(
     double = softmax_precision is not None and dtypes.from_onnx(softmax_precision) == np.float64
     dtype = dtypes.FLOAT64 if double else np.result_type(q.dtype, v.dtype)
     wide_q, wide_k, wide_v = (x.astype(dtype, copy=False) for x in (q, k, v))
-    y = _attend(xp, wide_q, wide_k, wide_v, score_mod).astype(q.dtype, copy=False)
-    if joined:
-        y = y.transpose(0, 2, 1, 3).reshape(batch, queries, heads * v.shape[3])
+    y = attend(xp, wide_q, wide_k, wide_v, score_mod).astype(q.dtype, copy=False)
+    y = join_heads(y) if joined else y
     if not any(out_types[3:]):
         return y, k, v
-    return y, k, v, _stage(xp, wide_q, wide_k, score_mod, qk_matmul_output_mode).astype(q.dtype)
+    stage = scores_at_stage(xp, wide_q, wide_k, score_mod, qk_matmul_output_mode)
+    return y, k, v, stage.astype(q.dtype)
 
 
 def _shapes(
     q: Operand, k: Operand, v: Operand, _: Any, past: Any, *, attributes: Any
 ) -> list[Shape]:
     counts = [attributes.get(f"{name}_num_heads", 0) for name in ("q", "kv", "kv")]
-    (batch, heads, queries, _), keys, values = (
-        x.shape if x.rank == 4 else (x.shape[0], n, x.shape[1], x.shape[2] // n)
-        for x, n in zip((q, k, v), counts, strict=True)
-    )
+    (batch, heads, queries, _), keys, values = map(shape_by_heads, (q, k, v), counts)
     total = keys[2] + (past.shape[2] if past else 0)
     y = (batch, heads, queries, values[3]) if q.rank == 4 else (batch, queries, heads * values[3])
     return [y, *((*x[:2], total, x[3]) for x in (keys, values)), (batch, heads, queries, total)]
 
 
-def _rows(q: Operand, k: Operand, v: Operand, mask: Operand | None, *rest: Any) -> Rows:
+def attention_rows(q: Operand, k: Operand, v: Operand, mask: Operand | None, *rest: Any) -> Rows:
     return batched(q, k, v, mask if mask and mask.rank == 4 and mask.shape[0] != 1 else None, *rest)
 
 
-op("Attention", since=23, shape=_shapes, rows=_rows)(partial(attention, pads_one_column=False))
-op("Attention", since=24, shape=_shapes, rows=_rows)(attention)
+_FACTS = {"shape": _shapes, "rows": attention_rows}
+op("Attention", since=23, **_FACTS)(partial(attention, pads_one_column=False))
+op("Attention", since=24, **_FACTS)(attention)
 
 
 def split_heads(x: Array, heads: int | None) -> Array:
@@ -125,7 +123,16 @@ def split_heads(x: Array, heads: int | None) -> Array:
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
 
 
-def _check_heads(q: Array, k: Array, v: Array) -> None:
+def join_heads(y: Array) -> Array:
+    batch, heads, tokens, width = y.shape
+    return y.transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
+
+
+def shape_by_heads(x: Operand, heads: int) -> Shape:
+    return x.shape if x.rank == 4 else (x.shape[0], heads, x.shape[1], x.shape[2] // heads)
+
+
+def check_heads(q: Array, k: Array, v: Array) -> None:
     shared = k.shape[1] and q.shape[1] % k.shape[1] == 0
     if not shared or k.shape[:3] != v.shape[:3] or (len(q), q.shape[3]) != (len(k), k.shape[3]):
         shapes = ", ".join(str(list(x.shape)) for x in (q, k, v))
@@ -139,13 +146,13 @@ def _padded(xp: Namespace, mask: Array, keys: int) -> Array:
     return padded
 
 
-def _attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
+def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
     if not v.size or 0 in q.shape[:3]:
         return xp.zeros((*q.shape[:3], v.shape[3]), q.dtype)
     return xp.kernels.attention.attend(xp, q, k, v, score_mod)
 
 
-def _stage(xp: Namespace, q: Array, k: Array, score_mod: ScoreMod, mode: int) -> Array:
+def scores_at_stage(xp: Namespace, q: Array, k: Array, score_mod: ScoreMod, mode: int) -> Array:
     """All the scores, as they stand after scaling, capping, masking or the softmax."""
     if mode not in range(4):
         raise ModelError(f"qk_matmul_output_mode is {mode}, expected 0 to 3")
@@ -197,7 +204,7 @@ def fused_attention(
 
     q, kt, v = (_by_heads(xp, _spread(xp, x, batch + x.shape[-2:]), batch) for x in (q, kt, v))
     choice, bias = (x if x is None else _by_heads(xp, x, batch) for x in (choice, bias))
-    y = _attend(xp, q, kt.swapaxes(2, 3), v, replace(score_mod, choice=choice, bias=bias))
+    y = attend(xp, q, kt.swapaxes(2, 3), v, replace(score_mod, choice=choice, bias=bias))
     return y.reshape(batch + y.shape[2:])
 
 

@@ -22,6 +22,7 @@ from gpurt.passes.fusions.norms import fuse_norms
 from gpurt.passes.fusions.packed_products import fuse_packed_products
 from gpurt.passes.fusions.softmax import fuse_softmax
 from gpurt.passes.rewrites.batch_norm import lower_batch_norm
+from gpurt.passes.rewrites.duplicates import share_between_layers
 from gpurt.passes.rewrites.fold import fold_constants
 from gpurt.passes.rewrites.identities import drop_identities
 from gpurt.passes.rewrites.narrow_weights import gather_before_widening
@@ -36,6 +37,7 @@ Pass = Callable[[Graph], Graph]
 
 # Large patterns come first: a smaller fusion would break them up.
 FUSIONS: list[Pass] = [
+    share_between_layers,
     join_lone_trees,
     fuse_features,
     fuse_distances,

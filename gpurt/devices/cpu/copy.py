@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.devices import Namespace
+from gpurt.devices import Namespace, short_past
+from gpurt.errors import InputError
 
 _BLOCK_BYTES = 1 << 19  # of the result: every part writes to a block while it is in the cache
 
@@ -27,4 +28,18 @@ def concatenate(xp: Namespace, arrays: Sequence[np.ndarray], axis: int) -> np.nd
         np.concatenate([x[span] for x in arrays], axis, out=result[span])
 
     xp.parallel(join, -(-len(result) // rows))
+    return result
+
+
+def append(
+    xp: Namespace, past: np.ndarray, new: np.ndarray, ends: np.ndarray, capacity: int
+) -> np.ndarray:
+    batch, heads, tokens, width = new.shape
+    result = np.empty((batch, heads, capacity, width), new.dtype)
+    for sample, end in enumerate(ends.tolist()):
+        if not 0 <= (start := end - tokens) <= past.shape[2] or end > capacity:
+            raise InputError(short_past(past.shape[2]))
+        result[sample, :, :start] = past[sample, :, :start]
+        result[sample, :, start:end] = new[sample]
+        result[sample, :, end:] = 0
     return result

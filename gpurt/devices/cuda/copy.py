@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import cupy
 import numpy as np
 
-from gpurt.devices import Array, Namespace
-from gpurt.devices.cuda.support.arguments import word_size, word_strides
+from gpurt.devices import Array, Namespace, short_past
+from gpurt.devices.cuda.support.arguments import struct, word_size, word_strides
 from gpurt.devices.cuda.support.launch import launch_flat
+from gpurt.devices.cuda.support.streams import error_flag
 
 _MAX_PARTS = 96
 _PARTS = np.dtype([("at", np.int64, (_MAX_PARTS, 4))])  # `Parts` in concatenate.cu
@@ -41,3 +42,17 @@ def _join(parts: Sequence[cupy.ndarray], out: cupy.ndarray) -> None:
         width += part.shape[1] * part.itemsize // size
     arguments = table, np.int32(len(parts)), np.int64(width), out, np.int64(out.strides[0] // size)
     launch_flat("concatenate.cu", f"concatenate<Bits<{size}>>", len(out) * width, *arguments)
+
+
+def append(
+    xp: Namespace, past: cupy.ndarray, new: cupy.ndarray, ends: Array, capacity: int
+) -> Array:
+    batch, heads, _, width = new.shape
+    result = xp.empty((batch, heads, capacity, width), new.dtype)
+    size = word_size([x for x in (result, past, new) if x is result or x.size])
+    words = width * new.itemsize // size
+    parts = (struct(x.data.ptr, x.shape[2], *word_strides(x, size)) for x in (past, new))
+    arguments = *map(np.int64, (heads, capacity, words)), *parts, xp.ascontiguousarray(ends), result
+    flag = error_flag(xp, short_past(past.shape[2]))
+    launch_flat("append.cu", f"append<Bits<{size}>>", result.nbytes // size, *arguments, *flag)
+    return result
