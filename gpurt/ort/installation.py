@@ -22,38 +22,36 @@ _ALIASES = {  # onnxruntime's modules, and ours that stand for them
 }
 
 _lock = forks.Lock()
-_folders: list[Path] = []  # of the real package, if `install` found one
+_folder: Path | None = None  # of the real package, if `install` found one
 _compiled: ModuleType | None = None
 
 
 def install() -> None:
     """Make `import onnxruntime` give `gpurt.ort`, for the rest of the process."""
-    global _compiled
+    global _folder, _compiled
     ours = {alias: importlib.import_module(name) for alias, name in _ALIASES.items()}
     with _lock:
         if sys.modules.get("onnxruntime") is ours["onnxruntime"]:
             return
-        if not _folders:
-            _folders.extend(_real_folders())
+        if not _folder and (_folder := _real_folder()):
             _compiled = sys.modules.get(f"onnxruntime.capi.{_STATE}")  # it can be loaded only once
             # What we lack, such as `onnxruntime.quantization`, is then found where it always was.
-            for folder in _folders:
-                ours["onnxruntime"].__path__.append(str(folder))
-                ours["onnxruntime.capi"].__path__.append(str(folder / "capi"))
+            ours["onnxruntime"].__path__.append(str(_folder))
+            ours["onnxruntime.capi"].__path__.append(str(_folder / "capi"))
         sys.modules.update(ours)
 
 
-def _real_folders() -> list[Path]:
+def _real_folder() -> Path | None:
     try:
         spec = importlib.util.find_spec("onnxruntime")
     except (ImportError, ValueError):  # its import is forbidden, or a mock has taken its place
-        return []
-    return list(map(Path, spec.submodule_search_locations or ())) if spec else []
+        return None
+    return Path(spec.origin).parent if spec and spec.origin else None
 
 
 def tool(name: str) -> ModuleType:
     """A subpackage of the real onnxruntime, under the name by which its modules know each other."""
-    if not any((folder / name / "__init__.py").is_file() for folder in _folders):
+    if not _folder or not (_folder / name / "__init__.py").is_file():
         raise AttributeError(f"gpurt.ort, which stands in for onnxruntime, has no '{name}'")
     return importlib.import_module(f"onnxruntime.{name}")
 
@@ -62,7 +60,7 @@ def compiled() -> ModuleType | None:
     """The real package's extension module, which holds its quantisers. No model runs on it."""
     global _compiled
     with _lock:
-        folders = [str(folder / "capi") for folder in _folders]
+        folders = [str(_folder / "capi")] if _folder else []
         if not _compiled and (spec := PathFinder.find_spec(_STATE, folders)) and spec.loader:
             module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
