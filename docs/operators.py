@@ -7,7 +7,6 @@ import onnx
 from onnx.defs import OpSchema
 
 from gpurt import limits
-from gpurt.graph import INTERNAL
 from gpurt.importers.onnx.support import is_supported
 from gpurt.ops import registry
 
@@ -41,10 +40,12 @@ legacy generator |
 - **Versions** are the opsets that changed the operator. Each holds until the next.
 - **Host inputs** are read on the host on every device. If the GPU computed one, the run waits for
   it there, and is not replayed as a CUDA graph.
+- Where ONNX defines no such version, as for `ImageScaler`, for `LayerNormalization` 1 and in
+  `com.microsoft`, the definition is onnxruntime's.
 - **Function body** marks the versions that run as the operators by which ONNX defines them.
 """
 
-Schemas = dict[int, OpSchema | None]  # by version; None outside ONNX's own domains
+Schemas = dict[int, OpSchema | None]  # by version; None where only onnxruntime defines it
 
 
 def render() -> str:
@@ -69,8 +70,9 @@ def _all_operators() -> dict[str, dict[str, Schemas]]:
         if schema.since_version <= limits.NEWEST_OPSETS.get(schema.domain, 0):
             domains[schema.domain][schema.name][schema.since_version] = schema
     for (domain, name), versions in registry.OPERATORS.items():
-        if domain != INTERNAL and domain not in limits.NEWEST_OPSETS:
-            domains[domain][name] = dict.fromkeys(versions)
+        for version in versions:
+            if not onnx.defs.has(name, version, domain) and is_supported(domain, name, version):
+                domains[domain][name][version] = None
     return domains
 
 

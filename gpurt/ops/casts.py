@@ -82,7 +82,7 @@ def _cast_like(
     return builder.like(Node("Cast", (), (), attributes, "", version), [x], [dtype])[0]
 
 
-op("CastLike", lowering=True)(partial(_cast_like, 19))
+op("CastLike", since=15, lowering=True)(partial(_cast_like, 19))
 op("CastLike", since=24, lowering=True)(partial(_cast_like, 24))
 
 

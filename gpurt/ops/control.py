@@ -25,7 +25,7 @@ from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import bindings, substitute
 from gpurt.types import OptionalType, Shape, Type, element
 
-Declared = Sequence[Shape | None]  # the shapes that the model gives for a body's outputs
+Declared = Sequence[Shape | None]  # the shapes that the model gives for a body's inputs or outputs
 
 
 class Program(Protocol):
@@ -59,23 +59,25 @@ def loop(
     body: Program,
     captures: int,
     declared: Declared | None,
+    declared_inputs: Declared,
     out_types: Sequence[Type | None],
 ) -> tuple[Any, ...]:
     own, captured = _split(inputs, captures)
     trips, condition, *carried = [*own, None, None][: max(len(own), 2)]
-    go = np.array(True) if condition is None else condition
+    counter_shape, condition_shape = flow.steering_shapes(declared_inputs)
+    go = np.full(condition_shape, condition is None or _scalar(xp, condition))
     steps = []
     for i in itertools.count() if trips is None else range(_scalar(xp, trips)):
         if not _scalar(xp, go):
             break
-        go, *results = body(np.array(i, np.int64), go, *carried, *captured)
+        go, *results = body(np.full(counter_shape, i, np.int64), go, *carried, *captured)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     if not steps:
         for value, type_ in zip(carried, out_types, strict=False):
             if value is None and not isinstance(type_, OptionalType | None):
                 raise InputError("it ran no step, so an empty optional was never filled")
-        shapes = [getattr(x, "shape", ()) for x in (None, None, *carried, *captured)]
+        shapes = [counter_shape, *(getattr(x, "shape", ()) for x in (go, *carried, *captured))]
         return (*carried, *_no_steps(xp, body, shapes, declared)[1 + len(carried) :])
     return (*carried, *_stacked(xp, steps))
 

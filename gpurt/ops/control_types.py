@@ -11,7 +11,7 @@ from gpurt.graph import Graph
 from gpurt.ops.axes import resized
 from gpurt.ops.facts import Operand, Rows, any_axis
 from gpurt.symbols import Dim, symbol
-from gpurt.types import OptionalType, TensorType, Type, describe, with_shape
+from gpurt.types import OptionalType, Shape, TensorType, Type, describe, with_shape
 
 Inputs = Sequence[Type | None]  # a node's own, without the values that it captures
 Attributes = Mapping[str, Any]
@@ -24,9 +24,15 @@ def if_types(inputs: Inputs, attributes: Attributes) -> list[Type]:
     return list(map(_either, yes, no))
 
 
+def steering_shapes(declared_inputs: Sequence[Shape | None]) -> list[tuple[int, ...]]:
+    """A body gets its counter and its first condition as scalars, or as [1] if it asks for axes."""
+    return [(1,) if shape else () for shape in [*declared_inputs, None, None][:2]]
+
+
 def loop_formals(inputs: Inputs, attributes: Attributes) -> list[Type]:
     """A carried value may change its shape as it goes round."""
-    counters = [TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL)]
+    counter, _ = steering_shapes(attributes["declared_inputs"])
+    counters = [TensorType(dtypes.INT64, counter), TensorType(dtypes.BOOL)]
     return [*counters, *map(with_shape, _present(inputs[2:]))]
 
 

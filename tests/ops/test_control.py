@@ -99,6 +99,29 @@ def test_a_carried_value_may_grow_but_a_scanned_one_may_not(device):
         session(graph(source.replace("OUT", "after")), device).run(None, feeds)
 
 
+@pytest.mark.parametrize("counter", ["", "[1]"])
+@pytest.mark.parametrize(
+    ("condition", "start"), [("", '""'), ("", "scalar"), ("[1]", '""'), ("[1]", "vector")]
+)
+def test_a_body_gets_its_counter_and_condition_as_it_declares(device, counter, condition, start):
+    model = graph(f"""g (int64 trips) => (int64[] counts, bool[] flags, int64[?, 1] ranks)
+            <bool scalar = {{1}}, bool[1] vector = {{1}}> {{
+        counts, flags, ranks = Loop(trips, {start}) <body = step
+                (int64{counter} i, bool{condition} go)
+                => (bool{condition} more, int64{counter} count, bool{condition} flag, int64[1] n) {{
+            more = Identity(go)
+            count = Identity(i)
+            flag = Not(go)
+            shape = Shape(i)
+            n = Shape(shape)
+        }}>
+    }}""")
+    check(device, model, {"trips": i64(3)}, {"trips": i64(1)})
+    assert (
+        session(model, device).run(None, {"trips": i64(0)})[0].shape == (0, 1)[: 1 + bool(counter)]
+    )
+
+
 def test_a_loop_builds_a_sequence(device):
     model = graph("""g (float[N, 4] x) => (seq(float[4]) rows, float[4, ?] joined, int64 count)
             <int64 zero = {0}> {

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from gpurt import dtypes, limits
 from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
@@ -19,7 +19,7 @@ from gpurt.importers.onnx.tensors import TensorReader, require_text
 from gpurt.ops import registry
 from gpurt.ops.binding import blame
 from gpurt.ops.builder import Builder
-from gpurt.types import TensorType, Type, shape_of, with_shape
+from gpurt.types import Shape, TensorType, Type, shape_of, with_shape
 
 
 @dataclass
@@ -160,22 +160,23 @@ class GraphImporter:
             keywords = operator.keywords(decoded, types, [])
             results = operator.function(builder, *inputs, **keywords)
             results = (results,) if isinstance(results, str) else results
-            for name, value in zip(proto.output, results[: len(proto.output)], strict=True):
+            _check_count(proto, len(results))
+            for name, value in zip(proto.output, results, strict=False):
                 scope.alias(name, value, origin)
             return None
 
         found: Sequence[Type | None]
         if operator.formals:
             if "body" in decoded:  # what counts if no step runs, and no rank is inferred
-                said = [type_protos.from_proto(y.type) for y in decoded["body"].output]
-                decoded["declared"] = [getattr(type_, "shape", None) for type_ in said]
+                decoded["declared"] = _declared_shapes(decoded["body"].output)
+            if proto.op_type == "Loop":
+                decoded["declared_inputs"] = _declared_shapes(decoded["body"].input)
             inputs += self._import_subgraphs(decoded, operator.formals(types, decoded), scope)
         if operator.types or schema is None:
             found = operator.types(types, decoded) if operator.types else []
         else:
             found = schemas.output_types(proto, schema, scope.opsets, types)
-        if len(found) < len(proto.output):
-            raise ModelError(f"it has {len(proto.output)} outputs, but computes {len(found)}")
+        _check_count(proto, len(found))
         outputs = tuple(map(scope.define, proto.output, found))
         builder.add(Node(proto.op_type, tuple(inputs), outputs, decoded, domain, version))
         return None
@@ -234,6 +235,15 @@ class GraphImporter:
             graph.inputs += captures
         decoded["captures"] = len(captures)
         return captures
+
+
+def _check_count(proto: NodeProto, computed: int) -> None:
+    if computed < len(proto.output):
+        raise ModelError(f"it has {len(proto.output)} outputs, but computes {computed}")
+
+
+def _declared_shapes(values: Iterable[ValueInfoProto]) -> list[Shape | None]:
+    return [getattr(type_protos.from_proto(value.type), "shape", None) for value in values]
 
 
 def _fitting(declared: Type | None, default: np.ndarray) -> Type:

@@ -17,6 +17,7 @@ from gpurt.importers.onnx.tensors import require_text
 from gpurt.ops import registry
 
 DEFAULT_OPSET = 13  # for the standard operators of a model that imports only `ai.onnx.ml`
+_EXTENDED_DOMAINS = "", "com.microsoft"  # where onnxruntime has operators that ONNX does not
 
 
 @functools.lru_cache(maxsize=4096)
@@ -69,8 +70,9 @@ def refuse_unsupported(model: ModelProto, opsets: Mapping[str, int]) -> None:
 def is_supported(domain: str, op_type: str, opset: int) -> bool:
     schema, version = resolve(domain, op_type, opset)
     operator = registry.find(domain, op_type, version)
-    if schema is None:  # outside ONNX's own domains, an operator brings its own type rule
-        return operator is not None and domain == "com.microsoft"
+    if schema is None:  # then the operator has to check its inputs and type its results itself
+        stands_alone = operator is not None and bool(operator.lowering or operator.types)
+        return stands_alone and domain in _EXTENDED_DOMAINS
     is_constant = (domain, op_type) == ("", "Constant")
     return operator is not None or is_constant or functions.has_body(schema)
 

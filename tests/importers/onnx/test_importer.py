@@ -162,6 +162,17 @@ def test_all_unsupported_operators_are_in_one_message():
     assert re.findall(r"(\w+) \(", str(caught.value)) == ["Buried", "Frobnicate", "Grind", "Hidden"]
 
 
+def test_operators_of_onnxruntime_that_are_missing_are_listed_with_the_others():
+    nodes = """a = com.microsoft.Inverse(x)  b = com.microsoft.QLinearSigmoid(a)
+        c = com.microsoft.nchwc.Conv(b)  d = GRUUnit(c)  y = CastLike(d, x)"""
+    with pytest.raises(gpurt.UnsupportedError) as caught:
+        session(body(nodes, opset=9), "cpu")
+    assert str(caught.value).endswith(
+        "unsupported operators: CastLike (ai.onnx opset 9), Conv (com.microsoft.nchwc opset 1), "
+        "GRUUnit (ai.onnx opset 9), Inverse (com.microsoft opset 1)"
+    )
+
+
 # Opsets
 
 
