@@ -16,7 +16,7 @@ from gpurt.devices import Array, Namespace, formula
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
 from gpurt.ops import facts
-from gpurt.ops.facts import Operand, Rows, any_axis, broadcast_shape, first_axis, same_shape
+from gpurt.ops.facts import Operand, Rows, any_axis, first_axis, same_shape
 from gpurt.ops.matmul import gemm_rows, gemm_shape
 from gpurt.ops.normalization import softmax
 from gpurt.ops.pooling import average_pool, global_average_pool, pooled_shape
@@ -45,19 +45,13 @@ def _check_inputs(
             raise ModelError(f"input {i} is {type_ or 'omitted'}, expected a tensor of {names}")
 
 
-def _like_first(count: int, types: Sequence[Any], _: Mapping[str, Any]) -> list[Type]:
+def like_first(count: int, types: Sequence[Any], _: Mapping[str, Any]) -> list[Type]:
     """The result's type, given `count` quantised tensors and then its scale and zero point."""
     _check_inputs(types, _TENSOR * count + _RESULT, [*range(2, 3 * count, 3), 3 * count + 1])
     return [TensorType(types[0].dtype)]
 
 
-_UNARY = {"domain": DOMAIN, "types": partial(_like_first, 1), "shape": same_shape}
-_BINARY = {
-    "domain": DOMAIN,
-    "types": partial(_like_first, 2),
-    "shape": lambda a, *rest: broadcast_shape(a, rest[2]),
-    "rows": lambda a, *rest: any_axis(a, None, None, rest[2], None, None),
-}
+_UNARY = {"domain": DOMAIN, "types": partial(like_first, 1), "shape": same_shape}
 
 
 def _softmax_rows(x: Operand, *, axis: int = -1, opset: int = 13) -> Rows:
@@ -77,16 +71,6 @@ def _coded(
     xp: Namespace, y: Array, like: Array, scale: Array, zero_point: Array | None = None
 ) -> Array:
     return quantize(xp, y, scale.reshape(()), along(zero_point, (1,), 0), like.dtype)
-
-
-@op("QLinearAdd", **_BINARY)
-def qlinear_add(xp: Namespace, *inputs: Array) -> Array:
-    return _coded(xp, _real(xp, *inputs[:3]) + _real(xp, *inputs[3:6]), inputs[0], *inputs[6:])
-
-
-@op("QLinearMul", **_BINARY)
-def qlinear_mul(xp: Namespace, *inputs: Array) -> Array:
-    return _coded(xp, _real(xp, *inputs[:3]) * _real(xp, *inputs[3:6]), inputs[0], *inputs[6:])
 
 
 @op("QLinearSigmoid", rows=lambda x: any_axis(x), **_UNARY)

@@ -39,6 +39,36 @@ def test_lstm(device, scales):
     assert_like_onnxruntime(device, "DynamicQuantizeLSTM", *lstm_inputs(scales), **options)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"direction": "reverse", "clip": 0.4},
+        {"input_forget": 1},
+        {"activations": ["HardSigmoid", "Relu", "Softsign"], "activation_alpha": [0.3]}
+        | {"activation_beta": [0.4]},
+    ],
+    ids=lambda given: "-".join(given),
+)
+@pytest.mark.parametrize("present", ["", "bias states", "lengths peepholes"])
+def test_lstm_options(device, dtype, given, present):
+    rng, zero = np.random.default_rng(0), 64 if dtype == np.uint8 else 0
+    w, r = ((rng.integers(-63, 64, (1, depth, 20)) + zero).astype(dtype) for depth in (4, 5))
+    optional = [
+        ("bias", normal(rng, 1, 40)),
+        ("lengths", np.int32([3, 3])),
+        ("states", normal(rng, 1, 2, 5)),
+        ("states", normal(rng, 1, 2, 5)),
+        ("peepholes", normal(rng, 1, 15)),
+    ]
+    inputs = [normal(rng, 3, 2, 4), w, r, *(x if name in present else None for name, x in optional)]
+    inputs += [f32([0.01]), np.array([zero], dtype)] * 2
+    options = {**CONTRIB, **given, "hidden_size": 5, "outputs": 3}
+    assert_like_onnxruntime(device, "DynamicQuantizeLSTM", *inputs, **options)
+
+
 def test_refuses_an_input_of_another_type():
     inputs = lstm_inputs((2,))
     inputs[3] = inputs[3].astype(np.float16)
