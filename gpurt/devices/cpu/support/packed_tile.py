@@ -16,7 +16,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from gpurt.devices.cpu.support import llvm, tile
-from gpurt.devices.cpu.support.jit import HAS_AVX512, flat
+from gpurt.devices.cpu.support.jit import flat
 from gpurt.devices.cpu.support.llvm import INT
 from gpurt.devices.packed import CHUNK, PackedMatrix
 
@@ -48,6 +48,8 @@ class _Decoder:
             for kind, x in zip(kinds, arrays, strict=False)
         )
         self.builder, self.bits = builder, len(kinds[len(arrays)])
+        *_, features = context.codegen().magic_tuple()  # the target's, which may not be the host's
+        self.has_avx512 = "+avx512f" in features.split(",")
         self.chunks = builder.mul(self.blocks, self.chunks_per_block)
 
     @contextmanager
@@ -78,7 +80,7 @@ class _Decoder:
             codes = builder.sitofp(builder.and_(codes, _INTS([2**self.bits - 1] * CHUNK)), _FLOATS)
             return builder.fmul(builder.fsub(codes, zero_point), scale)
 
-        if not HAS_AVX512 or self.bits > 4:
+        if not self.has_avx512 or self.bits > 4:
             return computed
         table = computed(_INTS(list(range(CHUNK))))  # one register holds every weight there can be
         return lambda codes: llvm.call(builder, "x86.avx512.permvar.sf.512", _FLOATS, table, codes)
