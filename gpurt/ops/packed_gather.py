@@ -17,7 +17,7 @@ from gpurt.ops import narrow
 from gpurt.ops.axes import allocatable, axis_of, check_shape, resized
 from gpurt.ops.facts import Operand
 from gpurt.ops.packed_matmul import REALS, UINT8, check_bits, dequantized
-from gpurt.ops.quantized_layers import DOMAIN, _check_inputs
+from gpurt.ops.quantized_layers import DOMAIN, check_inputs
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape, TensorType, Type
 
@@ -26,9 +26,9 @@ _CODES = tuple(map(dtypes.from_onnx, ("UINT8", "INT4", "UINT4", *_FLOATS)))
 
 
 def _type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    _check_inputs(types[:1], [_CODES], optional=[])
+    check_inputs(types[:1], [_CODES], optional=[])
     code = types[0].dtype
-    _check_inputs(types, [(code,), (dtypes.INT32, dtypes.INT64), REALS, (code,)], optional=[3])
+    check_inputs(types, [(code,), (dtypes.INT32, dtypes.INT64), REALS, (code,)], optional=[3])
     if not _is_float(code):
         check_bits(attributes, (2, 4, 8) if code == UINT8 else (4,))
     elif any(types[3:]):

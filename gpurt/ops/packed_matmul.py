@@ -12,11 +12,12 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices import formula as f
 from gpurt.devices.formula import Term
 from gpurt.devices.packed import CHUNK, PackedMatrix
-from gpurt.errors import InputError, ModelError, UnsupportedError
+from gpurt.errors import InputError, UnsupportedError
 from gpurt.ops import narrow
 from gpurt.ops.axes import allocatable, check_shape
 from gpurt.ops.facts import Operand, agreed
-from gpurt.ops.quantized_layers import DOMAIN, _check_inputs
+from gpurt.ops.formals import check_positive, refuse
+from gpurt.ops.quantized_layers import DOMAIN, check_inputs
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape, TensorType, Type
 
@@ -30,16 +31,13 @@ def check_bits(attributes: Mapping[str, Any], allowed: Sequence[int] = (2, 4, 8)
 
 
 def _product_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    _check_inputs(types[:1], [REALS], optional=[])
+    check_inputs(types[:1], [REALS], optional=[])
     real = (types[0].dtype,)
     expected = [real, (UINT8,), real, (UINT8, *real), (dtypes.INT32,), real]
-    _check_inputs(types, expected, optional=[3, 4, 5])
+    check_inputs(types, expected, optional=[3, 4, 5])
     check_bits(attributes)
-    if attributes.get("weight_prepacked"):
-        raise UnsupportedError("weight_prepacked is not supported: export it without")
-    for name in "K", "N", "block_size":
-        if not 0 < attributes[name] < 2**31:
-            raise ModelError(f"{name} is {attributes[name]}, expected a positive 32-bit number")
+    refuse(weight_prepacked=attributes.get("weight_prepacked"))
+    check_positive(**{name: attributes[name] for name in ("K", "N", "block_size")})
     return [TensorType(types[0].dtype)]
 
 

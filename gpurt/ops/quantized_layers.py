@@ -32,7 +32,7 @@ FLOAT, BYTE = (FLOAT32,), (np.dtype(np.uint8), np.dtype(np.int8))
 _TENSOR, _RESULT = [BYTE, FLOAT, BYTE], [FLOAT, BYTE]
 
 
-def _check_inputs(
+def check_inputs(
     types: Sequence[Type | None], expected: Sequence[tuple[np.dtype, ...]], optional: Sequence[int]
 ) -> None:
     if len(types) > len(expected):
@@ -47,7 +47,7 @@ def _check_inputs(
 
 def like_first(count: int, types: Sequence[Any], _: Mapping[str, Any]) -> list[Type]:
     """The result's type, given `count` quantised tensors and then its scale and zero point."""
-    _check_inputs(types, _TENSOR * count + _RESULT, [*range(2, 3 * count, 3), 3 * count + 1])
+    check_inputs(types, _TENSOR * count + _RESULT, [*range(2, 3 * count, 3), 3 * count + 1])
     return [TensorType(types[0].dtype)]
 
 
@@ -92,7 +92,7 @@ def qlinear_softmax(xp: Namespace, *inputs: Array, axis: int = -1, opset: int = 
 
 
 def _concat_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    _check_inputs(types, _RESULT + _TENSOR * max(len(types) // 3, 1), optional=[])
+    check_inputs(types, _RESULT + _TENSOR * max(len(types) // 3, 1), optional=[])
     return [TensorType(types[1].dtype)]
 
 
@@ -106,7 +106,7 @@ def qlinear_concat(
 
 
 def _gemm_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
-    _check_inputs(types, [*_TENSOR * 2, (INT32,), *_RESULT], optional=[6, 7, 8])
+    check_inputs(types, [*_TENSOR * 2, (INT32,), *_RESULT], optional=[6, 7, 8])
     scale, zero_point = [*types[7:], None, None][:2]
     if (scale is None) != (zero_point is None):
         raise ModelError("its result needs both a scale and a zero point, or neither")
@@ -173,7 +173,7 @@ def _lstm_shapes(x: Operand, w: Any, r: Operand, *, attributes: Any) -> list[Sha
 
 def _lstm_types(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:
     states = [FLOAT, (INT32,), FLOAT, FLOAT, FLOAT]
-    _check_inputs(types, [FLOAT, BYTE, BYTE, *states, *[FLOAT, BYTE] * 2], range(3, 8))
+    check_inputs(types, [FLOAT, BYTE, BYTE, *states, *[FLOAT, BYTE] * 2], range(3, 8))
     return [TensorType(FLOAT32)] * 3
 
 
