@@ -44,7 +44,8 @@ def compile_program(
         bodies = {key: compile_program(body, host, device) for key, body in node.subgraphs.items()}
         inputs = slots.gather(node, side)
         outputs = tuple(slots.add(name, EITHER if bodies else side) for name in node.outputs)
-        slots.steps.append(Step(bind(node, graph, xp, bodies), inputs, outputs, side, node))
+        call = bind(node, graph, xp, bodies)
+        slots.steps.append(Step(call, inputs, outputs, side, node, bodies=bodies))
     outputs = tuple(slots.find(name, EITHER) for name in graph.outputs)
     _free_after_last_use(slots.steps, keep={*outputs, OMITTED})
     return Program(graph, slots.steps, slots.values, slots.names, outputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ class Step:
     place: str  # "host", "device", "upload" or "download"
     node: Node  # for a transfer, the first node that needs it
     frees: tuple[int, ...] = ()  # the slots that nothing reads after this step
+    bodies: Mapping[str, Program] | None = None  # its subgraphs, which are keywords of `call`
 
 
 @dataclass
