@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from gpurt.engine import Engine
 from gpurt.executor.program import Step
 from gpurt.insight import layout, schedule, timing
+from gpurt.insight.timing import Address
 from gpurt.insight.units import NOTHING, byte_size, duration
 
 _HOST_TRACK, _GPU_TRACK = 1, 2
@@ -33,7 +35,7 @@ class Profile(layout.Report):
     """Where a run's time goes. Print it, write it out with `save_trace()`, or read its fields."""
 
     device: str
-    steps: tuple[TimedStep, ...]  # the steps of `explain()`, run one at a time
+    steps: tuple[TimedStep, ...]  # those of `explain()`, each followed by any that ran inside it
     seconds: float | None  # of an ordinary warm run, with replay and overlapping chunks
 
     def __init__(self, engine: Engine, feeds: Mapping[str, Any]) -> None:
@@ -54,13 +56,20 @@ class Profile(layout.Report):
         for span in self._spans:
             self._by_step[span.step].append(span)
         self.device = engine.choice.name
-        self.steps = tuple(self._timed(i, step) for i, step in enumerate(program.steps))
+        every = timing.steps_of(program)
+        shown = {at: step for at, step in every if len(at) == 1 or at in self._by_step}
+        self._steps_at = self._timed(shown)
+        self.steps = tuple(self._steps_at.values())
         self.seconds = None if _sum(self.steps) is None else seconds
 
-    def _timed(self, i: int, step: Step) -> TimedStep:
-        intervals = [span.host if step.place == "host" else span.gpu for span in self._by_step[i]]
-        seconds = sum(end - start for start, end in filter(None, intervals))
-        return TimedStep(*schedule.shown_as(step, self.device), seconds if all(intervals) else None)
+    def _timed(self, steps: Mapping[Address, Step]) -> dict[Address, TimedStep]:
+        """An If, a Loop or a Scan keeps only the time that the steps inside it did not take."""
+        whole = {at: _elapsed(step, self._by_step[at]) for at, step in steps.items()}
+        inside = defaultdict[Address, float](float)
+        for at, seconds in whole.items():
+            inside[at[:-2]] += seconds or 0
+        own = {at: seconds and max(seconds - inside[at], 0.0) for at, seconds in whole.items()}
+        return {at: TimedStep(*schedule.shown_as(steps[at], self.device), own[at]) for at in steps}
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a Chrome trace, which ui.perfetto.dev and chrome://tracing open."""
@@ -72,8 +81,8 @@ class Profile(layout.Report):
         for track, name in tracks.items():
             yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
         for span in self._spans:
-            step = self.steps[span.step]
-            details = {"step": span.step + 1, "nodes": step.nodes}
+            step = self._steps_at[span.step]
+            details = {"step": span.step[0] + 1, "nodes": step.nodes}
             details |= {"bytes": span.moved_bytes} if step.place in schedule.TRANSFERS else {}
             event = {"name": step.operator, "cat": step.place, "pid": 1, "args": details}
             if step.place == "cpu":
@@ -94,11 +103,16 @@ class Profile(layout.Report):
         headers = "#", "where", "step", "time", "share"
         table = layout.new_table(*headers, rigid=["where"], right=["#", "time", "share"])
         total = _sum(self.steps)
-        for i, step in enumerate(self.steps):
-            title = layout.step_title(step.operator, step.nodes)
+        for at, step in self._steps_at.items():
+            title, indent = layout.step_title(step.operator, step.nodes), len(at) - 1
             if step.place in schedule.TRANSFERS:
-                title.append(f" {byte_size(self._moved([i]))}", "dim")
-            table.add_row(str(i + 1), layout.place(step.place), title, *_time(step.seconds, total))
+                title.append(f" {byte_size(self._moved([at]))}", "dim")
+            if indent and at[-1] == 0:
+                calls = len(self._by_step[at])
+                heading = Text(f"{at[-2]}{f', {calls:,} times' if calls > 1 else ''}:", "dim")
+                table.add_row("", "", Padding.indent(heading, indent - 1))
+            number, shown = "" if indent else str(at[0] + 1), Padding.indent(title, indent)
+            table.add_row(number, layout.place(step.place), shown, *_time(step.seconds, total))
         return table
 
     def _operators(self) -> Table:
@@ -112,22 +126,27 @@ class Profile(layout.Report):
 
     def _summary(self) -> Iterator[str]:
         for place in schedule.TRANSFERS if self.device != "cpu" else ():
-            chosen = [i for i, step in enumerate(self.steps) if step.place == place]
-            count = sum(bool(span.moved_bytes) for i in chosen for span in self._by_step[i])
+            chosen = [at for at, step in self._steps_at.items() if step.place == place]
+            count = sum(bool(span.moved_bytes) for at in chosen for span in self._by_step[at])
             moved = self._moved(chosen)
-            seconds = _sum([self.steps[i] for i in chosen])
+            seconds = _sum([self._steps_at[at] for at in chosen])
             taken = f" in {duration(seconds)}" if seconds else ""
             yield f"{place.capitalize()}s: {count}, of {byte_size(moved)}{taken}"
         if self.seconds is None:
             yield f"The events of {self.device} carry no time, so its steps show none."
             return
-        chunks = len(self._spans) // max(len(self.steps), 1)
+        chunks = len(self._by_step[0,])
         over = f", over {chunks:,} chunks" if chunks > 1 else ""
         yield f"One step at a time{over}: {duration(_sum(self.steps))}"
         yield f"An ordinary warm run on {self.device}: {duration(self.seconds)}"
 
-    def _moved(self, steps: Sequence[int]) -> int:
-        return sum(span.moved_bytes for i in steps for span in self._by_step[i])
+    def _moved(self, steps: Sequence[Address]) -> int:
+        return sum(span.moved_bytes for at in steps for span in self._by_step[at])
+
+
+def _elapsed(step: Step, spans: Sequence[timing.Span]) -> float | None:
+    intervals = [span.host if step.place == "host" else span.gpu for span in spans]
+    return sum(end - start for start, end in filter(None, intervals)) if all(intervals) else None
 
 
 def _sum(steps: Sequence[TimedStep]) -> float | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from gpurt.executor.program import Program, Step
 from gpurt.insight import schedule
 
 T = TypeVar("T")
+Address = tuple[Any, ...]  # a step's index; or in a subgraph, (3, "then_branch", 0) and so on
 _MAX_RUNS, _ENOUGH_SECONDS = 9, 0.5
 
 
@@ -23,7 +24,7 @@ _MAX_RUNS, _ENOUGH_SECONDS = 9, 0.5
 class Span:
     """One call of one step. Times are in seconds, from the start of the run."""
 
-    step: int
+    step: Address
     host: tuple[float, float]  # for a step on the GPU, the time that it took to queue
     events: tuple[Any, Any] | None = None
     gpu: tuple[float, float] | None = None  # None if the device keeps no time
@@ -40,18 +41,32 @@ def median_run(run: Callable[[], T]) -> tuple[float, T]:
     return sorted(runs, key=lambda timed: timed[0])[(len(runs) - 1) // 2]
 
 
+def steps_of(program: Program, within: Address = ()) -> Iterator[tuple[Address, Step]]:
+    """Each step, followed by those of its subgraphs."""
+    for i, step in enumerate(program.steps):
+        yield (*within, i), step
+        for key, body in (step.bodies or {}).items():
+            yield from steps_of(body, (*within, i, key))
+
+
 def time_steps(
     engine: Engine, plan: Plan, program: Program, feeds: list[Any], device_feeds: bool
 ) -> list[Span]:
     """Run a flattened plan once, in the plan's own chunks but one after another."""
     spans: list[Span] = []
 
-    def watch(index: int, step: Step) -> Step:
+    def watched(program: Program, within: Address = ()) -> Program:
+        return replace(program, steps=[watch((*within, i), s) for i, s in enumerate(program.steps)])
+
+    def watch(address: Address, step: Step) -> Step:
+        bodies = {key: watched(body, (*address, key)) for key, body in (step.bodies or {}).items()}
+
         def call(*inputs: Any) -> Any:
             first = None if step.place == "host" else _event()
             start = time.perf_counter() - origin
-            result = step.call(*inputs)
-            span = Span(index, (start, time.perf_counter() - origin), first and (first, _event()))
+            result = step.call(*inputs, **bodies)
+            end = time.perf_counter() - origin
+            span = Span(address, (start, end), first and (first, _event()))
             if step.place in schedule.TRANSFERS:  # what is already in place is passed through
                 pairs = zip(inputs, result, strict=True)
                 span.moved_bytes = sum(_bytes_in(y) for x, y in pairs if x is not y)
@@ -60,7 +75,7 @@ def time_steps(
 
         return replace(step, call=call)
 
-    timed = replace(program, steps=[watch(i, step) for i, step in enumerate(program.steps)])
+    timed = watched(program)
     stream = nullcontext() if engine.gpu is None else engine.gpu.stream_context(device_feeds)
     with np.errstate(all="ignore"), stream as context:
         if device_feeds:

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -255,6 +256,43 @@ def test_profile_reads_events_in_milliseconds(monkeypatch, tmp_path):
 def test_profile_goes_by_the_plans_chunks():
     profile = session(CHAIN, "cpu").profile({"x": np.ones((20_000, 100), np.float32)})
     assert "chunks" in str(profile)
+
+
+NESTED = graph("""g (float[N, 4] x, bool flag, int64 trips) => (float[N, 4] y) {
+    z = If(flag) <
+        then_branch = a () => (float[N, 4] t) {
+            t = Loop(trips, "", x) <body = b (int64 i, bool go, float[N, 4] before)
+                    => (bool go, float[N, 4] after) { after = Softmax(before) }>
+        },
+        else_branch = c () => (float[N, 4] e) { e = Erf(x) }>
+    y = Neg(z)
+}""")
+
+
+@pytest.mark.parametrize(
+    ("flag", "trips", "inside"),
+    [(True, 3, ["Loop", "Softmax"]), (True, 0, ["Loop"]), (False, 3, ["Erf"])],
+)
+def test_profile_lists_the_steps_that_ran_inside_others(device, flag, trips, inside, tmp_path):
+    feeds = {"x": np.ones((2, 4), np.float32), "flag": np.array(flag), "trips": i64(trips)}
+    profile = session(NESTED, device).profile(feeds)
+    computing = [step.operator for step in profile.steps if step.nodes]
+    assert computing == ["If", *inside, "Neg"]
+    assert ("then_branch:" in str(profile), "else_branch:" in str(profile)) == (flag, not flag)
+    assert ("body, 3 times:" in str(profile)) == ("Softmax" in inside)
+    assert "chunks" not in str(profile)
+
+    profile.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events].count("Softmax") == flag * trips
+
+
+def test_profile_counts_no_time_twice(monkeypatch):
+    loaded, clock = session(NESTED, "cpu"), itertools.count()
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: next(clock))
+    profile = loaded.profile({"x": f32([[1, 2, 3, 4]]), "flag": np.array(True), "trips": i64(3)})
+    # The clock ticks as each step starts and ends, so the If lasts 9 ticks and the Loop 7.
+    assert [step.seconds for step in profile.steps] == [2, 4, 3, 1]
 
 
 def test_profile_checks_its_feeds_as_run_does(device):
