@@ -20,7 +20,8 @@ from benchmarks.report import Report, heading
 from benchmarks.workloads import Settings
 
 # Each is a module with a TITLE and a `measure`.
-PARTS = ("cpu", "tables", "memory", "weights", "scaling", "floors", "gpu", "host")
+GPU_PARTS = ("floors", "gpu", "native_gpu", "host")
+PARTS = ("cpu", "native", "native_files", "tables", "memory", "weights", "scaling", *GPU_PARTS)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -82,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
 def _obstacle(part: str) -> str | None:
     if part == "floors" and not importlib.util.find_spec("cudasim"):
         return "it takes a simulated GPU's profiler"
-    if part in ("floors", "gpu", "host") and gpurt.get_device() != "GPU":
+    if part in GPU_PARTS and gpurt.get_device() != "GPU":
         return "there is no working GPU (`gpurt doctor` says why)"
     if part in ("memory", "scaling") and not probes.available():
         return "it reads peak memory from Linux's /proc"
@@ -91,8 +92,8 @@ def _obstacle(part: str) -> str | None:
 
 def _measure(parts: list[str], report: Report) -> None:
     modules = {part: importlib.import_module(f"benchmarks.{part}") for part in parts}
-    if "gpu" in modules:
-        report.card = modules["gpu"].card()
+    if set(GPU_PARTS) & set(parts):
+        report.card = importlib.import_module("benchmarks.gpu").card()
     print(report.preamble())
     for module in modules.values():
         for figure in module.measure(report.settings):

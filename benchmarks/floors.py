@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 import cudasim
 
-from benchmarks import answers, runtimes
-from benchmarks.figures import Figure, Goal, counted
+from benchmarks import answers, native, runtimes, trained
+from benchmarks.figures import Figure, Goal, counted, number
 from benchmarks.workloads import Settings
 
 CARD = os.environ.get("CUDASIM_GPU", "h100")
@@ -29,6 +30,7 @@ MODELS = (
     "deep_forest",
     "churn",
 )
+TWINS, TWIN_GOAL = ("fraud", "churn", "xgboost", "lightgbm", "catboost", "forest"), 1.25
 GOALS = {  # in microseconds
     "h100": {"fraud": 33, "xgboost": 11, "lightgbm": 35, "catboost": 12, "forest": 50},
     "t4": {"fraud": 150},
@@ -36,6 +38,11 @@ GOALS = {  # in microseconds
 
 
 def measure(settings: Settings) -> Iterator[Figure]:
+    yield from of_onnx_models(settings)
+    yield from native.run_jobs([(name, _beside_twin) for name in TWINS], settings)
+
+
+def of_onnx_models(settings: Settings) -> Iterator[Figure]:
     return (_floor(name, settings) for name in MODELS if name in settings.names)
 
 
@@ -62,3 +69,24 @@ def _floor(name: str, settings: Settings) -> Figure:
         unit=" µs, a floor",
         goal=Goal(bound, at_most=True) if bound else None,
     )
+
+
+def _beside_twin(name: str, settings: Settings) -> list[Figure]:
+    """Both start from numbers on the host; the look-up of strings is left out of both."""
+    model, threads = trained.fitted(name, settings.scale, settings.threads), settings.threads
+    frame = trained.RECIPES[name].frame(settings.scaled(ROWS))
+    twin, feeds = trained.onnx_twin(model, frame)
+    ours = partial(runtimes.predictor(model, "cuda", threads).predict_proba, frame)
+    floors, work = [], f"{name}, {counted(len(frame))}, as a `Predictor`"
+    for run in ours, runtimes.running(runtimes.session(twin, "cuda", threads), feeds):
+        run()
+        with cudasim.profile() as profile:
+            run()
+        floors.append(sum(k.floor_us for k in profile.kernels if "search_strings" not in k.name))
+    try:
+        answers.check([ours()], [model.predict_proba(frame)])
+    except answers.WrongAnswer as difference:
+        return [Figure(work, remark=str(difference), wrong=True)]
+    own, other = (f"a floor of {number(floor)} µs" for floor in floors)
+    ratio, goal = floors[0] / floors[1], Goal(TWIN_GOAL, at_most=True)
+    return [Figure(work, own, "its ONNX twin", other, ratio, "× the floor", goal)]

@@ -15,7 +15,10 @@ from benchmarks.figures import Figure, counted, number
 from benchmarks.workloads import Settings
 
 COLUMNS = ("Work", "gpurt", "Compared with", "Which took", "Result", "Goal", "Met")
-LIBRARIES = r"numpy|numba|onnx|pyarrow|torch|(onnxruntime|xgboost|cupy|nvforest)(-\w+)?"
+LIBRARIES = (
+    r"numpy|numba|onnx|pyarrow|pandas|torch|lightgbm|catboost|scikit-learn"
+    r"|(onnxruntime|xgboost|cupy|nvforest)(-\w+)?"
+)
 BUSY = (
     "the load average was {:.1f} at the start. Other work slows the runtimes whose threads spin"
     " far more than it slows gpurt, so these ratios may flatter it"

@@ -29,6 +29,11 @@ def session(model: bytes, device: str, threads: int) -> gpurt.InferenceSession:
     return gpurt.InferenceSession(model, options, device=device)
 
 
+def predictor(model: Any, device: str, threads: int) -> gpurt.Predictor:
+    options = gpurt.SessionOptions(intra_op_num_threads=threads)
+    return gpurt.Predictor(model, device=device, options=options)
+
+
 def running(loaded: Any, feeds: Mapping[str, Any]) -> Callable[[], list[Any]]:
     return functools.partial(loaded.run, None, feeds)
 
@@ -55,7 +60,7 @@ def onnxruntime_cuda(model: bytes, feeds: Feeds, threads: int) -> Runner:
 
 def xgboost(model: bytes, features: Callable[[], Any], device: str, threads: int) -> Runner:
     """The model's trees alone, on the matrix that its preprocessing gives them."""
-    library = _installed("xgboost")
+    library = installed("xgboost")
     if device == "cuda" and not library.build_info()["USE_CUDA"]:
         raise Absent("xgboost is built without CUDA")
     x = features()
@@ -67,7 +72,7 @@ def xgboost(model: bytes, features: Callable[[], Any], device: str, threads: int
 
 def nvforest(model: bytes, features: Callable[[], Any]) -> Runner:
     """Like `xgboost`, on the GPU, with the layout and chunk size that nvForest finds fastest."""
-    library, x = _installed("nvforest"), features()
+    library, x = installed("nvforest"), features()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.json")
         path.write_bytes(xgboost_format.from_onnx(model, x.shape[1]))
@@ -78,7 +83,7 @@ def nvforest(model: bytes, features: Callable[[], Any]) -> Runner:
 
 def pytorch(model: bytes, sizes: Sizes, feeds: Mapping[str, Any], device: str) -> Runner:
     """The built-in encoder in eager mode. The feeds are already on the device."""
-    torch = _installed("torch")
+    torch = installed("torch")
     if device == "cuda" and not torch.cuda.is_available():
         raise Absent("PyTorch is built without CUDA")
     torch.set_float32_matmul_precision("highest")
@@ -91,7 +96,7 @@ def pytorch(model: bytes, sizes: Sizes, feeds: Mapping[str, Any], device: str) -
     return Runner(waiting(run) if device == "cuda" else run)
 
 
-def _installed(name: str) -> ModuleType:
+def installed(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:

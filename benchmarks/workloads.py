@@ -16,7 +16,8 @@ from benchmarks.tabular_models import RECIPES
 NETWORKS = ("minilm", "resnet50")
 SINGLE_OPERATORS = ("one_hot", "label_encoder")
 SIZED = ("integer_keys", "string_keys", "tree_nodes", "graph_nodes")
-NAMES = (*RECIPES, *NETWORKS, *SINGLE_OPERATORS, *SIZED, "int4")
+ONLY_NATIVE = ("counters", "histogram")
+NAMES = (*RECIPES, *NETWORKS, *SINGLE_OPERATORS, *SIZED, *ONLY_NATIVE, "int4")
 
 TINY_SCALE = 0.05  # below it, the built-in networks shrink too
 TINY_ENCODER = transformer_model.Sizes(2, 32, 4, 64, vocabulary=100, positions=128)

@@ -59,6 +59,15 @@ class TestCommand:
         assert ["as a dict" in row for row in rows] == [True, False, False]
         assert all(map(TIME.search, rows))
 
+    def test_native_models_are_measured_beside_their_libraries(self, device, tmp_path):
+        pytest.importorskip("lightgbm")
+        parts = ["native", "native_files"] if device == "cpu" else ["native_gpu"]
+        status, rows = run_command(tmp_path, "--parts", *parts, "--workloads", "lightgbm")
+        assert status == 0
+        assert ["SHAP" in row for row in rows[:2]] == [False, True]
+        assert ("loading" in rows[-1]) == (device == "cpu")
+        assert all(TIME.search(row) or "answers agree" in row for row in rows if "its" in row)
+
     def test_narrow_weights_are_measured_in_memory_and_in_time(self, tmp_path):
         status, (memory, *times) = run_command(tmp_path, "--parts", "weights")
         assert status == 0
@@ -180,6 +189,6 @@ class TestWorkOnTheGpu:
         from benchmarks import floors
 
         goals = floors.GOALS.get(floors.CARD) or pytest.skip("this card has no goals")
-        for figure in floors.measure(workloads.Settings(1, names=goals)):
+        for figure in floors.of_onnx_models(workloads.Settings(1, names=goals)):
             assert figure.met, figure
             assert int(re.search(r"(\d+)% occupancy, 0 bytes spilt", figure.ours)[1]) >= 25

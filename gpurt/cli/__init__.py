@@ -89,7 +89,7 @@ def _gpurt(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Run ONNX models on NVIDIA GPUs, or on the CPU where there is no CUDA."""
+    """Run ONNX, XGBoost, LightGBM and CatBoost models on NVIDIA GPUs, or else on the CPU."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

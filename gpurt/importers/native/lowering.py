@@ -59,14 +59,13 @@ def for_session(estimator: Estimator) -> Model:
         return [_alias(builder, value, own) for value, own in zip(values, names, strict=False)]
 
     outputs, headings = named("prediction", values_of(answers, "predict")), {}
+    chances = named("probabilities", values_of(answers, "predict_proba"))
     if chosen := values_of(answers, "choice"):
         assert classes is not None
         outputs = named("label", _labels(builder, chosen[0], classes))
-        outputs += (chances := named("probabilities", values_of(answers, "predict_proba")))
         each = classes if isinstance(classes, list) else [classes]
         headings = {name: own.tolist() for name, own in zip(chances, each, strict=False)}
-    if "predict_proba" not in answers:
-        outputs += named("scores", values_of(answers, "decision_function"))
+    outputs += chances or named("scores", values_of(answers, "decision_function"))
     for method in EXPLANATIONS:
         named(method, values_of(answers, method))
     model.graph.outputs = outputs

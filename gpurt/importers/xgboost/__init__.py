@@ -22,7 +22,10 @@ _KINDS = "Booster", "XGBModel", "XGBRegressor", "XGBRFRegressor", "XGBRanker", *
 def read(content: bytes) -> Estimator:
     document = Document.parse(content)
     if "learner" not in document:
-        raise UnsupportedError("it is JSON, but not a model as XGBoost's save_model writes one")
+        others = "save CatBoost's as .cbm, and LightGBM's with save_model"
+        raise UnsupportedError(
+            f"it is JSON, but not a model as XGBoost's save_model writes one; {others}"
+        )
     return _estimator("XGBoost model", document, Wrapper.that_saved(document))
 
 
