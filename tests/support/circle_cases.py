@@ -201,6 +201,9 @@ def recurrent():
     lstm("coupled", coupled=True, peephole=True)
     lstm("projected", project=True, peephole=True, projClip=0.7)
     lstm("normalised", normalise=True, peephole=True)
+    memory = Tensor(shape=(2, 6 * 4), fields={"isVariable": True})
+    given = options("SVDF", rank=2, fusedActivationFunction=TANH)
+    case("SVDF", x(2, 5), normal(6, 5), normal(6, 4), normal(3), memory, options=given)
 
 
 def reductions():

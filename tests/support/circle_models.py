@@ -149,15 +149,21 @@ def _tensor(t, name, buffers):
 
 def run_litert(content, feeds, kernels="BUILTIN_REF"):
     """The outputs of LiteRT, by default from its reference kernels."""
+    return next(stream_litert(content, [feeds], kernels))
+
+
+def stream_litert(content, frames, kernels="BUILTIN_REF"):
+    """The outputs for each set of feeds in turn, from one interpreter that keeps its variables."""
     litert = pytest.importorskip("ai_edge_litert.interpreter")
     peer = litert.Interpreter(
         model_content=content, experimental_op_resolver_type=litert.OpResolverType[kernels]
     )
-    inputs = {entry["index"]: feeds[entry["name"]] for entry in peer.get_input_details()}
-    for index, x in inputs.items():
-        peer.resize_tensor_input(index, x.shape)
+    indices = {entry["name"]: entry["index"] for entry in peer.get_input_details()}
+    for name, index in indices.items():
+        peer.resize_tensor_input(index, frames[0][name].shape)
     peer.allocate_tensors()
-    for index, x in inputs.items():
-        peer.set_tensor(index, x)
-    peer.invoke()
-    return [np.asarray(peer.get_tensor(entry["index"])) for entry in peer.get_output_details()]
+    for feeds in frames:
+        for name, index in indices.items():
+            peer.set_tensor(index, feeds[name])
+        peer.invoke()
+        yield [np.asarray(peer.get_tensor(entry["index"])) for entry in peer.get_output_details()]

@@ -12,9 +12,10 @@ import numpy as np
 from gpurt.errors import DATA_ERRORS, Error, ModelError, UnsupportedError
 from gpurt.importers.circle import quantisation
 from gpurt.importers.circle.emitter import Emitter, tensor_type
+from gpurt.importers.circle.memories import Memories
 from gpurt.importers.circle.network import Network, Operator, Quantisation, Shape, Tensor
 from gpurt.importers.circle.operators import TRANSLATIONS, activations
-from gpurt.importers.circle.registry import Numbers, Translation
+from gpurt.importers.circle.registry import MEMORY, Numbers, Translation
 from gpurt.importers.circle.rules import require
 from gpurt.importers.circle.values import Value
 from gpurt.importers.model import NO_VERSION, Model, ModelMetadata
@@ -44,6 +45,7 @@ class _Lowering:
         computed = {t.name: t for op in network.operators for t in op.outputs}
         self._inner = {name: computed[name] for name in computed.keys() - {"", *ends}}
         self._g = Emitter()
+        self._memories = Memories(self._g, [*ends, *self._inner])
 
     def run(self) -> Model:
         network, graph = self._network, self._g.graph
@@ -66,8 +68,10 @@ class _Lowering:
                 self._g.publish(name, value)
             declared[name] = tensor_type(tensor.dtype, _merged(value, tensor))
         graph.outputs = self._output_names
+        self._memories.publish(self._values)
 
-        ends = zip(graph.inputs + graph.outputs, [*network.inputs, *network.outputs], strict=True)
+        names = self._input_names + self._output_names
+        ends = zip(names, [*network.inputs, *network.outputs], strict=True)
         scales = {  # callers need these to make sense of the integers
             f"quantization.{name}": json.dumps(
                 {"scale": found.scale.tolist(), "zero_point": found.zero_point.tolist()}
@@ -76,20 +80,33 @@ class _Lowering:
             if (found := tensor.quantisation)
         }
         metadata = ModelMetadata("", network.name, "", "", network.description, NO_VERSION, scales)
-        return Model(graph, {}, declared, metadata)
+        return Model(graph, self._memories.defaults, declared, metadata)
 
     def _lower(self, op: Operator, translation: Translation) -> None:
         op = _completed(op, translation)
         real = _computes_on_reals(op, translation)
+        memory = op.inputs[-1] if translation.inputs[-1] == MEMORY else None
+        if memory and memory.is_variable and memory not in self._values:
+            _check_supported(memory)
+            self._values[memory] = self._memories.offer(memory)
         inputs = [self._input(op, translation, i, real) for i in range(len(op.inputs))]
         results = translation.build(self._g, op, *inputs)
         results = [results] if isinstance(results, Value) else results
+        if memory:
+            *results, updated = results
+            if memory.is_variable:
+                self._update(memory, updated)
         for tensor, result in zip(op.outputs, results, strict=True):
             if translation.fused:
                 result = activations.apply(self._g, op.options.fusedActivationFunction, result)
             if real and (scale := _scale_of(tensor)):
                 result = quantisation.quantise(self._g, result, scale)
             self._define(tensor, result)
+
+    def _update(self, variable: Tensor, real: Value) -> None:
+        scale = _scale_of(variable)
+        self._values[variable] = quantisation.quantise(self._g, real, scale) if scale else real
+        self._reals.pop(variable, None)
 
     def _define(self, tensor: Tensor, value: Value) -> None:
         what = f"its output '{tensor.name}'"
@@ -121,7 +138,9 @@ class _Lowering:
         if value.is_constant and (value.dtype, op.outputs[0].dtype) == (np.float16, np.float32):
             return self._g.cast(value, np.float32)
         if role.endswith("bias") and value.dtype.kind == "i":
-            scales = [scale for t in op.inputs[:index] if (scale := _scale_of(t))]
+            # SVDF adds its bias to products of the time weights and the memory.
+            factors = op.inputs[2::2] if op.name == "SVDF" else op.inputs[:index]
+            scales = [scale for t in factors if (scale := _scale_of(t))]
             in_layer = role == "bias" and len(scales) == 2
             scale = quantisation.of_bias(*scales) if in_layer else tensor.quantisation
             return quantisation.dequantise(self._g, value, scale) if scale else value

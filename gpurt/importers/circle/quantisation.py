@@ -24,6 +24,11 @@ def quantise(g: Emitter, x: Value, quantisation: Quantisation) -> Value:
     return _convert(g, "QuantizeLinear", g.cast(x, np.float32), quantisation)
 
 
+def rounded(g: Emitter, x: Value, quantisation: Quantisation) -> Value:
+    """The real numbers that are left once `x` has been stored on this scale."""
+    return dequantise(g, quantise(g, x, quantisation), quantisation)
+
+
 def _convert(g: Emitter, op_type: str, x: Value, quantisation: Quantisation) -> Value:
     axis = 1 if quantisation.axis is None else x.layout[quantisation.axis]  # one scale ignores it
     result = g.op(op_type, x.stored(), quantisation.scale, quantisation.zero_point, axis=axis)

@@ -12,6 +12,8 @@ from gpurt.importers.circle.values import Value
 Build = Callable[..., Value | Sequence[Value]]
 F = TypeVar("F", bound=Build)
 
+MEMORY = "memory"  # the role of a last input that is updated: its new value follows the outputs
+
 
 class Numbers(enum.Enum):
     """What a translation is given for a quantised input."""

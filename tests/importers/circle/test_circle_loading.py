@@ -194,10 +194,10 @@ def test_a_fault_during_a_run_names_the_operator():
 
 def test_unsupported_operators_are_listed_together():
     net = Net()
-    net.add("CUSTOM", net.add("SVDF", net.add("SVDF", net.add("NEG", x(2)))))
+    net.add("CUSTOM", net.add("RNN", net.add("RNN", net.add("NEG", x(2)))))
     model = net.model()
     model.operatorCodes[3].customCode = "TFLite_Detection_PostProcess"
-    listed = "SVDF at position 1, custom operator 'TFLite_Detection_PostProcess' at position 3"
+    listed = "RNN at position 1, custom operator 'TFLite_Detection_PostProcess' at position 3"
     assert refusal(pack(model), gpurt.UnsupportedError).endswith(listed)
 
 

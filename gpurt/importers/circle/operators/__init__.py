@@ -14,6 +14,7 @@ from gpurt.importers.circle.operators import (  # noqa: F401
     resizing,
     shapes,
     slicing,
+    svdf,
 )
 from gpurt.importers.circle.registry import TRANSLATIONS
 

@@ -132,4 +132,4 @@ def _as_stored(g: Emitter, op: Operator, role: str, state: Value) -> Value:
     tensor = op.inputs[_ROLES.index(role)]
     if tensor is None or (scale := tensor.quantisation) is None:
         return state
-    return quantisation.dequantise(g, quantisation.quantise(g, state, scale), scale)
+    return quantisation.rounded(g, state, scale)
