@@ -28,7 +28,7 @@ def parametric_relu(x: Term, slope: Term) -> Term:
     return leaky_relu(x, alpha=slope.shaped("within", x))
 
 
-@elementwise("ThresholdedRelu")
+@elementwise("ThresholdedRelu", since=10)
 def thresholded_relu(x: Term, *, alpha: float) -> Term:
     return f.where(x > alpha, x, 0)
 

@@ -1,4 +1,4 @@
-"""The experimental operators that ONNX has dropped. Old exporters wrote them, and files remain."""
+"""ONNX's experimental operators, which it has since dropped or changed. Old files have them."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
 from gpurt.ops.builder import Builder
 from gpurt.ops.facts import Operand
-from gpurt.ops.formals import REAL, checked, required
+from gpurt.ops.formals import INDEX, REAL, checked, optional, required
+from gpurt.ops.phrases import integers
 from gpurt.ops.registry import op
-from gpurt.types import Shape
+from gpurt.types import Shape, TensorType
 from gpurt.windows import Ints
 
 
@@ -48,6 +49,33 @@ def scaled_tanh(builder: Builder, *inputs: str, alpha: float, beta: float) -> st
 def parametric_softplus(builder: Builder, *inputs: str, alpha: float, beta: float) -> str:
     (x,) = checked(builder, inputs, X=required(REAL))
     return times(builder, builder.emit("Softplus", [times(builder, x, beta)]), alpha)
+
+
+@op("ThresholdedRelu", lowering=True)
+def thresholded_relu(builder: Builder, *inputs: str, alpha: float = 1.0) -> str:
+    return builder.emit("ThresholdedRelu", checked(builder, inputs, X=required(REAL)), alpha=alpha)
+
+
+@op("MeanVarianceNormalization", lowering=True)
+def mean_variance_normalization(
+    builder: Builder, *inputs: str, across_channels: int = 0, normalize_variance: int = 1
+) -> str:
+    (x,) = checked(builder, inputs, input=required(REAL, 4))
+    axes = (0, 1, 2, 3) if across_channels else (0, 2, 3)
+    if normalize_variance:
+        return builder.emit("MeanVarianceNormalization", [x], axes=axes)
+    operands = [x, integers(builder, *axes)]
+    mean = builder.emit("ReduceMean", operands, keepdims=1, noop_with_empty_axes=0)
+    return builder.emit("Sub", [x, mean])
+
+
+@op("DynamicSlice", lowering=True)
+def dynamic_slice(builder: Builder, *inputs: str) -> str:
+    bound = required(INDEX, 1)
+    bounds = checked(builder, inputs[1:], starts=bound, ends=bound, axes=optional(INDEX, 1))
+    if not isinstance(builder.graph.types.get(inputs[0]), TensorType):
+        raise ModelError("its input data must be a tensor")
+    return builder.emit("Slice", [inputs[0], *bounds])
 
 
 @op("ImageScaler", lowering=True)

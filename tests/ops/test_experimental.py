@@ -4,7 +4,7 @@ import pytest
 import gpurt
 
 from image_models import assert_like_onnxruntime, normal
-from models import assert_same, run_op
+from models import assert_same, i64, run_op
 
 IMAGES = normal(np.random.default_rng(0), 2, 3, 7, 6)
 
@@ -19,14 +19,26 @@ IMAGES = normal(np.random.default_rng(0), 2, 3, 7, 6)
         ("Crop", {"border": [2, 1, 0, 1], "scale": [6, 3]}),
         ("ImageScaler", {"bias": [1.0, -2.0, 0.5]}),
         ("ImageScaler", {"scale": 0.125, "bias": [1.0, -2.0, 0.5]}),
+        ("MeanVarianceNormalization", {}),
+        ("MeanVarianceNormalization", {"across_channels": 1}),
+        ("MeanVarianceNormalization", {"normalize_variance": 0}),
+        ("MeanVarianceNormalization", {"across_channels": 1, "normalize_variance": 0}),
         ("ParametricSoftplus", {"alpha": 0.4, "beta": 3.0}),
         ("Scale", {"scale": -1.5}),
         ("ScaledTanh", {"alpha": 0.4, "beta": 3.0}),
+        ("ThresholdedRelu", {}),
+        ("ThresholdedRelu", {"alpha": 0.2}),
     ],
     ids=str,
 )
 def test_matches_onnxruntime(device, op_type, attributes):
     assert_like_onnxruntime(device, op_type, IMAGES, opset=7, **attributes)
+
+
+@pytest.mark.parametrize("axes", [[], [i64([3, -2])]], ids=len)
+def test_dynamic_slice(device, axes):
+    bounds = i64([1, -2]), i64([99, -1]), *axes
+    assert_like_onnxruntime(device, "DynamicSlice", IMAGES, *bounds, opset=9)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
