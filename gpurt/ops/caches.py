@@ -57,9 +57,19 @@ def _cache_shape(new: Operand, past: Operand | None, _: Any, total: Operand) -> 
     return resized(new.shape, 2, maximum(total.values[0], past.shape[2] if past else 0))
 
 
-@op("Append", domain=INTERNAL, host=[3], generates=True, shape=_cache_shape)
+@op("Append", domain=INTERNAL, host=[3, 4], generates=True, shape=_cache_shape)
 @with_facts(rows=lambda new, past, ends: batched(new, past, ends))
-def append(xp: Namespace, new: Array, past: Array | None, ends: Array, total: np.ndarray) -> Array:
+def append(
+    xp: Namespace,
+    new: Array,
+    past: Array | None,
+    ends: Array,
+    total: np.ndarray,
+    queries: np.ndarray,
+) -> Array:
+    """A layer that reads another's cache has nothing new to add to it."""
+    if new.shape[2] not in (0, queries.item()):
+        raise InputError(f"it has {new.shape[2]} new keys or values for {queries.item()} queries")
     past = new[:, :, :0] if past is None else past
     check_shape("the past", past, resized(new.shape, 2, past.shape[2]))
     check_shape("seqlens_k", ends, new.shape[:1])
@@ -95,7 +105,7 @@ def cache_attention(
         softcap=softcap,
         bias=fitting_bias(bias, q, keys),
         left=min(window, keys) - 1 if window > 0 else -1,
-        right=0 if causal else -1,
+        right=0 if causal and queries > 1 else -1,  # a lone query is the last
         blank=Blank.MASKED,
     )
     if queries == keys:

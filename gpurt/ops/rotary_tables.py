@@ -86,6 +86,8 @@ def rotate(
     turned: int | None,
 ) -> Array:
     """Where the node does not say how much is `turned`, or how wide a head is, the angles do."""
+    if not x.size:
+        return x
     width = 2 * cos.shape[2]
     return rotary_embedding(
         xp,

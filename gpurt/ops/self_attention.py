@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import ModelError
 from gpurt.ops.builder import Builder
 from gpurt.ops.formals import (
@@ -19,7 +18,8 @@ from gpurt.ops.formals import (
     required,
 )
 from gpurt.ops.multi_head import Heads, attend_to
-from gpurt.ops.phrases import cast, plus, split, stack, unstack
+from gpurt.ops.phrases import plus, split, stack, unstack
+from gpurt.ops.quantized_forms import matmul_integer_to_float
 from gpurt.ops.registry import op
 from gpurt.windows import Ints
 
@@ -84,8 +84,5 @@ def quantized_self_attention(builder: Builder, *inputs: str, **attributes: Any) 
         weight_zero_point=optional(BYTE, 0, 1),
         past=_PAST,
     )
-    sums = builder.emit("MatMulInteger", [x, weights, x_zero, weight_zero], INT32)
-    step = builder.emit("Mul", [cast(builder, scale, FLOAT32) for scale in scales])
-    product = builder.emit("Mul", [cast(builder, sums, FLOAT32), step])
-    projected = plus(builder, cast(builder, product, builder.tensor(bias).dtype), bias)
+    projected = matmul_integer_to_float(builder, x, weights, *scales, x_zero, weight_zero, bias)
     return _among_thirds(builder, projected, mask, "", past, **attributes)

@@ -35,13 +35,17 @@ def skip_rms_normalization(
 ) -> tuple[str, ...]:
     x, skip, scale, bias = checked(builder, inputs, **_SUM, gamma=_VECTOR, bias=optional(REAL, 1))
     total = plus(builder, plus(builder, x, bias), skip)
-    y = builder.emit("RMSNormalization", [total, scale], axis=-1, epsilon=epsilon, stash_type=1)
+    y = rms_norm(builder, total, scale, epsilon)
     return y, *_statistics(builder, total, epsilon, centered=False), total
 
 
 def layer_norm(builder: Builder, x: str, scale: str, shift: str, epsilon: float) -> str:
     inputs = [x, scale, shift]
     return builder.emit("LayerNormalization", inputs, axis=-1, epsilon=epsilon, stash_type=1)
+
+
+def rms_norm(builder: Builder, x: str, scale: str, epsilon: float) -> str:
+    return builder.emit("RMSNormalization", [x, scale], axis=-1, epsilon=epsilon, stash_type=1)
 
 
 def _statistics(builder: Builder, x: str, epsilon: float, centered: bool) -> tuple[str, ...]:

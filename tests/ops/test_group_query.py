@@ -24,11 +24,13 @@ STEPS = {
     "token in a buffer": (1, 12, [7, 4, 1]),
     "second prompt": (3, 4, [7]),
     "second prompt in a buffer": (3, 12, [7]),
+    "long prompt": (70, 0, [70, 41]),
+    "token in a long buffer": (1, 310, [300, 33]),
 }
 
 
 def tables(half, dtype=np.float32):
-    angles = noise(0)(16, half)
+    angles = noise(0)(320, half)
     return np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)
 
 
@@ -51,7 +53,7 @@ def test_rotary_embedding(device, dtype, interleaved, positions):
             assert_agrees(device, "RotaryEmbedding", *inputs, interleaved=interleaved, **options)
 
 
-@pytest.mark.parametrize("positions", [[14], [-1], [[0, 1, 16]], [[0, 1]], [[0, 1, 2]] * 2])
+@pytest.mark.parametrize("positions", [[318], [-1], [[0, 1, 320]], [[0, 1]], [[0, 1, 2]] * 2])
 def test_rotary_embedding_refuses_bad_positions(device, positions):
     with pytest.raises(gpurt.InputError, match="RotaryEmbedding"):
         ours(device, "RotaryEmbedding", noise(3)(1, 3, 16), i64(positions), *tables(4))
@@ -89,6 +91,36 @@ def test_positions_a_bias_and_a_partial_rotation(device, name):
 @pytest.mark.parametrize("name", ["padded prompt", "second prompt in a buffer"])
 def test_attention_in_both_directions(device, name):
     assert_agrees(device, "GroupQueryAttention", *step(name), **COUNTS, causal=0)
+
+
+@pytest.mark.parametrize("name", ["padded prompt in a buffer", "token in a buffer"])
+def test_a_layer_may_read_the_cache_of_another(device, name):
+    q, k, v, *rest = step(name)
+    inputs = q, k[:, :0], v[:, :0], *rest, *tables(WIDTH // 2)
+    got = ours(device, "GroupQueryAttention", *inputs, **COUNTS, do_rotary=1)
+    assert_close(got[:1], peer("GroupQueryAttention", *inputs, **COUNTS, do_rotary=1)[:1])
+
+
+def test_each_head_of_the_queries_and_keys_may_be_normalised(device):
+    """onnxruntime has this on its GPU only, so it is given them normalised."""
+
+    def normalised(x, scale, epsilon):
+        heads = x.reshape(-1, WIDTH)
+        return (heads * scale / np.sqrt((heads**2).mean(1)[:, None] + epsilon)).reshape(x.shape)
+
+    (q, k, *rest), scales = [*step("second prompt"), *tables(WIDTH // 2)], noise(7)(2, WIDTH)
+    options, epsilons = COUNTS | {"do_rotary": 1}, {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 2.0}
+    got = ours(
+        device, "GroupQueryAttention", q, k, *rest, *[None] * 5, *scales, **options, **epsilons
+    )
+    q, k = normalised(q, scales[0], 0.5), normalised(k, scales[1], 2.0)
+    assert_close(got, peer("GroupQueryAttention", q, k, *rest, **options))
+
+
+def test_new_keys_must_be_as_many_as_the_queries(device):
+    q, k, v, *rest = step("second prompt")
+    with pytest.raises(gpurt.InputError, match="2 new keys or values for 3 queries"):
+        ours(device, "GroupQueryAttention", q, k[:, :2], v[:, :2], *rest, **COUNTS)
 
 
 @pytest.mark.parametrize(

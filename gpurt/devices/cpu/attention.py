@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _TILED_SCORES = 1 << 12  # fewer would not repay compiling the loop
 
 def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
     out = new_output(xp, q, v)
+    if score_mod.lengths is not None and (used := _common_length(score_mod.lengths)):
+        k, v, score_mod = k[:, :, :used], v[:, :, :used], _over_first_keys(score_mod, used)
     q, k, v = (x.astype(np.promote_types(x.dtype, np.float32), copy=False) for x in (q, k, v))
     if HAS_AVX512 and out.dtype == np.float32 and _fits_tiles(q, v, score_mod):
         from gpurt.devices.cpu.support import tiled_attention
@@ -28,6 +31,18 @@ def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> 
     with single_thread:
         xp.parallel(*in_blocks(xp, q, k, v, score_mod, out, _BLOCK))
     return out
+
+
+def _common_length(lengths: Array) -> int:
+    first, *others = set(lengths.tolist())
+    return 0 if others else max(first, 0)
+
+
+def _over_first_keys(score_mod: ScoreMod, count: int) -> ScoreMod:
+    """The same rules without `lengths`, which the tiles do not take."""
+    choice, bias = (x if x is None else x[..., :count] for x in (score_mod.choice, score_mod.bias))
+    offset = score_mod.offset + count
+    return replace(score_mod, choice=choice, bias=bias, lengths=None, offset=offset)
 
 
 def _fits_tiles(q: Array, v: Array, score_mod: ScoreMod) -> bool:
