@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Array, Namespace, formula
+from gpurt.devices.formula import Term
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
 from gpurt.ops import facts
@@ -88,7 +89,12 @@ def qlinear_leaky_relu(xp: Namespace, *inputs: Array, alpha: float = 0.01) -> Ar
 @op("QLinearSoftmax", rows=_softmax_rows, **_UNARY)
 def qlinear_softmax(xp: Namespace, *inputs: Array, axis: int = -1, opset: int = 13) -> Array:
     y = softmax(xp, _real(xp, *inputs[:3]), axis=axis, flatten=opset < 13)
-    return _coded(xp, y, inputs[0], *inputs[3:])
+    return _coded(xp, y, inputs[0], formula.evaluate(xp, _whole_steps, inputs[3]), *inputs[4:])
+
+
+def _whole_steps(scale: Term) -> Term:
+    """onnxruntime rounds the number of steps from 0 to 1 down: to 254, for the float32 of 1/255."""
+    return 1 / formula.call("floor", 1 / scale)
 
 
 def _concat_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:

@@ -5,7 +5,7 @@ from onnx import helper
 import gpurt
 
 from image_models import assert_like_onnxruntime, normal
-from models import f32, i8, one_node, run_onnxruntime, run_op, session, u8
+from models import assert_same, f32, i8, one_node, run_onnxruntime, run_op, session, u8
 
 CONTRIB = {"domain": "com.microsoft", "opset": 17}
 
@@ -86,6 +86,14 @@ def coded(seed, *shape, dtype=np.uint8):
 RESULT = np.array(0.04, np.float32), np.array(90, np.uint8)
 SHARES = np.array(1 / 256, np.float32), np.array(0, np.uint8)
 WEIGHTS = coded(1, 5, 4, dtype=np.int8)[0], np.float32([1, 2, 3, 4, 5]) / 999, np.zeros(5, np.int8)
+
+
+@pytest.mark.parametrize("steps", [256, 255, 100.9])
+def test_softmax_counts_whole_steps_as_onnxruntime_does(device, steps):
+    inputs = [*coded(0, 20, 3), f32(1 / steps), u8(0)]
+    model, feeds = one_node("QLinearSoftmax", inputs, domain="com.microsoft")
+    model.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
+    assert_same(session(model, device).run(None, feeds), run_onnxruntime(model, feeds))
 
 
 @pytest.mark.parametrize(
