@@ -36,7 +36,7 @@ def form_of(dtype: np.dtype, width: int, sparse: bool = False) -> Form:
 def feed(target: Input, x: Any) -> Any:
     """The input's columns of `x`, which is a numpy or CuPy array."""
     if target.positions != range(x.shape[1]):
-        x = x.take(list(target.positions), axis=1)
+        x = x[:, list(target.positions)]
     return x.view(np.uint8) if x.dtype == dtypes.BOOL else x
 
 

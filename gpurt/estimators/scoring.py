@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,7 +14,7 @@ from gpurt import feeds
 from gpurt.engine import Request
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.estimators import matrices
-from gpurt.estimators.variants import Variant, Variants
+from gpurt.estimators.variants import Variants
 from gpurt.importers.native.table import Form
 from gpurt.tables import containers, frames
 from gpurt.tables.errors import CellError
@@ -70,10 +71,8 @@ class NativeModel:
 
     def _of_dict(self, key: str, values: Mapping[Any, Any]) -> list[Any]:
         if known := self._routes.feeds(values, None):
-            try:
-                return _compute(self.usual, key, known[0], "cpu")
-            except InputError:
-                pass  # the long way says which value is at fault
+            with suppress(InputError):  # the long way says which value is at fault
+                return self.usual.of_feeds(key, known[0])
         if not containers.has_scalars(values):
             return self._of_frame(key, containers.ColumnDict(values))
         arrays = self._of_frame(key, frame := containers.RecordList([values]), Form())
@@ -103,9 +102,8 @@ class NativeModel:
     def _of_matrix(self, key: str, x: Any, sparse: bool = False) -> list[Any]:
         form = _form_of_matrix(x.dtype, x.shape[1], sparse)
         variant = self.variants.of(form)
-        if not any(target.is_text for target in variant.intake.inputs):
-            fed = {target.name: matrices.feed(target, x) for target in variant.intake.inputs}
-            return _compute(variant, key, fed, None)
+        if not variant.takes_text:
+            return variant.of_matrix(key, x)
         on_host = x if isinstance(x, np.ndarray) else x.get()
         arrays = self._of_frame(key, containers.ColumnDict(dict(enumerate(on_host.T))), form)
         return arrays if on_host is x else [_beside(x, array) for array in arrays]
@@ -116,22 +114,29 @@ class NativeModel:
         if form is None:
             pairs = (pair for x in inputs for pair in zip(x.positions, picks[x.name], strict=True))
             places = dict(pairs) | find_unread(inputs, frame)
+            if (arrays := self._of_floats(key, frame, places)) is not None:
+                return arrays
             form = _form_of({feature: column(i).type for feature, i in places.items()})
         if (variant := self.variants.of(form)) is not self.usual:
             picks = match(variant.intake.inputs, frame, None, option="")
         given = {name: [(frame.names[i], column(i)) for i in at] for name, at in picks.items()}
-        values, wanted = variant.run_for(key)
         try:
-            arrays = variant.intake.run(values, variant.intake.feeds(given), given)
+            return variant.of_columns(key, given)
         except CellError as error:
             raise error.at(frame.place(error.row)) from None
-        return [arrays[i] for i in wanted]
 
-
-def _compute(variant: Variant, key: str, fed: Mapping[str, Any], device: str | None) -> list[Any]:
-    values, wanted = variant.run_for(key)
-    arrays = variant.intake.engine.run(values, fed, device)
-    return [arrays[i] for i in wanted]
+    def _of_floats(self, key: str, frame: frames.Frame, places: dict[int, int]) -> list[Any] | None:
+        """A short cut for a frame that is a matrix already. `places` has each feature's column."""
+        width = self.estimator.width
+        if (
+            len(places) < width
+            or (x := frame.floats([*map(places.__getitem__, range(width))])) is None
+        ):
+            return None
+        variant = self.variants.of(Form(_form_of_matrix(x.dtype, width).single))
+        with suppress(InputError):  # the long way says which value is at fault
+            return None if variant.takes_text else variant.of_matrix(key, x)
+        return None
 
 
 def _form_of(types: Mapping[int, pa.DataType]) -> Form:

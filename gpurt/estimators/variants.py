@@ -6,17 +6,19 @@ Most programs use one form, and most models tell few apart.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 from gpurt import forks, importers
 from gpurt.devices import selection
 from gpurt.engine import Engine, Names, Request
 from gpurt.errors import UnsupportedError
+from gpurt.estimators import matrices
 from gpurt.importers.native import libraries
 from gpurt.importers.native.lowering import Lowered, lower, values_of
 from gpurt.importers.native.table import Form
 from gpurt.limits import REMEMBERED
-from gpurt.tables.intake import Intake
+from gpurt.tables.intake import Given, Intake
 
 MAX_VARIANTS = 8
 _NOT_NATIVE = (
@@ -30,15 +32,24 @@ class Variant:
     def __init__(self, request: Request, choice: selection.Choice, lowered: Lowered) -> None:
         self.answers, self.model = lowered.answers, lowered.model
         self.intake = Intake(Engine(request, self.model, choice), self.model.graph)
+        self.takes_text = any(target.is_text for target in self.intake.inputs)
+        # For each method: the values to compute, and which of them answer it.
         self._runs: dict[str, tuple[Names, list[int]]] = {}
         for method in self.answers:
             methods = _TOGETHER if method in _TOGETHER else [method]
             run = tuple(dict.fromkeys(v for m in methods for v in values_of(self.answers, m)))
             self._runs[method] = run, list(map(run.index, values_of(self.answers, method)))
 
-    def run_for(self, method: str) -> tuple[Names, list[int]]:
-        """The values to compute, and which of them answer the method."""
-        return self._runs[method]
+    def of_feeds(self, method: str, feeds: Mapping[str, Any]) -> list[Any]:
+        values, wanted = self._runs[method]
+        return [*map(self.intake.engine.run(values, feeds, None).__getitem__, wanted)]
+
+    def of_matrix(self, method: str, x: Any) -> list[Any]:
+        return self.of_feeds(method, {i.name: matrices.feed(i, x) for i in self.intake.inputs})
+
+    def of_columns(self, method: str, given: Given) -> list[Any]:
+        values, wanted = self._runs[method]
+        return [*map(self.intake.run(values, self.intake.feeds(given), given).__getitem__, wanted)]
 
 
 class Variants:

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from gpurt.dtypes import FLOAT32, FLOAT64
 from gpurt.errors import InputError
 from gpurt.tables.matching import Kind, kind_of, kinds_of
 
@@ -23,6 +25,10 @@ class Frame:
 
     def kinds(self) -> list[Kind]:
         return kinds_of(self.table.schema)
+
+    def floats(self, places: list[int]) -> np.ndarray | None:
+        """These columns as a matrix, if they are of one float type and that is the quicker way."""
+        return None
 
     def like(self, result: pa.RecordBatch) -> Any:
         """`result` in the same kind of table."""
@@ -62,6 +68,12 @@ class _PandasFrame(ForeignFrame):
             series = series.sparse.to_dense()
         return pa.array(series, from_pandas=True)
 
+    def floats(self, places: list[int]) -> np.ndarray | None:
+        if set(self.table.dtypes.to_numpy()[places]) not in ({FLOAT32}, {FLOAT64}):
+            return None
+        is_whole = places == list(range(len(self.names)))
+        return (self.table if is_whole else self.table.iloc[:, places]).to_numpy()
+
     def like(self, result: pa.RecordBatch) -> Any:
         frame = result.to_pandas()
         frame.index = self.table.index
@@ -76,6 +88,8 @@ class _PandasFrame(ForeignFrame):
 
 
 class _CudfFrame(_PandasFrame):
+    floats = Frame.floats  # its `to_numpy` refuses nulls
+
     def _convert(self, i: int) -> pa.Array:
         return self.table.iloc[:, i].to_arrow()
 
