@@ -113,13 +113,13 @@ class Predictor:
     def _method(self, name: str) -> Callable[[Any], Any]:
         return self._attribute(name, self._model.key(name) and partial(self._answer, name))
 
-    def _answer(self, method: str, x: Any) -> Any:
+    def _answer(self, method: str, X: Any) -> Any:
         dask = sys.modules.get("dask.dataframe")
-        if dask and isinstance(x, dask.DataFrame):
+        if dask and isinstance(X, dask.DataFrame):
             from gpurt.estimators.lazy import answer_lazily
 
-            return answer_lazily(self._model, method, x)
-        return self._model.answer(method, x)
+            return answer_lazily(self._model, method, X)
+        return self._model.answer(method, X)
 
     def __repr__(self) -> str:
         return f"<gpurt.Predictor {self._model.request.source.name!r} on {self.device}>"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from gpurt.estimators.variants import Variants
 from gpurt.importers.native.table import Form
 from gpurt.tables import containers, frames
 from gpurt.tables.errors import CellError
+from gpurt.tables.inputs import is_list
 from gpurt.tables.matching import find_unread, match
 from gpurt.tables.records import Routes
 
@@ -111,8 +113,8 @@ class NativeModel:
     def _of_frame(self, key: str, frame: frames.Frame, form: Form | None = None) -> list[Any]:
         column, inputs = cache(frame.column), self.usual.intake.inputs
         picks = match(inputs, frame, None, option="")
-        if form is None:
-            pairs = (pair for x in inputs for pair in zip(x.positions, picks[x.name], strict=True))
+        if form is None:  # one column of lists may hold all the features
+            pairs = (pair for x in inputs for pair in zip(x.positions, cycle(picks[x.name])))
             places = dict(pairs) | find_unread(inputs, frame)
             if (arrays := self._of_floats(key, frame, places)) is not None:
                 return arrays
@@ -140,6 +142,7 @@ class NativeModel:
 
 
 def _form_of(types: Mapping[int, pa.DataType]) -> Form:
+    types = {i: type_.value_type if is_list(type_) else type_ for i, type_ in types.items()}
     single = frozenset(i for i, type_ in types.items() if type_ in _SINGLE)
     small = frozenset(i for i, type_ in types.items() if single and type_ in _SMALL)
     return Form(single, small, frozenset(i for i in types if pa.types.is_dictionary(types[i])))

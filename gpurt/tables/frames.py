@@ -13,6 +13,12 @@ from gpurt.dtypes import FLOAT32, FLOAT64
 from gpurt.errors import InputError
 from gpurt.tables.matching import Kind, kind_of, kinds_of
 
+_HINTS = {
+    "LazyFrame": "call collect() first",
+    "Series": "to_dict() makes a record of a row, and to_frame() a table of a column",
+    **dict.fromkeys(["ndarray", "Tensor"], "a session's `run` takes other arrays"),
+}
+
 
 class Frame:
     """An Arrow table, and the base of the other kinds."""
@@ -126,7 +132,7 @@ def open_frame(table: Any) -> Frame:
             table = pa.RecordBatchReader.from_stream(table).read_all()
         except (pa.ArrowException, TypeError) as error:
             found = type(table).__name__
-            hint = "call collect() first" if found == "LazyFrame" else "`run` takes other arrays"
+            hint = f"; {_HINTS[found]}" if found in _HINTS else ""
             expected = "expected a data frame, a dict, a list of dicts or a numpy array"
-            raise InputError(f"the table is a {found}, {expected}; {hint}") from error
+            raise InputError(f"the table is a {found}, {expected}{hint}") from error
     return Frame(table, table.schema.names)

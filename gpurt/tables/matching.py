@@ -103,6 +103,8 @@ def match(
     `spare` columns are features only if there are too few without them. `option` is how the user
     spells `columns`, for messages.
     """
+    if columns is None and (at := _whole_matrix(inputs, header)) is not None:
+        return {inputs[0].name: [at]}
     if goes_by_position(inputs, header, columns):
         if features := inputs[0].features:
             chosen = _in_training_order(features.width, header, spare, option)
@@ -123,6 +125,16 @@ def find_unread(inputs: Sequence[Input], header: Header) -> dict[int, int]:
     names = {i: features.names[i] for i in features.unread}
     found = find(names.values(), header.names)
     return {i: found[name] for i, name in names.items() if name in found}
+
+
+def _whole_matrix(inputs: Sequence[Input], header: Header) -> int | None:
+    """A column of lists that holds all of a native model's features, as an .npz array does."""
+    only, features = inputs[0], inputs[0].features
+    if not features or len(inputs) > 1 or only.positions != range(features.width):
+        return None
+    at = header.names.index(only.name) if only.name in header.names else None
+    at = 0 if len(header.names) == 1 else at
+    return at if at is not None and header.kinds()[at] is Kind.LIST else None
 
 
 def goes_by_position(inputs: Sequence[Input], header: Header, columns: Columns) -> bool:

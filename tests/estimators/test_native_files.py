@@ -101,6 +101,16 @@ def test_a_model_without_names_takes_the_numeric_columns_and_says_so():
     assert "--columns" in command("run", path, "rows.csv", "--device", "cpu", status=1)
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_one_array_may_hold_all_the_features(named):
+    x = numbers(0)
+    model, path = save_xgboost(x if named else x.to_numpy(), target(x))
+    np.savez("rows.npz", X=x.to_numpy(), id=np.arange(len(x)))
+    command("run", path, "rows.npz", "--keep", "id", "-o", "out.csv", "--device", "cpu")
+    assert_written("out.csv", want := model.predict(x.to_numpy()))
+    assert_same(gpurt.Predictor(path, device="cpu").predict({"X": x.to_numpy()}), want)
+
+
 def test_a_feature_may_be_named_like_an_input_or_an_output():
     x = rows(0, 200).set_axis(["margin", "prediction", "X", "z"], axis=1)
     model, path = save_xgboost(x, target(x))

@@ -69,7 +69,7 @@ CONTAINERS = {
 def test_every_container_gives_the_pipelines_answers(device, kind):
     model, x = trained_pipeline(), customers(1, 30)
     fast = gpurt.Predictor(model, device=device)
-    assert_same(fast.predict_proba(CONTAINERS[kind](x)), model.predict_proba(x))
+    assert_same(fast.predict_proba(X=CONTAINERS[kind](x)), model.predict_proba(x))
     assert_same(fast.predict(CONTAINERS[kind](x)), model.predict(x))
 
 
