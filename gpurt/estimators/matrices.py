@@ -10,7 +10,7 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.errors import InputError
-from gpurt.importers.native.table import Form
+from gpurt.importers.native.inputs import Form
 from gpurt.tables.inputs import Input
 
 _DENSE_BYTES = 32 << 20  # of a sparse matrix's rows that are filled out at a time

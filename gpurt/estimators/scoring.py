@@ -16,7 +16,7 @@ from gpurt.engine import Request
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.estimators import matrices
 from gpurt.estimators.variants import Variants
-from gpurt.importers.native.table import Form
+from gpurt.importers.native.inputs import Form
 from gpurt.tables import containers, frames
 from gpurt.tables.errors import CellError
 from gpurt.tables.inputs import is_list
@@ -42,12 +42,12 @@ class NativeModel:
     def answer(self, method: str, x: Any) -> Any:
         if (key := self.key(method)) is None:
             raise UnsupportedError(f"{self.estimator.title} has no {method}")
-        if isinstance(form := self.usual.answers[key], UnsupportedError):
-            raise UnsupportedError(*form.args)
+        if isinstance(answer := self.usual.answers[key], UnsupportedError):
+            raise UnsupportedError(*answer.args)
         arrays = self._arrays(key, x)
         if key == "choice":
             return _labels(self.estimator.classes, arrays[0])
-        return arrays if isinstance(form, list) else arrays[0]
+        return arrays if isinstance(answer, list) else arrays[0]
 
     def _arrays(self, key: str, x: Any) -> list[Any]:
         if isinstance(x, list | tuple) and len(x) == 1 and type(x[0]) is dict:
@@ -130,10 +130,8 @@ class NativeModel:
     def _of_floats(self, key: str, frame: frames.Frame, places: dict[int, int]) -> list[Any] | None:
         """A short cut for a frame that is a matrix already. `places` has each feature's column."""
         width = self.estimator.width
-        if (
-            len(places) < width
-            or (x := frame.floats([*map(places.__getitem__, range(width))])) is None
-        ):
+        x = frame.floats([places[i] for i in range(width)]) if len(places) == width else None
+        if x is None:
             return None
         variant = self.variants.of(Form(_form_of_matrix(x.dtype, width).single))
         with suppress(InputError):  # the long way says which value is at fault

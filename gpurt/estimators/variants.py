@@ -15,8 +15,8 @@ from gpurt.engine import Engine, Names, Request
 from gpurt.errors import UnsupportedError
 from gpurt.estimators import matrices
 from gpurt.importers.native import libraries
+from gpurt.importers.native.inputs import Form
 from gpurt.importers.native.lowering import Lowered, lower, values_of
-from gpurt.importers.native.table import Form
 from gpurt.limits import REMEMBERED
 from gpurt.tables.intake import Given, Intake
 

@@ -12,7 +12,8 @@ from gpurt import dtypes, limits
 from gpurt.errors import ModelError
 from gpurt.importers.model import NO_VERSION, Features, Model, ModelMetadata
 from gpurt.importers.native.estimator import Answers, Estimator
-from gpurt.importers.native.table import Form, Inputs, Raw, Table
+from gpurt.importers.native.inputs import Form, Inputs
+from gpurt.importers.native.table import Raw, Table
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.encoders import emit_take
 

@@ -17,8 +17,8 @@ from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
 from transformed import KINDS, assert_transforms, echoing, table
 
 import gpurt
+from gpurt.importers.native.inputs import Form
 from gpurt.importers.native.lowering import lower
-from gpurt.importers.native.table import Form
 from gpurt.passes import optimize
 
 import native
