@@ -1,5 +1,7 @@
 """Each transformer of numbers against scikit-learn's own, for each type of frame."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,6 +54,11 @@ ROUNDED_OTHERWISE = [
 ]
 
 
+def title(transformer):
+    """Without addresses, which differ between the processes that share out the tests."""
+    return re.sub(r" at 0x\w+", "", repr(transformer))
+
+
 def fitted(transformer, kind, missing=0.0):
     """With rows that it has seen, which lie on its edges, and rows that it has not."""
     x = table(0, kind, missing=missing)
@@ -59,20 +66,20 @@ def fitted(transformer, kind, missing=0.0):
     return transformer, pd.concat([x, table(1, kind, missing=missing)], ignore_index=True)
 
 
-@pytest.mark.parametrize("transformer", TAKING_NAN + REFUSING_NAN, ids=repr)
+@pytest.mark.parametrize("transformer", TAKING_NAN + REFUSING_NAN, ids=title)
 def test_arithmetic_is_the_same_to_the_last_bit(transformer, device):
     for kind in KINDS[:-1] if "Function" in repr(transformer) else KINDS:
         assert_transforms(*fitted(transformer, kind, 0.1 * (transformer in TAKING_NAN)), device)
 
 
-@pytest.mark.parametrize("transformer", ROUNDED_OTHERWISE, ids=repr)
+@pytest.mark.parametrize("transformer", ROUNDED_OTHERWISE, ids=title)
 def test_sums_and_logarithms_differ_only_by_rounding(transformer, device):
     for kind in KINDS[:3]:
         assert_transforms(*fitted(transformer, kind), device, ulps=64)
 
 
 @pytest.mark.parametrize("kinds", [KINDS[:2], KINDS[1::-1]])
-@pytest.mark.parametrize("transformer", TAKING_NAN[:8] + REFUSING_NAN[3:5], ids=repr)
+@pytest.mark.parametrize("transformer", TAKING_NAN[:8] + REFUSING_NAN[3:5], ids=title)
 def test_data_may_have_another_type_than_in_training(transformer, kinds, device):
     assert_transforms(fitted(transformer, kinds[0])[0], table(0, kinds[1]), device)
 
@@ -111,7 +118,7 @@ def test_the_cpu_has_numpys_own_logarithms(kind):
         pre.PolynomialFeatures(3),
         pre.PolynomialFeatures(4),
     ],
-    ids=repr,
+    ids=title,
 )
 def test_a_sparse_matrix_has_its_own_order_of_operations(transformer, dtype, device):
     x = sparse.csr_array(table(0, "float64").to_numpy(dtype))
@@ -125,7 +132,7 @@ def test_an_imputer_drops_or_keeps_a_feature_that_was_empty(keep, device):
     assert_transforms(imputer.fit(x.assign(x1=np.nan)), x, device)
 
 
-@pytest.mark.parametrize("transformer", TAKING_NAN[:-2] + REFUSING_NAN, ids=repr)
+@pytest.mark.parametrize("transformer", TAKING_NAN[:-2] + REFUSING_NAN, ids=title)
 def test_what_scikit_learn_refuses_is_refused_by_row_and_column(transformer, device):
     bad = np.inf if transformer in TAKING_NAN else np.nan
     transformer, x = fitted(transformer, "float64")
