@@ -235,3 +235,15 @@ def test_lone_trees_join_only_where_the_leaf_decides(device, nodes, forests):
     assert step_types(loaded).count("Forest") == forests
     for x in rng.choice(np.float32([0.1, 0.2, 0.5, 0.6, 0.9]), (20, 2, 2)):
         assert_same(loaded.run(None, {"x": x}), plain.run(None, {"x": x}), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("type_", "dtype"), [("int32", "i4"), ("int64", "i8"), ("double", "f8")])
+def test_a_value_that_is_cast_to_float_is_looked_up_as_that_float(device, type_, dtype):
+    table = {"keys_floats": [2.0, 2.0**24], "values_floats": [5.0, 7.0], "default_float": -1.0}
+    source = f"""g ({type_}[N, 1] x) => (float[N, 1] y) {{
+        rounded = Cast<to = 1>(x)
+        y = ai.onnx.ml.LabelEncoder(rounded)
+    }}"""
+    x = np.array([[2], [3], [2**24 + 1]], dtype)
+    (y,) = session(graph(source, LabelEncoder=table), device).run(None, {"x": x})
+    assert y.ravel().tolist() == [5, -1, 7]

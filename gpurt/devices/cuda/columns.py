@@ -89,8 +89,9 @@ def _tables(packed: PackedColumns, real: np.dtype) -> tuple[np.ndarray, ...]:
         for items in (table[first_key[c] : end_key[c] + 1] for table in tables):
             items[:] = heap.arranged(items)
 
-    # In float32, every step rounds by itself.
+    # In float32, every step rounds by itself. But a look-up with no step takes the raw input.
     needed = (packed.steps[:, 0] != Action.ROUND) | (real == np.float64)
+    needed[first_step[(search != Search.NONE) & (first_step < end_step)]] = True
     steps = np.zeros((needed.sum(), 4), real)
     steps[:, 1:3], steps.view(np.int32)[:, 0] = packed.steps[needed, 1:], packed.steps[needed, 0]
     kept_before = np.append(0, np.cumsum(needed))
