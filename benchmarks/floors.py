@@ -87,6 +87,6 @@ def _beside_twin(name: str, settings: Settings) -> list[Figure]:
         answers.check([ours()], [model.predict_proba(frame)])
     except answers.WrongAnswer as difference:
         return [Figure(work, remark=str(difference), wrong=True)]
-    own, other = (f"a floor of {number(floor)} µs" for floor in floors)
+    own, other = (f"{number(floor)} µs, a floor" for floor in floors)
     ratio, goal = floors[0] / floors[1], Goal(TWIN_GOAL, at_most=True)
     return [Figure(work, own, "its ONNX twin", other, ratio, "× the floor", goal)]
