@@ -18,7 +18,8 @@ from gpurt.importers.native import libraries
 from gpurt.importers.native.inputs import Form
 from gpurt.importers.native.lowering import Lowered, lower, values_of
 from gpurt.limits import REMEMBERED
-from gpurt.tables.intake import Given, Intake
+from gpurt.tables.inputs import Given
+from gpurt.tables.intake import Intake
 
 MAX_VARIANTS = 8
 _NOT_NATIVE = (

@@ -19,8 +19,7 @@ from gpurt.tables.categories import missing_category
 from gpurt.tables.files import each_batch
 from gpurt.tables.files.formats import reading
 from gpurt.tables.files.job import Job
-from gpurt.tables.inputs import Column, Input, decoded, host_array, require_text, unnest
-from gpurt.tables.intake import Given
+from gpurt.tables.inputs import Column, Given, Input, decoded, host_array, require_text, unnest
 from gpurt.tables.scorer import Scorer
 from gpurt.types import TensorType
 

@@ -20,6 +20,8 @@ def length(builder: Builder, x: str, axis: int) -> str:
 
 
 def cast(builder: Builder, x: str, dtype: np.dtype) -> str:
+    if builder.tensor(x).dtype == dtype:
+        return x
     return builder.emit("Cast", [x], dtype, to=dtypes.to_onnx(dtype), saturate=1, round_mode="up")
 
 

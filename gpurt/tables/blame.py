@@ -5,7 +5,7 @@ A kernel can only say that some value was refused. This costs nothing until that
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -13,10 +13,9 @@ import numpy as np
 from gpurt.errors import InputError
 from gpurt.graph import Graph, Node
 from gpurt.tables.errors import CellError
-from gpurt.tables.inputs import Column
+from gpurt.tables.inputs import Given
 
 Compute = Callable[[str], np.ndarray]
-Given = Mapping[str, list[Column]]
 _IN_PLACE = "Encode", "Identity", "Take", "Lookup", "Ufunc", "YeoJohnson"  # keep columns apart
 
 

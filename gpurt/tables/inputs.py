@@ -20,6 +20,7 @@ from gpurt.tables.errors import CellError
 from gpurt.types import TensorType, describe
 
 Column = tuple[Hashable, pa.ChunkedArray]  # with its name, for messages
+Given = Mapping[str, list[Column]]  # each input's columns, all of one length
 
 EXTENSION, EXTENSION_DETAILS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 _BLOCK_BYTES = 1 << 19  # of a matrix that is being filled column by column: it stays in cache

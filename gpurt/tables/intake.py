@@ -11,11 +11,9 @@ from gpurt.engine import Engine, Names
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.graph import Graph
 from gpurt.tables import blame, categories, hashes
-from gpurt.tables.inputs import Column, Input, host_array, require_text, unnest
+from gpurt.tables.inputs import Given, Input, host_array, require_text, unnest
 from gpurt.tables.strings import Encoder
 from gpurt.types import TensorType
-
-Given = Mapping[str, list[Column]]  # each input's columns, all of one length
 
 
 class Intake:

@@ -12,8 +12,8 @@ from gpurt.engine import Engine
 from gpurt.errors import InputError
 from gpurt.passes.rewrites.identities import drop_identities
 from gpurt.tables.errors import CellError
-from gpurt.tables.inputs import decoded
-from gpurt.tables.intake import Given, Intake, row_count
+from gpurt.tables.inputs import Given, decoded
+from gpurt.tables.intake import Intake, row_count
 from gpurt.tables.outputs import plan_outputs, require_distinct
 
 

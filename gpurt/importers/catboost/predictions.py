@@ -14,9 +14,10 @@ from gpurt.importers.catboost.features import Features
 from gpurt.importers.catboost.trees import ensemble_of
 from gpurt.importers.native.ensembles import Ensemble
 from gpurt.importers.native.estimator import Answers, Estimator
-from gpurt.importers.native.table import Table, cast, flat
+from gpurt.importers.native.table import Table, flat
 from gpurt.ml.scoring import Mirror, Scoring, Transform
 from gpurt.ops.builder import Builder
+from gpurt.ops.phrases import cast
 
 _DIMENSIONS = {"Class": None, "RawFormulaVal": None, "Exponent": 1, "RMSEWithUncertainty": 2}
 

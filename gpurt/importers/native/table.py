@@ -193,12 +193,6 @@ def _is_exact_number(key: Any) -> bool:
     return isinstance(key, float | np.floating)
 
 
-def cast(builder: Builder, x: str, dtype: np.dtype) -> str:
-    if builder.tensor(x).dtype == dtype:
-        return x
-    return builder.emit("Cast", [x], dtype, to=dtypes.to_onnx(dtype))
-
-
 def flat(builder: Builder, scores: str) -> str:
     """`[rows, outputs, ...]` without its second axis if there is one output."""
     if (builder.tensor(scores).shape or ())[1] != 1:

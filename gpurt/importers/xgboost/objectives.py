@@ -9,9 +9,9 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.importers.native.table import cast
 from gpurt.ml.scoring import Transform
 from gpurt.ops.builder import Builder
+from gpurt.ops.phrases import cast
 
 _EPSILON = np.float32(1e-6)
 

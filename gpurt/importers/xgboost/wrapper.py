@@ -10,12 +10,13 @@ import numpy as np
 from gpurt import dtypes
 from gpurt.errors import UnsupportedError
 from gpurt.importers.native.estimator import Answers
-from gpurt.importers.native.table import Table, cast, flat
+from gpurt.importers.native.table import Table, flat
 from gpurt.importers.xgboost.booster import Booster
 from gpurt.importers.xgboost.document import Document
 from gpurt.importers.xgboost.objectives import exceeds
 from gpurt.ml.scoring import Mirror, Transform
 from gpurt.ops.builder import Builder
+from gpurt.ops.phrases import cast
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from gpurt.tables.errors import CellError
 from gpurt.tables.files import kept
 from gpurt.tables.files.formats import reading
 from gpurt.tables.files.job import Job, Reader, choose
-from gpurt.tables.inputs import Input
-from gpurt.tables.intake import Given
+from gpurt.tables.inputs import Given, Input
 from gpurt.tables.matching import find_all
 from gpurt.tables.outputs import require_distinct
 from gpurt.tables.scorer import Scorer

@@ -12,12 +12,13 @@ from gpurt import dtypes
 from gpurt.errors import UnsupportedError
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
-from gpurt.importers.native.table import Table, cast, flat
+from gpurt.importers.native.table import Table, flat
 from gpurt.importers.sklearn.models import links, nodes
 from gpurt.importers.sklearn.models.arithmetic import as_columns, compute, pick, top
 from gpurt.importers.sklearn.registry import model
 from gpurt.ml.scoring import Aggregate, Scoring
 from gpurt.ops.ml.encoders import emit_take
+from gpurt.ops.phrases import cast
 
 
 def _members(model: Any) -> list[Any]:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpurt import dtypes
-from gpurt.importers.native.table import cast, flat
+from gpurt.importers.native.table import flat
 from gpurt.ops.builder import Builder
+from gpurt.ops.phrases import cast
 
 _COMPARISONS = "Equal", "Greater", "GreaterOrEqual"
 

@@ -10,12 +10,13 @@ from gpurt import dtypes
 from gpurt.importers.native import libraries
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
-from gpurt.importers.native.table import Table, cast
+from gpurt.importers.native.table import Table
 from gpurt.importers.sklearn.models import forests, nodes
 from gpurt.importers.sklearn.models.arithmetic import average, placed, rows_of, top
 from gpurt.importers.sklearn.models.members import answer
 from gpurt.importers.sklearn.registry import model
 from gpurt.ops.builder import Builder
+from gpurt.ops.phrases import cast
 
 
 def _keep(model: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from gpurt import dtypes
 from gpurt.importers.native import libraries
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
-from gpurt.importers.native.table import Table, cast
+from gpurt.importers.native.table import Table
 from gpurt.importers.sklearn.models import links, nodes
 from gpurt.importers.sklearn.models.arithmetic import as_columns, clip, compute, pick, row_sums
 from gpurt.importers.sklearn.models.members import answer
@@ -19,6 +19,7 @@ from gpurt.importers.sklearn.models.versions import release
 from gpurt.importers.sklearn.registry import model
 from gpurt.ml.scoring import Scoring
 from gpurt.ops.builder import Builder
+from gpurt.ops.phrases import cast
 
 
 def _keep(model: Any) -> dict[str, Any]:

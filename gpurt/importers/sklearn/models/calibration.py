@@ -11,11 +11,12 @@ from gpurt.errors import ModelError, UnsupportedError
 from gpurt.importers.native import libraries
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
-from gpurt.importers.native.table import Table, cast
+from gpurt.importers.native.table import Table
 from gpurt.importers.sklearn.models import arithmetic as a
 from gpurt.importers.sklearn.models.members import around, first_method, response
 from gpurt.importers.sklearn.registry import model
 from gpurt.ops.builder import Builder
+from gpurt.ops.phrases import cast
 
 _FIELDS = {
     "sigmoid": {"slope": "a_", "intercept": "b_"},

@@ -12,12 +12,13 @@ from gpurt.errors import UnsupportedError
 from gpurt.importers.native import libraries
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
-from gpurt.importers.native.table import Table, cast
+from gpurt.importers.native.table import Table
 from gpurt.importers.sklearn.models import arithmetic as a
 from gpurt.importers.sklearn.models.members import answer, around, response
 from gpurt.importers.sklearn.registry import model
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml.encoders import emit_take
+from gpurt.ops.phrases import cast
 
 
 def _keep_voting(model: Any) -> dict[str, Any]:

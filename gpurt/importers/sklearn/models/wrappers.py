@@ -11,10 +11,11 @@ from gpurt.errors import UnsupportedError
 from gpurt.importers.native import libraries
 from gpurt.importers.native.estimator import Answers, Estimator
 from gpurt.importers.native.snapshot import Fitted
-from gpurt.importers.native.table import Table, cast, flat
+from gpurt.importers.native.table import Table, flat
 from gpurt.importers.sklearn.models.arithmetic import as_columns, compute, pick, where
 from gpurt.importers.sklearn.models.members import answer, around, first_method, response
 from gpurt.importers.sklearn.registry import model, transform, transformer
+from gpurt.ops.phrases import cast
 
 _SEARCHES = "GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV"
 
