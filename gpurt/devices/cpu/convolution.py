@@ -11,7 +11,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support.blas import single_thread
 from gpurt.devices.cpu.support.float_loops import activate
 from gpurt.devices.cpu.support.jit import flat, jit
-from gpurt.devices.cpu.support.sweep import Phases, Sweep, over_planes, phases_of, sweep_of
+from gpurt.devices.cpu.support.sweep import Sweep, over_planes, sweep_of
 from gpurt.devices.epilogue import Epilogue
 from gpurt.windows import Window, slide
 
@@ -31,7 +31,7 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
     y = np.empty((images, groups * filters, *window.output), x.dtype)
     if pointwise := window.is_pointwise:
         window = slide([window.pixels], [1])  # one long row
-    sweep, pixels, finishing = sweep_of(window), flat(x), _finishing(epilogue, y)
+    sweep, pixels, finishing = sweep_of(window), flat(x), finishing_of(epilogue, y)
     planes = pixels.reshape(images, channels, window.pixels)
 
     threads = max(1, min(xp.threads, y.size * depth // _TASK_WORK))
@@ -46,7 +46,7 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
             columns = planes[image, :, position : position + stop - start]
         else:
             columns = np.empty((channels * window.taps, stop - start), x.dtype)
-            _unfold(pixels, sweep, channels, start, stop, columns.reshape(-1))
+            unfold(pixels, sweep, channels, start, stop, columns.reshape(-1))
         sums = np.matmul(w[:, low:high], columns.reshape(groups, depth, stop - start))
         sums = sums.reshape(-1, stop - start)
         _scatter(sums, low, start, window.positions, *finishing, y.reshape(-1))
@@ -57,12 +57,9 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
 
 
 def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-    channels, multiplier, taps = w.shape
-    y = np.empty((len(x), channels * multiplier, *window.output), x.dtype)
-    arguments = flat(x), flat(w), multiplier, phases_of(window), *_finishing(epilogue, y)
-    planes, work = len(x) * y.shape[1], window.positions * taps
-    over_planes(xp, planes, work, _depthwise, *arguments, y.reshape(-1))
-    return y
+    from gpurt.devices.cpu.depthwise import convolve
+
+    return convolve(xp, x, w, window, epilogue)
 
 
 def fold(xp: Namespace, columns: Array, window: Window, out: Array) -> None:
@@ -87,14 +84,14 @@ def _split(length: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(length * i // parts for i in range(parts + 1)))
 
 
-def _finishing(epilogue: Epilogue, y: Array) -> tuple[Array, Array, tuple]:
+def finishing_of(epilogue: Epilogue, y: Array) -> tuple[Array, Array, tuple]:
     bias, residual, activation = epilogue
     bias = np.zeros(y.shape[1], y.dtype) if bias is None else bias
     return flat(bias), flat(residual, y.dtype), tuple(map(y.dtype.type, activation))
 
 
 @jit
-def _unfold(x: Array, sweep: Sweep, channels: int, start: int, stop: int, columns: Array) -> None:
+def unfold(x: Array, sweep: Sweep, channels: int, start: int, stop: int, columns: Array) -> None:
     rows, spans, stride, width, pixels, positions = sweep
     first_image, position = divmod(start, positions)
     first_row, first_column = divmod(position, width)
@@ -154,46 +151,6 @@ def _scatter(
                     value += residual[uint64(to + i)]
                 y[uint64(to + i)] = activate(value, activation)
         done += count
-
-
-@jit(fastmath={"contract"})
-def _depthwise(
-    first_plane: int,
-    end_plane: int,
-    x: Array,
-    w: Array,
-    multiplier: int,
-    phases: Phases,
-    bias: Array,
-    residual: Array,
-    activation: tuple,
-    y: Array,
-) -> None:
-    sweep, shifts, rows, width = phases
-    split = np.empty(len(sweep.rows) * len(sweep.spans) * sweep.positions, x.dtype)
-    sums, taps = np.empty(rows[-1] + width, x.dtype), len(shifts)
-    for plane in range(first_plane, end_plane):
-        filter_, start = plane % len(bias), plane // multiplier * sweep.positions
-        _unfold(x, sweep, 1, start, start + sweep.positions, split)
-        sums[:] = bias[filter_]
-        weights = w[filter_ * taps :]
-        for tap in range(0, taps - 2, 3):  # three at a time, to load and store the sums less often
-            a, b, c = shifts[tap], shifts[tap + 1], shifts[tap + 2]
-            wa, wb, wc = weights[tap], weights[tap + 1], weights[tap + 2]
-            for i in range(len(sums)):
-                total = sums[i] + wa * split[uint64(a + i)]
-                sums[i] = total + wb * split[uint64(b + i)] + wc * split[uint64(c + i)]
-        for tap in range(taps - taps % 3, taps):
-            a, wa = shifts[tap], weights[tap]
-            for i in range(len(sums)):
-                sums[i] += wa * split[uint64(a + i)]
-        for row in range(len(rows)):
-            source, to = rows[row], (plane * len(rows) + row) * width
-            for i in range(width):
-                value = sums[uint64(source + i)]
-                if len(residual):
-                    value += residual[uint64(to + i)]
-                y[uint64(to + i)] = activate(value, activation)
 
 
 @jit
