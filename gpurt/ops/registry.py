@@ -45,6 +45,7 @@ class Operator:
     lowering: bool = False  # `function(builder, *names, **attributes)` emits nodes in its place
     forwards: Sequence[Rule] = ()  # the functions that take its `**attributes`, if it has no schema
     widen_half: bool = False  # it sees float32 for float16, and its results are rounded back
+    taped: bool = False  # it leaves elements to kernels, so the CPU may replay their calls alone
     exact: bool = False  # it rounds results of a narrow type itself, or they need no rounding
 
     # Where its values lie.
