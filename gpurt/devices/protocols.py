@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpurt.devices.attention import ScoreMod, Tokens
     from gpurt.devices.epilogue import Activation, Epilogue
     from gpurt.devices.formula import Formula
+    from gpurt.devices.integers import IntegerLayer, Run
     from gpurt.devices.normalization import Normalization, Normalized
     from gpurt.devices.packed import PackedMatrix
     from gpurt.devices.recurrent import TimeStep
@@ -145,6 +146,16 @@ class GroupedGemmKernels(Protocol):
         message: str,
     ) -> Array:
         """`x[m] @ weights[picks[m, i]] + bias[picks[m, i]]`; a bad pick fails with `message`."""
+
+
+class IntegerLayersKernels(Protocol):
+    def prepare(self, xp: Namespace, layer: IntegerLayer) -> Run:
+        """Pack the weights, which may have any strides, and give `run(x, scale, zero, window)`.
+
+        `x` is int8 or uint8, and not empty: `[..., channels]` if `window` is None, or else an
+        image, whose padding counts as the zero point. That has the dtype of `x`, the scale is
+        float32, and both are arrays of rank 0 on the device.
+        """
 
 
 class LinearKernels(Protocol):
@@ -361,6 +372,7 @@ class Kernels:
     gather: GatherKernels
     gemm: GemmKernels
     grouped_gemm: GroupedGemmKernels
+    integer_layers: IntegerLayersKernels
     linear: LinearKernels
     linear_attention: LinearAttentionKernels
     lookup: LookupKernels
@@ -387,15 +399,15 @@ class Kernels:
     if TYPE_CHECKING:  # a kernel that either device lacks, or spells differently, fails here
         from gpurt.devices.cpu import (
             attention, columns, convolution, copy, counters, determinant, distances, elementwise,
-            fft, forest, gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize,
-            one_hot, packed_gemm, pooling, random, recurrent, reduce, regions, resampling, scatter,
-            scores, shapley, softmax, svm, top_k, vocabulary,
+            fft, forest, gather, gemm, grouped_gemm, integer_layers, linear, linear_attention,
+            lookup, normalize, one_hot, packed_gemm, pooling, random, recurrent, reduce, regions,
+            resampling, scatter, scores, shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
         from gpurt.devices.cuda import (
             attention, columns, convolution, copy, counters, determinant, distances, elementwise,
-            fft, forest, gather, gemm, grouped_gemm, linear, linear_attention, lookup, normalize,
-            one_hot, packed_gemm, pooling, random, recurrent, reduce, regions, resampling, scatter,
-            scores, shapley, softmax, svm, top_k, vocabulary,
+            fft, forest, gather, gemm, grouped_gemm, integer_layers, linear, linear_attention,
+            lookup, normalize, one_hot, packed_gemm, pooling, random, recurrent, reduce, regions,
+            resampling, scatter, scores, shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
     else:
 
