@@ -14,6 +14,9 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+
 // An element that is only moved, so that one kernel serves every type of its size.
 template <int SIZE> struct Word;
 template <> struct Word<1> { using type = u8; };

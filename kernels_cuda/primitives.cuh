@@ -9,8 +9,6 @@
 
 namespace primitive {
 
-template <class A, class B> constexpr bool is_same = false;
-template <class A> constexpr bool is_same<A, A> = true;
 template <class T> constexpr bool is_float = is_same<T, float> || is_same<T, double>;
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 
