@@ -69,7 +69,7 @@ def _all_operators() -> dict[str, dict[str, Schemas]]:
     for schema in onnx.defs.get_all_schemas_with_history():
         if schema.since_version <= limits.NEWEST_OPSETS.get(schema.domain, 0):
             domains[schema.domain][schema.name][schema.since_version] = schema
-    for (domain, name), versions in registry.OPERATORS.items():
+    for (domain, name), versions in registry.all_operators().items():
         for version in versions:
             if not onnx.defs.has(name, version, domain) and is_supported(domain, name, version):
                 domains[domain][name][version] = None

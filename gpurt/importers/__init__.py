@@ -9,7 +9,6 @@ from gpurt.errors import DATA_ERRORS, Error, ModelError
 from gpurt.importers.circle import import_circle, is_circle
 from gpurt.importers.model import Model
 from gpurt.importers.native import libraries
-from gpurt.importers.native.lowering import for_session
 from gpurt.importers.onnx import import_onnx
 from gpurt.importers.source import Source
 
@@ -21,6 +20,8 @@ def load(source: Source) -> Model:
         if is_circle(source.content):
             return import_circle(source.content)
         if estimator := libraries.read(source.content):
+            from gpurt.importers.native.lowering import for_session
+
             return for_session(estimator)
         return import_onnx(source.content, source.folders)
 

@@ -1,7 +1,1 @@
-"""Operators, one file per family. Importing this package registers them all."""
-
-import importlib
-import pkgutil
-
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+"""Operators, one file per family. A file is imported when one of its operators is looked up."""

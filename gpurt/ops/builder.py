@@ -12,7 +12,7 @@ from gpurt import dtypes
 from gpurt.graph import INTERNAL, Graph, Node, frozen
 from gpurt.ops import narrow
 from gpurt.ops.inference import infer
-from gpurt.ops.registry import OPERATORS
+from gpurt.ops.registry import versions_of
 from gpurt.types import TensorType, Type
 
 # A new tensor of this dtype, or of the first input's if None; or the name of a value to compute.
@@ -51,8 +51,8 @@ class Builder:
         self, op_type: str, inputs: Sequence[str], results: Sequence[Result], /, **attributes: Any
     ) -> tuple[str, ...]:
         """Add one of our own operators, or the newest version of a standard one."""
-        domain = INTERNAL if (INTERNAL, op_type) in OPERATORS else ""
-        node = Node(op_type, (), (), attributes, domain, max(OPERATORS[domain, op_type]))
+        domain = INTERNAL if versions_of(INTERNAL, op_type) else ""
+        node = Node(op_type, (), (), attributes, domain, max(versions_of(domain, op_type)))
         return self.like(node, inputs, results)
 
     def like(self, node: Node, inputs: Sequence[str], results: Sequence[Result]) -> tuple[str, ...]:

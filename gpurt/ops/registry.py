@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 
 from gpurt.forks import cached_property
 from gpurt.graph import Node
+from gpurt.ops import index
 from gpurt.ops.facts import SIZES, any_axis, broadcast_shape
 from gpurt.types import Type
 
@@ -94,7 +95,8 @@ class Operator:
         }
 
 
-OPERATORS: defaultdict[tuple[str, str], dict[int, Operator]] = defaultdict(dict)
+Versions = dict[int, Operator]
+_REGISTERED: defaultdict[tuple[str, str], Versions] = defaultdict(dict)  # by domain and name
 
 
 def op(name: str, **facts: Any) -> Callable[[F], F]:
@@ -102,7 +104,7 @@ def op(name: str, **facts: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         operator = Operator(name, function, **_implied(getattr(function, "facts", {}) | facts))
-        versions = OPERATORS[operator.domain, name]
+        versions = _REGISTERED[operator.domain, name]
         if operator.since in versions:
             raise RuntimeError(f"{name}-{operator.since} is registered twice")
         versions[operator.since] = operator
@@ -129,9 +131,20 @@ def _implied(facts: dict[str, Any]) -> dict[str, Any]:
     return {"exact": bool(facts.get("moves"))} | facts
 
 
+def all_operators() -> Mapping[tuple[str, str], Versions]:
+    index.import_all()
+    return _REGISTERED
+
+
+@functools.lru_cache(4096)
+def versions_of(domain: str, name: str) -> Versions:
+    index.import_for(name)
+    return _REGISTERED.get((domain, name), {})
+
+
 @functools.lru_cache(4096)
 def find(domain: str, name: str, version: int) -> Operator | None:
-    versions = OPERATORS.get((domain, name), {})
+    versions = versions_of(domain, name)
     return versions.get(max((since for since in versions if since <= version), default=-1))
 
 

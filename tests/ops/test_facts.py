@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import gpurt
-from gpurt.ops.registry import OPERATORS
+from gpurt.ops.registry import all_operators
 from gpurt.passes.analyses.rows import trace_rows
 from gpurt.symbols import bindings, substitute
 from gpurt.types import TensorType
@@ -18,7 +18,7 @@ from gpurt.types import TensorType
 from models import assert_same, assert_types_hold, session
 from standard_cases import cases_of
 
-RUNNING = [o for versions in OPERATORS.values() for o in versions.values() if not o.lowering]
+RUNNING = [o for each in all_operators().values() for o in each.values() if not o.lowering]
 
 WITHOUT_ROWS = {
     "a chunk would draw other numbers than the whole batch": """Bernoulli Multinomial RandomNormal

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import importlib
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpurt.errors import UnsupportedError
 from gpurt.importers.native import snapshot
-from gpurt.importers.native.estimator import Estimator
 from gpurt.importers.native.snapshot import Fitted
+
+if TYPE_CHECKING:
+    from gpurt.importers.native.estimator import Estimator
 
 _LIBRARIES = ("xgboost", "lightgbm", "catboost", "sklearn")
 _BYTE_ORDER_MARK = rb"(\xef\xbb\xbf)?"

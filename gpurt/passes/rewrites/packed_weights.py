@@ -12,7 +12,6 @@ from gpurt.devices.packed import CHUNK
 from gpurt.graph import Graph, Node, frozen
 from gpurt.ops import narrow
 from gpurt.ops.binding import HOST
-from gpurt.ops.quantized_layers import DOMAIN
 from gpurt.passes.matching.patterns import Patterns, rewritten
 
 _PRODUCTS = "MatMul", "Gemm"
@@ -73,7 +72,7 @@ def _rewrite(patterns: Patterns, product: Node) -> None:
     if (zero_codes != 2 ** (bits - 1)).any():
         inputs[3] = graph.add_constant("zero_points", narrow.packed(zero_codes, bits))
     attributes = {"K": depth, "N": len(scales), "bits": bits, "block_size": block_size}
-    packed = Node("MatMulNBits", (), (), attributes, DOMAIN)
+    packed = Node("MatMulNBits", (), (), attributes, "com.microsoft")
     builder = patterns.replace(product, product, dequantize)
     builder.like(packed, [*inputs, *product.inputs[2:]], product.outputs)
 
