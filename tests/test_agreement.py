@@ -17,8 +17,8 @@ from random_networks import network
 from random_pipelines import pipeline
 
 ROUNDS = int(os.environ.get("GPURT_FUZZ_ROUNDS", "1"))
-# Sizes that pad to the same power of two recur, so that a GPU captures them and then replays.
-BATCHES = [ROWS, 5, 8, 1, 0, 6, 23, 2]
+# Sizes recur, or pad to the same power of two, so that they are recorded and then replayed.
+BATCHES = [ROWS, 5, 8, 1, 0, 5, 23, 5, 2]
 CHUNK = 8
 _ORDERING = {"ArgMax", "ArgMin", "TopK", "Hardmax", "ReduceMax", "ReduceMin", "Sign", "Binarizer"}
 

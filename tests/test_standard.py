@@ -2,8 +2,10 @@
 
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.runner import Runner
@@ -44,6 +46,17 @@ def _expected_failures(name, target):
 def test_standard(pytestconfig, name, target):
     case = cases_of(pytestconfig)[name]
     prepared = gpurt.backend.prepare(case.model, target)
-    # On a GPU, a run that recurs is captured as a graph, and then replayed.
-    for inputs, expected in case.data_sets * 3:
+    # The second run on the same shapes is recorded, and the third is a replay. Nothing of the
+    # second's data may be left in it.
+    for inputs, expected in case.data_sets:
         Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, case.atol)
+        with suppress(gpurt.Error):
+            prepared.run([_disturbed(x) for x in inputs])
+        Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, case.atol)
+
+
+def _disturbed(x):
+    """Other data of the same kind. Vectors of int64 are mostly shapes, which must recur."""
+    if not isinstance(x, np.ndarray) or (x.dtype == np.int64 and x.ndim < 2):
+        return x
+    return np.roll(x, 1)

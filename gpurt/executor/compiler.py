@@ -34,17 +34,21 @@ def compile_program(
     device: Device | None = None,
     on_host: Collection[Node] | None = None,
     sides: dict[str, str] | None = None,
+    wrap: Callable[[Program], Any] = lambda body: body,
 ) -> Program:
-    """Without a device, everything runs on the host. `sides` says where each input arrives."""
+    """Without a device, everything runs on the host. `sides` says where each input arrives.
+
+    Operators call their subgraphs as `wrap` gives them.
+    """
     slots = _Slots(graph, device, sides or {})
     if on_host is None:
         on_host = host_nodes(graph) if device else set(graph.nodes)
     for node in graph.nodes:
         xp, side = (device.xp, DEVICE) if device and node not in on_host else (host, HOST)
-        bodies = {key: compile_program(body, host, device) for key, body in node.subgraphs.items()}
+        bodies = {k: compile_program(g, host, device, wrap=wrap) for k, g in node.subgraphs.items()}
         inputs = slots.gather(node, side)
         outputs = tuple(slots.add(name, EITHER if bodies else side) for name in node.outputs)
-        call = bind(node, graph, xp, bodies)
+        call = bind(node, graph, xp, {key: wrap(body) for key, body in bodies.items()})
         slots.steps.append(Step(call, inputs, outputs, side, node, bodies=bodies))
     outputs = tuple(slots.find(name, EITHER) for name in graph.outputs)
     _free_after_last_use(slots.steps, keep={*outputs, OMITTED})

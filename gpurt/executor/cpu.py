@@ -9,6 +9,7 @@ import numpy as np
 from gpurt.devices.cpu import CpuNamespace
 from gpurt.executor.chunks import Chunking, Footprint, run_in_chunks
 from gpurt.executor.compiler import compile_program
+from gpurt.executor.taping import taped
 from gpurt.graph import Graph
 from gpurt.passes.analyses.rows import trace_rows
 
@@ -20,14 +21,15 @@ _USEFUL_ROWS = 512  # with fewer in a chunk, the interpreter's share of the time
 class CpuPlan:
     def __init__(self, graph: Graph, xp: CpuNamespace, optimize: bool = False) -> None:
         self.graph, self._threads = graph, xp.threads
-        self.programs = [compile_program(graph, xp)]
+        self.programs = [compile_program(graph, xp, wrap=taped if optimize else lambda body: body)]
+        self._program = taped(self.programs[0]) if optimize else self.programs[0]
         rows = trace_rows(graph) if optimize else None
         self._footprint = Footprint(rows) if rows else None
         self._loops = any(node.subgraphs for node in graph.nodes)
 
     @np.errstate(all="ignore")  # overflow and NaN are results like any other
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]:
-        program = self.programs[0]
+        program = self._program
         if self._footprint and (chunking := self.chunking(feeds, len(feeds[0]))):
             return run_in_chunks(lambda chunk: program(*chunk), feeds, chunking)
         return program(*feeds)

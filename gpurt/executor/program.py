@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,19 +40,24 @@ class Program:
         values = self.slots.copy()
         values[2 : 2 + len(inputs)] = inputs
         options = watched.get()
-        for step in self.steps if options is None else until_terminated(self.steps, options):
-            try:
-                result = step.call(*[values[slot] for slot in step.inputs])
-            except FAILURES as error:
-                raise blame(error, step.node.label, [values[i] for i in step.inputs]) from error
-            if type(result) is np.ndarray:
-                values[step.outputs[0]] = result
-            else:
-                _store(values, step.outputs, as_results(result))
-            del result  # or it would outlive its slot
-            for slot in step.frees:
-                values[slot] = None
+        perform(self.steps if options is None else until_terminated(self.steps, options), values)
         return [values[slot] for slot in self.outputs]
+
+
+def perform(steps: Iterable[Step], values: list[Any]) -> None:
+    """Call each step on the `values` in its slots."""
+    for step in steps:
+        try:
+            result = step.call(*[values[slot] for slot in step.inputs])
+        except FAILURES as error:
+            raise blame(error, step.node.label, [values[i] for i in step.inputs]) from error
+        if type(result) is np.ndarray:
+            values[step.outputs[0]] = result
+        else:
+            _store(values, step.outputs, as_results(result))
+        del result  # or it would outlive its slot
+        for slot in step.frees:
+            values[slot] = None
 
 
 def _store(values: list[Any], slots: tuple[int, ...], results: tuple[Any, ...]) -> None:

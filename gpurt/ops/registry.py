@@ -128,7 +128,8 @@ def _implied(facts: dict[str, Any]) -> dict[str, Any]:
         facts = {"shape": broadcast_shape, "rows": any_axis} | facts
     if facts.get("reshapes"):
         facts = {"moves": [0], "views": True, "rows": lambda x: [range(x.rank), SIZES]} | facts
-    return {"exact": bool(facts.get("moves"))} | facts
+    moves = bool(facts.get("moves"))
+    return {"exact": moves, "taped": moves and facts.get("views", False)} | facts
 
 
 def all_operators() -> Mapping[tuple[str, str], Versions]:
