@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,3 +40,12 @@ class IntegerLayer:
     @property
     def filters(self) -> int:
         return len(self.scales)
+
+
+def joined(layers: Sequence[IntegerLayer]) -> IntegerLayer:
+    """One layer with the filters of all these, which have one group and are otherwise alike."""
+    if len(layers) == 1:
+        return layers[0]
+    names = "zero_points", "integer_bias", "scales", "bias"
+    vectors = {name: np.concatenate([getattr(x, name) for x in layers]) for name in names}
+    return replace(layers[0], weights=np.concatenate([x.weights for x in layers], 1), **vectors)

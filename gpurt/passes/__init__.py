@@ -15,6 +15,8 @@ from gpurt.passes.fusions.distances import fuse_distances
 from gpurt.passes.fusions.elementwise import fuse_elementwise
 from gpurt.passes.fusions.features import fuse_features
 from gpurt.passes.fusions.gelu import fuse_gelu
+from gpurt.passes.fusions.integer_layers import recognize_integer_layers
+from gpurt.passes.fusions.integer_results import finish_integer_layers
 from gpurt.passes.fusions.layers import fuse_layers
 from gpurt.passes.fusions.lone_trees import join_lone_trees
 from gpurt.passes.fusions.matmuls import merge_products, plain_products
@@ -22,6 +24,7 @@ from gpurt.passes.fusions.norms import fuse_norms
 from gpurt.passes.fusions.packed_products import fuse_packed_products
 from gpurt.passes.fusions.softmax import fuse_softmax
 from gpurt.passes.rewrites.batch_norm import lower_batch_norm
+from gpurt.passes.rewrites.codes import keep_codes
 from gpurt.passes.rewrites.duplicates import share_between_layers
 from gpurt.passes.rewrites.fold import fold_constants
 from gpurt.passes.rewrites.identities import drop_identities
@@ -48,6 +51,7 @@ FUSIONS: list[Pass] = [
     fuse_softmax,
     fuse_attention,
     fuse_gelu,
+    finish_integer_layers,
     fuse_norms,
     merge_products,
     fuse_packed_products,
@@ -64,10 +68,12 @@ def optimize(graph: Graph, level: GraphOptimizationLevel, assume: bool = False) 
     graph = prune(graph)
     measures = any(operator_of(node).shape_only for node in graph.nodes)
     fold = partial(fold_constants, assume=assume and measures)
-    # Placement relies on these, so they run at every level.
-    passes: list[Pass] = [drop_identities, gather_before_widening, fold]
-    passes += [hoist_shape_arithmetic, defer_strings]
-    passes += FUSIONS if level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED else []
+    fuses = level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    # Placement relies on those that run at every level.
+    passes: list[Pass] = [drop_identities, gather_before_widening]
+    passes += [keep_codes, recognize_integer_layers] if fuses else []
+    passes += [fold, hoist_shape_arithmetic, defer_strings]
+    passes += FUSIONS if fuses else []
     for rewrite in passes:
         before, graph = graph, rewrite(graph)
         if graph.nodes != before.nodes:

@@ -1,14 +1,12 @@
 """Each spelling fuses, each near miss does not, and the answers stay those of the plain graph."""
 
-import re
-
 import numpy as np
 import pytest
 
 import gpurt
 from gpurt.passes.analyses.rows import trace_rows
 
-from models import assert_same, f32, graph, i8, i32, i64, session, step_types
+from models import assert_same, f32, flattened, graph, i8, i32, i64, session, step_types
 
 slow = pytest.mark.slow
 NUMBERS = {
@@ -31,21 +29,6 @@ TYPES = {"float32": "float", "float16": "float16", "bool": "bool"}
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
-
-
-def flattened(lines):
-    """ONNX's text syntax has one call to a line. This lets calls nest."""
-    statements = []
-
-    def lift(call):
-        statements.append(f"t{len(statements)} = {call[0]}")
-        return f"t{len(statements) - 1}"
-
-    for name, expression in (line.split(" = ", 1) for line in lines.split(";")):
-        while "(" in expression:
-            expression = re.sub(r"\w+(<[^()]*>)?\([^()]*\)", lift, expression, count=1)
-        statements.append(f"{name} = Identity({expression})")
-    return "\n".join(statements)
 
 
 def fused_steps(device, lines, feeds, outputs="y", opset=17, atol=2e-6, **constants):

@@ -1,5 +1,7 @@
 """Small models for tests, and ways to run and compare them."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -47,6 +49,24 @@ def graph(source, *, opset=21, ml=3, constants=None, **attributes):
     for name, array in (constants or {}).items():
         model.graph.initializer.append(numpy_helper.from_array(array, name))
     return model
+
+
+def flattened(lines):
+    """ONNX's text syntax has one call to a line. This lets calls nest."""
+    statements = []
+
+    def lift(call):
+        statements.append(f"t{len(statements)} = {call[0]}")
+        return f"t{len(statements) - 1}"
+
+    for name, expression in (line.split(" = ", 1) for line in lines.split(";")):
+        while "(" in expression:
+            expression = re.sub(r"[\w.]+(<[^()]*>)?\([^()]*\)", lift, expression, count=1)
+        if "," in name:  # the last call has several results
+            statements[-1] = f"{name} = {statements[-1].split(' = ', 1)[1]}"
+        else:
+            statements.append(f"{name} = Identity({expression})")
+    return "\n".join(statements)
 
 
 def one_node(op_type, inputs, *, opset=21, ml=3, outputs=1, domain=None, **attributes):

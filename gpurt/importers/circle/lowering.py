@@ -144,7 +144,9 @@ class _Lowering:
             in_layer = role == "bias" and len(scales) == 2
             scale = quantisation.of_bias(*scales) if in_layer else tensor.quantisation
             return quantisation.dequantise(self._g, value, scale) if scale else value
-        if (scale := _scale_of(tensor)) and tensor not in self._reals:
+        if (scale := _scale_of(tensor)) and index == 1 and _is_integer_layer(op):
+            return quantisation.dequantise_later(self._g, value, scale)
+        if scale and tensor not in self._reals:
             if _is_mislabelled_int8(op, role, tensor):
                 value = Value.constant(value.array.view(np.int8))
             self._reals[tensor] = quantisation.dequantise(self._g, value, scale)
@@ -179,6 +181,12 @@ def _check_supported(tensor: Tensor) -> None:
 def _scale_of(tensor: Tensor | None) -> Quantisation | None:
     """Wider integers are indices or biases, whatever scale they carry."""
     return tensor.quantisation if tensor and tensor.dtype.itemsize <= 2 else None
+
+
+def _is_integer_layer(op: Operator) -> bool:
+    """Whether it multiplies an input by weights, and both are in eight bits."""
+    in_bytes = all(t and t.quantisation and t.dtype.itemsize == 1 for t in op.inputs[:2])
+    return in_bytes and op.name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
 def _is_mislabelled_int8(op: Operator, role: str, tensor: Tensor) -> bool:

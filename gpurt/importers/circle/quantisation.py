@@ -20,6 +20,11 @@ def dequantise(g: Emitter, x: Value, quantisation: Quantisation) -> Value:
     return Value.constant(real)
 
 
+def dequantise_later(g: Emitter, weights: Value, quantisation: Quantisation) -> Value:
+    """Leave it to a node, so that a layer can multiply by the integers themselves."""
+    return _convert(g, "DequantizeLinear", weights, quantisation)
+
+
 def quantise(g: Emitter, x: Value, quantisation: Quantisation) -> Value:
     return _convert(g, "QuantizeLinear", g.cast(x, np.float32), quantisation)
 

@@ -6,13 +6,12 @@ Then a residual and an activation go into the epilogue, which saves a pass over 
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from gpurt.devices.epilogue import Activation
 from gpurt.graph import INTERNAL, Graph, Node
+from gpurt.passes.matching.activations import activation_of
 from gpurt.passes.matching.patterns import Patterns, rewritten
 from gpurt.passes.rewrites.batch_norm import scale_and_shift
 
@@ -22,30 +21,21 @@ def fuse_convolution(graph: Graph) -> Graph:
 
 
 def _fuse(patterns: Patterns, conv: Node) -> None:
-    """The convolution takes the place of one reader after another."""
-    last = conv
-    while patterns.is_private(conv.outputs[0]):
-        (reader,) = patterns.readers[conv.outputs[0]]
-        if patterns.is_replaced(reader) or not (merged := _merge(conv, reader, patterns.graph)):
-            return
-        conv = replace(merged, outputs=reader.outputs[:1], origins=conv.origins + reader.origins)
-        patterns.replace(last)
-        patterns.replace(reader).nodes.append(conv)
-        last = reader
+    patterns.absorb_readers(conv, _merge)
 
 
-def _merge(conv: Node, reader: Node, graph: Graph) -> Node | None:
+def _merge(patterns: Patterns, conv: Node, reader: Node) -> Node | None:
     """The convolution that also does the work of its reader, if there is one."""
     if reader.domain or "activation" in conv.attributes:
         return None
-    value = conv.outputs[0]
+    graph, value = patterns.graph, conv.outputs[0]
     if conv.op_type != "FusedConv" and (folded := _fold(conv, reader, graph)):
         return folded
     if conv.op_type == "ConvTranspose":
         return None
 
     fused = replace(conv, op_type="FusedConv", domain=INTERNAL, version=1)
-    if reader.inputs[0] == value and (activation := _activation(reader, graph)):
+    if (activation := activation_of(reader, value, graph)) and not activation.gelu:
         return replace(fused, attributes=conv.attributes | {"activation": activation})
     adds = reader.op_type in ("Add", "Sum") and len(reader.inputs) == 2 and not reader.attributes
     if conv.op_type == "Conv" and adds:
@@ -63,23 +53,6 @@ def _may_match(a: str, b: str, graph: Graph) -> bool:
     pairs = zip(first, second, strict=False)
     differ = any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in pairs)
     return len(first) == len(second) and not differ
-
-
-def _activation(node: Node, graph: Graph) -> Activation | None:
-    match node.op_type:
-        case "Relu":
-            return Activation(low=0.0)
-        case "LeakyRelu":
-            return Activation(slope=node.attributes["alpha"])
-        case "Clip":
-            largest = float(np.finfo(graph.tensor(node.inputs[0]).dtype).max)
-            bounds = [node.attributes.get("min", -largest), node.attributes.get("max", largest)]
-            for i, name in enumerate(node.inputs[1:]):
-                if name:
-                    bound = graph.constants.get(name)
-                    bounds[i] = math.nan if bound is None or bound.ndim else float(bound)
-            return None if any(map(math.isnan, bounds)) else Activation(1.0, *bounds)
-    return None
 
 
 @np.errstate(all="ignore")

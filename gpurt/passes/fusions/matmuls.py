@@ -16,18 +16,7 @@ _MAX_MERGED_BYTES = 32 << 20
 
 
 def plain_products(graph: Graph) -> Graph:
-    graph = graph.with_nodes(_without_null_zero_point(node, graph) for node in graph.nodes)
     return rewritten(rewritten(graph, _split_gemm, "Gemm"), _spell_out_einsum, "Einsum")
-
-
-def _without_null_zero_point(node: Node, graph: Graph) -> Node:
-    """Weights are usually quantised symmetrically, and then the product needs no correction."""
-    if node.op_type != "MatMulInteger" or len(node.inputs) < 4:
-        return node
-    weights, zero = map(graph.constants.get, node.inputs[1::2])
-    if weights is None or zero is None or zero.any() or zero.shape not in ((), weights.shape[-1:]):
-        return node
-    return replace(node, inputs=node.inputs[:3])
 
 
 def _split_gemm(patterns: Patterns, gemm: Node) -> None:

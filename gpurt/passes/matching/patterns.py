@@ -7,6 +7,7 @@ else reads them, so a value that has other readers, or is an output, always surv
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -78,6 +79,21 @@ class Patterns:
         """Drop the node. What the builder emits takes its place."""
         nodes = self._replacements[node] = list[Node]()
         return Builder(self.graph, nodes=nodes).standing_for(*stands_for)
+
+    def absorb_readers(
+        self, node: Node, merge: Callable[[Patterns, Node, Node], Node | None]
+    ) -> None:
+        """The node takes the place of one reader after another, while `merge` makes one of both."""
+        last = node
+        while self.is_private(node.outputs[0]):
+            (reader,) = self.readers[node.outputs[0]]
+            if self.is_replaced(reader) or not (merged := merge(self, node, reader)):
+                return
+            origins = tuple(dict.fromkeys(node.origins + reader.origins))
+            node = replace(merged, outputs=reader.outputs[:1], origins=origins)
+            self.replace(last)
+            self.replace(reader).nodes.append(node)
+            last = reader
 
     def is_replaced(self, node: Node) -> bool:
         return node in self._replacements
