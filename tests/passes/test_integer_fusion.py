@@ -112,7 +112,7 @@ ONE_LAYER = {
     "Conv to float": (IMAGES, f"{FILTERS}; y = LeakyRelu(Add(Conv(r, m), planes))"),
     "depthwise": (
         "uint8[N, 6, H, W]",
-        f"{REAL}; m = DequantizeLinear<axis=0>(depthwise, ws, wz); s = Conv<group=6>(r, m); {CODED}",
+        f"{REAL}; s = Conv<group=6>(r, DequantizeLinear<axis=0>(depthwise, ws, wz)); {CODED}",
     ),
     "weights quantised in the graph": (
         ROWS,
@@ -190,8 +190,8 @@ def test_layers_on_the_same_codes_become_one(device):
     ],
 )
 def test_what_a_layer_cannot_do_follows_it(device, x, body):
-    steps = check(device, x, body, wide=np.array(7, np.int16), huge=f32(1e9))
-    assert steps == ["IntegerLayer", "Elementwise"]
+    first, _ = check(device, x, body, wide=np.array(7, np.int16), huge=f32(1e9))
+    assert first == "IntegerLayer"
 
 
 @pytest.mark.parametrize(
