@@ -24,6 +24,8 @@ T = TypeVar("T")
 _LOADERS = {"importlib", "numba", "llvmlite"}
 _forking = threading.local()
 
+compiling = threading.RLock()  # held while LLVM compiles a loop that is not Numba's
+
 
 class Lock:
     """A lock that a forked child finds open. What it guards must be sound at any moment."""
@@ -53,13 +55,14 @@ class cached_property(Generic[T]):
 def _before_fork() -> None:
     while True:
         with ExitStack() as held:
-            # With these two, no thread can start on either between the look and the fork.
-            held.enter_context((compiling := _numbas_lock()) or nullcontext())
+            # With these, no thread can start on either between the look and the fork.
+            held.enter_context(compiling)
+            held.enter_context((numbas := _numbas_lock()) or nullcontext())
             _imp.acquire_lock()
             held.callback(_imp.release_lock)
             others = sys._current_frames()
             del others[threading.get_ident()]
-            if compiling is _numbas_lock() and not any(map(_is_loading, others.values())):
+            if numbas is _numbas_lock() and not any(map(_is_loading, others.values())):
                 _forking.held = held.pop_all()
                 return
         time.sleep(0.005)

@@ -116,8 +116,9 @@ def test_optimizing_chunking_and_the_device_change_nothing(device, make, seed, m
     requests = [g.outputs, [g.pick(*g.samples), g.pick(*g.outputs)]]
     plans = type(tested[0]._engine.plan(tuple(g.outputs)))
     monkeypatch.setattr(plans, "chunk_rows", lambda *_: CHUNK)
-    if seed % 2:  # formulas then work in place, as they do on large arrays
-        monkeypatch.setattr(elementwise, "SMALL", CHUNK)
+    if seed % 6 == 1:  # formulas are then compiled and work in place, as they do on large arrays
+        monkeypatch.setattr(elementwise, "LOOP_CALL", 0)
+        monkeypatch.setattr(elementwise, "COMPILING", 0)
 
     for rows in BATCHES:
         feeds = g.feeds(rows, awkward=g.pick(0, 0.05, 0.3))

@@ -216,7 +216,7 @@ def evaluate(
 
     The rule is traced once for each set of dtypes.
     """
-    formula = _traced(rule, *[x.dtype for x in arrays], **settings)
+    formula = traced(rule, *[x.dtype for x in arrays], **settings)
     return xp.kernels.elementwise.evaluator(formula, spare)(xp, *arrays)
 
 
@@ -226,6 +226,6 @@ def astype(xp: Namespace, x: Array, dtype: Any) -> Array:
 
 
 @functools.lru_cache(1024)
-def _traced(rule: Rule, *dtypes: np.dtype, **settings: Any) -> Formula:
+def traced(rule: Rule, *dtypes: np.dtype, **settings: Any) -> Formula:
     inputs = [Term(dtype) for dtype in dtypes]
     return Formula.of(inputs, rule(*inputs, **settings))

@@ -27,6 +27,8 @@ from gpurt.types import Shape
 
 MAX_INPUTS = 16  # of one formula: a kernel's parameters must fit 4 KB at any rank
 
+_FACTS: dict[str, Any] = {"prepared": True, "elementwise": True, "exact": True, "taped": True}
+
 
 @dataclass(frozen=True)
 class RuleOperator:
@@ -67,7 +69,7 @@ def elementwise(
     name: str, since: int = 1, kind: type = RuleOperator, **facts: Any
 ) -> Callable[[F], F]:
     def register(rule: F) -> F:
-        op(name, since=since, prepared=True, elementwise=True, exact=True, **facts)(kind(rule))
+        op(name, since=since, **_FACTS, **facts)(kind(rule))
         return rule
 
     return register
@@ -86,7 +88,7 @@ def _fused_shape(*inputs: Operand, formula: Formula) -> Shape:
     return shapes[formula.result]
 
 
-@op("Elementwise", domain=INTERNAL, prepared=True, elementwise=True, exact=True, shape=_fused_shape)
+@op("Elementwise", domain=INTERNAL, shape=_fused_shape, **_FACTS)
 def fused(xp: Namespace, *, formula: Formula, spare: tuple[int, ...]) -> Callable[..., Array]:
     """The one operator that writes to inputs: to those `spare`, which nothing else can see."""
     return partial(xp.kernels.elementwise.evaluator(formula, spare), xp)

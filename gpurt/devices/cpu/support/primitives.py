@@ -5,20 +5,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache, partial
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array
-from gpurt.devices.formula import DIVISION_BY_ZERO, DIVISIONS, REQUIREMENTS, Instruction
+from gpurt.devices.cpu.support.approximations import approximation
+from gpurt.devices.formula import DIVISION_BY_ZERO, DIVISIONS, REQUIREMENTS, Formula, Instruction
+from gpurt.errors import InputError
 
-_FEW = 1024  # elements, for which numpy's scalar code beats the call to a loop
+_FEW = 1 << 12  # elements, for which Python is quick enough
+
+
+def interpreter(formula: Formula) -> Callable[..., Array]:
+    """The formula as a function of whole arrays, which is not taped."""
+    last_reader = {i: number for number, step in formula.numbered_steps() for i in step.operands}
+    program = [
+        (
+            function_of(step),
+            _picker(step.operands),
+            [i for i in step.operands if last_reader[i] == n],
+        )
+        for n, step in formula.numbered_steps()
+    ]
+
+    def run(*inputs: Array) -> Array:
+        values: list[Any] = [*inputs, *formula.literals]
+        try:
+            for function, pick, dead in program:
+                values.append(function(*pick(values)))
+                for i in dead:
+                    values[i] = None
+        except (ValueError, InputError):
+            formula.shapes([x.shape for x in inputs])  # this says which step is at fault
+            raise
+        return values[formula.result]
+
+    return run
+
+
+def _picker(indices: tuple[int, ...]) -> Callable[[list[Array]], Sequence[Array]]:
+    return itemgetter(*indices) if indices[1:] else itemgetter(slice(indices[0], indices[0] + 1))
+
+
+def calls_of(formula: Formula) -> int:
+    """About how many of numpy's simplest calls would take as long."""
+    total = 0
+    for step in formula.steps:
+        inner = approximation(step.primitive, step.dtype)
+        total += calls_of(inner) if inner else _SLOW.get(step.primitive, 1)
+    return total
 
 
 def function_of(step: Instruction) -> Callable[..., Array]:
-    """What computes the step, when called as `function(*operands, out=None)`."""
+    """What computes the step, when called as `function(*operands)`.
+
+    One that a compiled loop lacks may also be given `out`, after the operands.
+    """
     name = step.primitive
     if name in REQUIREMENTS:
         return partial(_require_shape, REQUIREMENTS[name])
@@ -26,8 +73,8 @@ def function_of(step: Instruction) -> Callable[..., Array]:
         return partial(_divide_checked, step)
     if name in _TYPED:
         return partial(_TYPED[name], step.dtype)
-    if name in _LOOPS and step.dtype == np.float32:
-        return partial(_in_place, name)
+    if formula := approximation(name, step.dtype):
+        return interpreter(formula)
     return _OWN.get(name) or getattr(np, name)
 
 
@@ -47,8 +94,6 @@ def _reinterpret(dtype: np.dtype, x: Array, out: Array | None = None) -> Array:
 
 
 def _convert(dtype: np.dtype, x: Array, out: Array | None = None) -> Array:
-    if x.size > _FEW and {x.dtype.type, dtype.type} == {np.float16, np.float32}:
-        return _convert_half(x, dtype, out)
     if x.dtype.kind == "f" and dtype.kind in "iu":
         x = _truncate(x, dtype)
     return x.astype(dtype) if out is None else _deliver(x, out)
@@ -71,17 +116,6 @@ def _saturate(x: Array, dtype: np.dtype) -> Array:
     return np.where(above, dtype.type(limits.max), inside.astype(dtype))
 
 
-def _where(condition: Array, a: Array, b: Array, out: Array | None = None) -> Array:
-    if out is None or out.dtype.kind not in "biuf":
-        return _deliver(np.where(condition, a, b), out)
-    # numpy branches on every element. Blending the bits is several times faster.
-    bits = np.dtype(f"u{out.itemsize}")
-    difference = np.bitwise_xor(a.view(bits), b.view(bits), out=np.empty(out.shape, bits))
-    np.multiply(difference, condition, out=difference)
-    np.bitwise_xor(difference, b.view(bits), out=out.view(bits))
-    return out
-
-
 def _divide_checked(step: Instruction, a: Array, b: Array, out: Array | None = None) -> Array:
     if a.size and np.count_nonzero(b) < b.size:
         raise step.failure(DIVISION_BY_ZERO)
@@ -94,16 +128,8 @@ def _divide_checked(step: Instruction, a: Array, b: Array, out: Array | None = N
     return np.floor_divide(a, b, out=out)
 
 
-def _extreme(ufunc: np.ufunc, a: Array, b: Array, out: Array | None = None) -> Array:
-    if out is not None:  # numpy vectorises these two only for whole arrays
-        a, b = (x if x.ndim else np.full(out.shape, x) for x in (a, b))
-    return ufunc(a, b, out=out)
-
-
-def _clamp(x: Array, low: Array, high: Array, out: Array | None = None) -> Array:
-    if out is None:  # `clip` is the faster loop, but the slower call
-        return np.minimum(high, np.maximum(low, x))
-    return x.clip(low, high, out=out)
+def _clamp(x: Array, low: Array, high: Array) -> Array:
+    return np.minimum(high, np.maximum(low, x))
 
 
 def _sigmoid(x: Array, out: Array | None = None) -> Array:
@@ -111,46 +137,25 @@ def _sigmoid(x: Array, out: Array | None = None) -> Array:
 
 
 def _gelu(x: Array, out: Array | None = None) -> Array:
-    return np.multiply(0.5 * x, 1 + _in_place("erf_of_doubles", x * 0.5**0.5), out=out)
+    return np.multiply(0.5 * x, 1 + _erf(x * 0.5**0.5), out=out)
 
 
-@cache
-def _loop(name: str) -> Callable[..., None]:
-    from gpurt.devices.cpu.support import float_loops
-
-    return getattr(float_loops, name)
-
-
-def _contiguous_result(x: Array, dtype: Any, out: Array | None) -> Array:
-    return out if out is not None and out.flags.c_contiguous else np.empty(x.shape, dtype)
-
-
-def _in_place(name: str, x: Array, out: Array | None = None) -> Array:
-    result = _contiguous_result(x, x.dtype, out)
-    if result is not x:
-        result[...] = x
-    _loop(name)(result.ravel())
-    return result if result is out else _deliver(result, out)
-
-
-def _convert_half(x: Array, dtype: np.dtype, out: Array | None) -> Array:
-    result, source = _contiguous_result(x, dtype, out), x.ravel()
-    source.flags.writeable = False  # so that there is one signature to compile
-    if dtype == np.float16:
-        _loop("to_half")(source, result.ravel().view(np.int16))
+def _erf(x: Array, out: Array | None = None) -> Array:
+    result = np.array(x, order="C")
+    if x.size <= _FEW:
+        result.flat = list(map(math.erf, result.flat))
     else:
-        _loop("from_half")(source.view(np.int16), result.ravel())
-    return result if result is out else _deliver(result, out)
+        from gpurt.devices.cpu.support.float_loops import erf_of_doubles
+
+        erf_of_doubles(result.reshape(-1))
+    return _deliver(result, out)
 
 
-_LOOPS = ("erf", "exp", "expm1", "gelu", "sigmoid", "tanh")  # for float32
+_SLOW = {"clamp": 4, "convert": 3, "maximum": 2, "minimum": 2, "where": 6}
 _TYPED: dict[str, Callable[..., Array]] = {"convert": _convert, "reinterpret": _reinterpret}
 _OWN: dict[str, Callable[..., Array]] = {
     "clamp": _clamp,
-    "erf": partial(_in_place, "erf_of_doubles"),
+    "erf": _erf,
     "gelu": _gelu,
-    "maximum": partial(_extreme, np.maximum),
-    "minimum": partial(_extreme, np.minimum),
     "sigmoid": _sigmoid,
-    "where": _where,
 }
