@@ -1,33 +1,49 @@
-// Join matrices side by side. Their table is a kernel parameter, so nothing is uploaded.
+// Join strided arrays along one axis. Their table is a kernel parameter, so nothing is uploaded.
 #include "common.cuh"
 
-constexpr int MAX_PARTS = 96;  // parameters may take 4 KB
-
-struct Part {
-    const void* data;
-    i64 row_stride, column_stride;  // in words
-    i64 start;                      // its first column among this launch's
+template <int RANK> struct Part {
+    i64 strides[RANK];  // in words
+    i64 start;          // its first place on the joined axis, among this launch's
 };
 
-struct Parts {
-    Part at[MAX_PARTS];
+template <int RANK, int PARTS> struct Layout {
+    i64 count;  // of the parts
+    i64 shape[RANK];
+    Part<RANK> out, parts[PARTS];  // the start of `out` is among all the launches' places
 };
 
-// compile: concatenate<Bits<4>>
-// compile: concatenate<Bits<16>>
-template <class T>
-__global__ void concatenate(i64 count, const Parts parts, i32 part_count, i64 width, T* out,
-                            i64 out_stride) {
+template <class T, int PARTS> struct Sources { const T* at[PARTS]; };
+
+// compile: concatenate<Bits<4>, 2, 1, 96>
+// compile: concatenate<Bits<16>, 3, 1, 2>
+template <class T, int RANK, int AXIS, int PARTS>
+__global__ void concatenate(i64 count, const __grid_constant__ Layout<RANK, PARTS> layout,
+                            const __grid_constant__ Sources<T, PARTS> sources, T* out) {
     for (i64 i : grid_range(count)) {
-        const i64 row = i / width, column = i - row * width;
-        int low = 0, high = part_count;
+        i64 index[RANK];
+        u64 rest = i;
+#pragma unroll
+        for (int axis = RANK - 1; axis > 0; --axis) {
+            const u64 outer = rest / u64(layout.shape[axis]);
+            index[axis] = rest - outer * layout.shape[axis];
+            rest = outer;
+        }
+        index[0] = rest;
+
+        int low = 0, high = layout.count;
         while (high - low > 1) {
             const int middle = (low + high) / 2;
-            if (parts.at[middle].start <= column) low = middle;
+            if (layout.parts[middle].start <= index[AXIS]) low = middle;
             else high = middle;
         }
-        const Part part = parts.at[low];
-        const i64 source = row * part.row_stride + (column - part.start) * part.column_stride;
-        out[row * out_stride + column] = static_cast<const T*>(part.data)[source];
+        const Part<RANK>& part = layout.parts[low];
+        i64 from = -part.start * part.strides[AXIS];
+        i64 to = layout.out.start * layout.out.strides[AXIS];
+#pragma unroll
+        for (int axis = 0; axis < RANK; ++axis) {
+            from += index[axis] * part.strides[axis];
+            to += index[axis] * layout.out.strides[axis];
+        }
+        out[to] = sources.at[low][from];
     }
 }

@@ -8,11 +8,12 @@ template <class T, int WIDTH> struct alignas(sizeof(T) * WIDTH) Vector { T items
 
 template <int RANK> struct Index { i64 along[RANK]; };
 
+// Apart from the address, so that the host can keep it from one launch to the next.
 template <class T, int RANK> struct Input {
-    const T* data;
     i64 strides[RANK];  // in elements; if WIDTH is over 1, the last is 0 or 1
 
-    template <int WIDTH> __device__ Vector<T, WIDTH> load(const Index<RANK>& index) const {
+    template <int WIDTH>
+    __device__ Vector<T, WIDTH> load(const T* data, const Index<RANK>& index) const {
         const T* first = data;
 #pragma unroll
         for (int axis = 0; axis < RANK; ++axis) first += index.along[axis] * strides[axis];
@@ -61,11 +62,11 @@ struct ScaleAndShift {
 // compile: map_elements<ScaleAndShift, 3, 1, half, half, float>
 template <class Function, int RANK, int WIDTH, class Out, class... In>
 __global__ void map_elements(
-    i64 count, Function function, Index<RANK> shape, Vector<Out, WIDTH>* out,
-    Input<In, RANK>... inputs
+    Function function, i64 count, Index<RANK> shape, Input<In, RANK>... inputs,
+    Vector<Out, WIDTH>* out, const In*... data
 ) {
     for (i64 i : grid_range(count)) {
         const Index<RANK> index = unravel(i * WIDTH, shape);
-        out[i] = apply<Out, WIDTH>(function, inputs.template load<WIDTH>(index)...);
+        out[i] = apply<Out, WIDTH>(function, inputs.template load<WIDTH>(data, index)...);
     }
 }

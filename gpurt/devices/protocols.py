@@ -67,7 +67,7 @@ class ConvolutionKernels(Protocol):
 
 class CopyKernels(Protocol):
     def concatenate(self, xp: Namespace, arrays: Sequence[Array], axis: int) -> Array:
-        """`numpy.concatenate` for arrays of one dtype; the result is new and contiguous."""
+        """`numpy.concatenate` for arrays of one dtype; the result is new and dense."""
 
     def append(self, xp: Namespace, past: Array, new: Array, ends: Array, capacity: int) -> Array:
         """A new cache [batch, heads, capacity, width]: some of `past`, then `new`, then zeros.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -15,14 +15,23 @@ from gpurt.devices.cuda.support import sources
 from gpurt.devices.cuda.support.arguments import struct
 from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, c_bits, c_type, compile_kernel
 from gpurt.devices.cuda.support.streams import error_flag
+from gpurt.devices.cuda.support.strides import (
+    Form,
+    Strides,
+    empty_channels_last,
+    form_of,
+    in_memory_order,
+    is_channels_last,
+    merge_axes,
+)
 from gpurt.devices.formula import DIVISION_BY_ZERO, DIVISIONS, REQUIREMENTS, Formula, Shape
 from gpurt.devices.formula import astype as astype
+from gpurt.errors import InputError
+from gpurt.limits import REMEMBERED
 
 _WIDTH = 4  # elements to a thread, where the layout allows
 _MIN_VECTORISED = 1 << 14  # elements; fewer are better spread over more threads
 _ERROR_FLAG = np.dtype([("status", np.uint64), ("code", np.int64)])
-
-Strides = tuple[int, ...]
 
 
 @functools.lru_cache(1024)
@@ -32,13 +41,25 @@ def evaluator(formula: Formula, spare: tuple[int, ...] = ()) -> Callable[..., Ar
     return _Launcher(formula, spare)
 
 
+class _Walk(NamedTuple):
+    """All that the shapes and strides of a launch's inputs decide."""
+
+    shape: Shape  # of the result
+    channels_last: bool
+    alike: list[int]  # the inputs that lie as the result will, so that it can take their place
+    vectors: list[int]  # the inputs that are loaded several elements at a time
+    kernel: Any  # None if the result is empty
+    grid: tuple[int, ...] = ()
+    arguments: tuple[Any, ...] = ()
+
+
 class _Launcher:
     def __init__(self, formula: Formula, spare: tuple[int, ...]) -> None:
         self._formula, self._spare = formula, spare
         self._dtype = formula.dtypes[formula.result]
-        self._source = _source_of(formula)
-        self._types = ", ".join(map(_c_name, [self._dtype, *formula.inputs]))
-        self._layout = functools.lru_cache(16)(self._plan_layout)
+        literals = tuple((x.shape, x.dtype) for x in formula.literals)
+        steps = tuple(step._replace(origin="") for step in formula.steps)
+        self._walks = _walks(formula.inputs, literals, steps, formula.result)
 
         # Literals are members, not text, so that formulas which differ only in them share a kernel.
         fields = [("error", _ERROR_FLAG)]
@@ -49,41 +70,63 @@ class _Launcher:
         self._failure = str(divisions[0].failure(DIVISION_BY_ZERO)) if divisions else None
 
     def __call__(self, xp: Any, *inputs: cupy.ndarray) -> Array:
-        shape, lengths, strides = self._layout(*[(x.shape, x.strides) for x in inputs])
-        out = self._result_array(shape, [inputs[i] for i in self._spare])
-        if not out.size:
-            return out
-        function = self._function
-        if self._failure:
-            status, code = error_flag(xp, self._failure)
-            function = function.copy()
-            function["error"] = (status.data.ptr, code)
-
-        vectorised = out.size >= _MIN_VECTORISED and lengths[-1] % _WIDTH == 0
-        if vectorised:
-            vectorised = all(map(_loads_vectors, [out, *inputs], [(1,), *strides]))
-        width = _WIDTH if vectorised else 1
-        name = f"map_elements<Generated, {len(lengths)}, {width}, {self._types}>"
-        views = [struct(x.data.ptr, *steps) for x, steps in zip(inputs, strides, strict=True)]
-        count = out.size // width
-        arguments = (np.int64(count), function, struct(*lengths), out, *views)
-        compile_kernel(self._source, name)((blocks_for(count),), (BLOCK,), arguments)
+        device = cupy.cuda.runtime.getDevice()
+        try:
+            walk = self._walks(device, _WIDTH, *map(form_of, inputs))
+        except InputError:
+            self._formula.shapes([x.shape for x in inputs])  # the same error, with the node's name
+            raise
+        for i in walk.vectors:
+            if inputs[i].data.ptr % (_WIDTH * inputs[i].itemsize):
+                walk = self._walks(device, 1, *map(form_of, inputs))
+        for i in self._spare:
+            if i in walk.alike:
+                out = inputs[i]
+                break
+        else:
+            allocate = empty_channels_last if walk.channels_last else cupy.ndarray
+            out = allocate(walk.shape, self._dtype)
+        if walk.kernel:
+            function = self._reporting(xp, self._failure) if self._failure else self._function
+            walk.kernel(walk.grid, (BLOCK,), (function, *walk.arguments, out, *inputs))
         return out
 
-    def _result_array(self, shape: Shape, spare: list[cupy.ndarray]) -> Array:
-        for x in spare:
-            if x.shape == shape and x.dtype == self._dtype and x.flags.c_contiguous:
-                return x
-        return cupy.empty(shape, self._dtype)
+    def _reporting(self, xp: Any, failure: str) -> np.ndarray:
+        status, code = error_flag(xp, failure)
+        function = self._function.copy()
+        function["error"] = (status.data.ptr, code)
+        return function
 
-    def _plan_layout(self, *inputs: tuple[Shape, Strides]) -> tuple[Shape, Shape, list[Strides]]:
-        """The result's shape, then the lengths and the inputs' strides that the kernel walks."""
-        shape = self._formula.shapes([lengths for lengths, _ in inputs])[self._formula.result]
-        strides = [
-            _broadcast_strides(lengths, steps, dtype.itemsize, len(shape))
-            for (lengths, steps), dtype in zip(inputs, self._formula.inputs, strict=True)
-        ]
-        return shape, *_merge_axes(shape, strides)
+
+@functools.lru_cache(1024)
+def _walks(inputs: Any, literals: Any, steps: Any, result: int) -> Callable[..., _Walk]:
+    """Formulas of one structure share their walks, so a network's first layer plans for all."""
+    formula = Formula(inputs, tuple(np.zeros(*form) for form in literals), steps, result)
+    return functools.lru_cache(REMEMBERED)(functools.partial(_walk, formula, _source_of(formula)))
+
+
+def _walk(formula: Formula, source: str, device: int, width: int, *forms: Form) -> _Walk:
+    """With `width` elements to a thread, if the strides allow that."""
+    shape = formula.shapes([form[0] for form in forms])[formula.result]
+    if not (size := math.prod(shape)):
+        return _Walk(shape, False, [], [], None)
+    whole = [i for i, form in enumerate(forms) if form[0] == shape]
+    channels_last = bool(whole) and is_channels_last(forms[whole[0]])
+    spread = [in_memory_order(_spread(form, len(shape)), channels_last) for form in forms]
+    ordered = in_memory_order(shape, channels_last)
+    lengths, strides = merge_axes(ordered, spread)
+
+    dtype = formula.dtypes[formula.result]
+    alike = [i for i in whole if forms[i][2] == dtype and _is_dense(lengths, strides[i])]
+    if size < _MIN_VECTORISED or lengths[-1] % _WIDTH or not all(map(_loads_vectors, strides)):
+        width = 1
+    vectors = [i for i, steps in enumerate(strides) if steps[-1]] if width > 1 else []
+    types = ", ".join(map(_c_name, [dtype, *formula.inputs]))
+    kernel = compile_kernel(source, f"map_elements<Generated, {len(lengths)}, {width}, {types}>")
+    arguments = np.int64(size // width), struct(*lengths), *[struct(*steps) for steps in strides]
+    return _Walk(
+        shape, channels_last, alike, vectors, kernel, (blocks_for(size // width),), arguments
+    )
 
 
 def _source_of(formula: Formula) -> str:
@@ -102,29 +145,26 @@ def _source_of(formula: Formula) -> str:
     return "\n".join([sources.read("elementwise.cu"), *lines])
 
 
+@functools.cache
 def _c_name(dtype: np.dtype) -> str:
     return c_bits(dtype) if dtype.kind == "c" else c_type(dtype)  # complex values are only chosen
 
 
-def _broadcast_strides(shape: Shape, strides: Strides, itemsize: int, rank: int) -> Strides:
-    own = [0 if n == 1 else stride // itemsize for n, stride in zip(shape, strides, strict=True)]
+def _spread(form: Form, rank: int) -> Strides:
+    """An input's strides in elements, along each of the result's axes."""
+    shape, strides, dtype = form
+    own = [0 if n == 1 else step // dtype.itemsize for n, step in zip(shape, strides, strict=True)]
     return tuple(([0] * rank + own)[len(own) :])
 
 
-def _merge_axes(shape: Shape, strides: Sequence[Strides]) -> tuple[Shape, list[Strides]]:
-    """Join the neighbouring axes that every input steps through evenly: each costs a division."""
-    if math.prod(shape) <= 1:
-        return (1,), [(0,)] * len(strides)
-    lengths, columns = list[int](), list[list[int]]()
-    for length, *steps in zip(shape, *strides, strict=True):
-        if columns and columns[-1] == [step * length for step in steps]:
-            lengths[-1], columns[-1] = lengths[-1] * length, steps
-        elif length > 1:
-            lengths.append(length)
-            columns.append(steps)
-    return tuple(lengths), list(zip(*columns, strict=True))
+def _is_dense(lengths: Shape, strides: Strides) -> bool:
+    size = 1
+    for length, stride in zip(lengths[::-1], strides[::-1], strict=True):
+        if length > 1 and stride != size:
+            return False
+        size *= length
+    return True
 
 
-def _loads_vectors(x: cupy.ndarray, strides: Strides) -> bool:
-    aligned = x.data.ptr % (_WIDTH * x.itemsize) == 0 and not any(s % _WIDTH for s in strides[:-1])
-    return strides[-1] == 0 or (strides[-1] == 1 and aligned)
+def _loads_vectors(strides: Strides) -> bool:
+    return strides[-1] == 0 or (strides[-1] == 1 and math.gcd(*strides[:-1]) % _WIDTH == 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Hashable
 
 import cupy
 import numpy as np
@@ -12,26 +13,44 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support import cublas
 from gpurt.devices.cuda.support.cublas import Matrices
 from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, c_type, kernel
+from gpurt.devices.cuda.support.strides import form_of
 from gpurt.devices.epilogue import Activation, finish
 from gpurt.devices.matmul import as_matrices, product_shape
 
 TILE = 64  # as in tiles.cuh
+_MAX_KNOWN = 4096
+
+# How operands of each form were multiplied, if cuBLAS took them as they lay.
+_known: dict[Hashable, tuple[tuple[int, ...], np.dtype, cublas.Product]] = {}
 
 
 def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) -> Array:
+    form = form_of(a), form_of(b), dtype, xp.allow_tf32
+    if known := _known.get(form):
+        shape, dtype, product = known
+        out = cupy.ndarray(shape, dtype)
+        product(a.data.ptr, b.data.ptr, out.data.ptr)
+        return out
+
     common = np.promote_types(a.dtype, b.dtype)
     dtype = common if dtype is None else np.dtype(dtype)
-    a, b, shape = as_matrices(a, b)
+    first, second, shape = as_matrices(a, b)
     if not a.size or not b.size:
         return cupy.zeros(shape, dtype)
-    out = cupy.empty(product_shape(a, b), dtype)
+    result = cupy.ndarray(shape, dtype)
+    out = result.reshape(product_shape(first, second))
     if dtype.kind in "iub":
-        _integer_product(_stacked(a, out), _stacked(b, out), out)
-    else:
-        operands = common if (common, dtype) == (np.float16, np.float32) else dtype
-        left, right = (_stacked(x.astype(operands, copy=False), out) for x in (a, b))
-        cublas.gemm(left, right, out, xp.allow_tf32)
-    return out.reshape(shape)
+        _integer_product(_stacked(first, out), _stacked(second, out), out)
+        return result
+    operands = common if (common, dtype) == (np.float16, np.float32) else dtype
+    left, right = [_stacked(x.astype(operands, copy=False), out) for x in (first, second)]
+    product = cublas.product(left, right, out, xp.allow_tf32)
+    product(*(addresses := (left.array.data.ptr, right.array.data.ptr)), out.data.ptr)
+    if addresses == (a.data.ptr, b.data.ptr):
+        if len(_known) >= _MAX_KNOWN:
+            _known.clear()
+        _known[form] = shape, dtype, product
+    return result
 
 
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, activation: Activation) -> Array:
@@ -52,11 +71,12 @@ def _stacked(x: Array, out: Array) -> Matrices:
 
 
 def _described(x: Array) -> Matrices | None:
-    *batch, (rows, down), (columns, across) = (
-        (length, stride // x.itemsize) for length, stride in zip(x.shape, x.strides, strict=True)
-    )
-    batch = [(length, stride) for length, stride in batch if length > 1]
-    if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(batch)):
+    (rows, columns), batch = x.shape[-2:], []
+    down, across = x.strides[-2] // x.itemsize, x.strides[-1] // x.itemsize
+    if x.ndim > 2:
+        pairs = zip(x.shape[:-2], x.strides[:-2], strict=True)
+        batch = [(length, stride // x.itemsize) for length, stride in pairs if length > 1]
+    if batch and any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(batch)):
         return None
     if (stride := batch[-1][1] if batch else 0) < 0:
         return None

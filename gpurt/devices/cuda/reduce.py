@@ -34,6 +34,8 @@ def position(xp: Namespace, x: Array, how: str, last: bool) -> Array:
 
 def _reduce(xp: Namespace, x: Array, name: str, dtype: Any) -> Array:
     outer, length, inner = x.shape
+    if inner == 1 < outer and x.strides[0] == x.itemsize:  # the channels of a channels-last image
+        return _reduce(xp, x.transpose(2, 1, 0), name, dtype).reshape(outer, 1)
     out = xp.empty((outer, inner), dtype)
 
     def launch(count: int, strides: list[int], pieces: int, *arrays: Array | None) -> None:

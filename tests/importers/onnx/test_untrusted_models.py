@@ -69,8 +69,11 @@ def marked(model):
 
 @pytest.mark.cuda
 def test_no_text_of_a_model_reaches_cuda_source(monkeypatch):
+    from gpurt.devices.cuda import elementwise
     from gpurt.devices.cuda.support import launch
 
+    elementwise.evaluator.cache_clear()
+    elementwise._walks.cache_clear()
     compiled, compile_ = [], launch._compiled
     monkeypatch.setattr(launch, "_compiled", lambda *key: compiled.append(key) or compile_(*key))
     chain = """g (int32[N, 2] x) => (float[N, 2] y) {

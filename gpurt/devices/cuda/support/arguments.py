@@ -12,7 +12,7 @@ import numpy as np
 
 from gpurt.windows import Window
 
-_WIDEST = 16  # bytes that one instruction can load
+WIDEST = 16  # bytes that one instruction can load
 
 
 def struct(*words: int) -> np.ndarray:
@@ -30,7 +30,7 @@ def window_struct(window: Window) -> np.ndarray:
 
 def word_size(arrays: Sequence[cupy.ndarray]) -> int:
     """The most bytes at a time in which the last axis of each array can be walked."""
-    size, itemsize = _WIDEST, arrays[0].itemsize
+    size, itemsize = WIDEST, arrays[0].itemsize
     for x in arrays:
         if x.strides[-1] != itemsize:
             return itemsize

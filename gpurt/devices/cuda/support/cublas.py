@@ -7,11 +7,11 @@ import functools
 import sys
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from typing import ClassVar, NamedTuple
 
 import cupy
-import numpy as np
 
 from gpurt.devices.cuda.support import driver, streams
 from gpurt.errors import DeviceError, InputError, OutOfMemoryError
@@ -21,7 +21,10 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
 _FULL_PRECISION_REDUCTION = 16  # a math mode: partial sums of float16 stay in float32
 _NOT_INITIALIZED, _ALLOC_FAILED = 1, 3  # cublasStatus_t
-_ONE_AND_ZERO = {char: np.array([1, 0], char) for char in "fd"}
+_ONE_AND_ZERO = {
+    char: (ctypes.pointer(kind(1)), ctypes.pointer(kind(0)))
+    for char, kind in {"f": ctypes.c_float, "d": ctypes.c_double}.items()
+}
 
 _SIZES = [c_void_p, c_int, c_int, c_int, c_int, c_int]  # handle, two transposes, m, n, k
 _MATRIX = [c_void_p, c_int, c_int]  # address, type, leading dimension
@@ -45,29 +48,33 @@ class Matrices(NamedTuple):
     stride: int  # from one matrix to the next
 
     def arguments(self, batched: bool) -> tuple[int, ...]:
-        matrix = self.array.data.ptr, _DATA_TYPES[self.array.dtype.char], self.leading
+        """Those that follow its address."""
+        matrix = _DATA_TYPES[self.array.dtype.char], self.leading
         return (*matrix, self.stride) if batched else matrix
 
 
-def gemm(a: Matrices, b: Matrices, out: cupy.ndarray, allow_tf32: bool) -> None:
-    """Queue `out = a @ b`, where `out` is contiguous and not empty."""
+Product = Callable[[int, int, int], None]  # of the addresses of `a`, `b` and `out`
+
+
+def product(a: Matrices, b: Matrices, out: cupy.ndarray, allow_tf32: bool) -> Product:
+    """What queues `out = a @ b` for any arrays like these. `out` is contiguous and not empty."""
     (rows, columns), depth, char = out.shape[-2:], a.array.shape[-1], a.array.dtype.char
     count = out.size // (rows * columns)
     if max(rows, columns, depth, count, a.leading, b.leading) >= 2**31:
         raise InputError("a matrix on the GPU must have fewer than 2**31 rows and columns")
     compute = {"d": _COMPUTE_64F, "f": _COMPUTE_TF32 if allow_tf32 else _COMPUTE_32F}
-    scalars = _ONE_AND_ZERO["d" if char == "d" else "f"]
-    one, batched = scalars.ctypes.data, count > 1
+    (one, zero), batched = _ONE_AND_ZERO["d" if char == "d" else "f"], count > 1
+    name = "cublasGemmStridedBatchedEx" if batched else "cublasGemmEx"
     # cuBLAS counts by columns, so it sees every matrix transposed: it is asked for b.T @ a.T.
-    _call(
-        "cublasGemmStridedBatchedEx" if batched else "cublasGemmEx",
-        *(_handle(), b.transposed, a.transposed, columns, rows, depth),
-        *(one, *b.arguments(batched), *a.arguments(batched), one + scalars.itemsize),
-        *Matrices(out, False, columns, rows * columns).arguments(batched),
-        *([count] if batched else []),
-        compute.get(char, _COMPUTE_32F),
-        _DEFAULT_ALGORITHM,
-    )
+    sizes = b.transposed, a.transposed, columns, rows, depth
+    of_a, of_b = a.arguments(batched), b.arguments(batched)
+    rest = Matrices(out, False, columns, rows * columns).arguments(batched)
+    rest += *[count] * batched, compute.get(char, _COMPUTE_32F), _DEFAULT_ALGORITHM
+
+    def queue(left: int, right: int, result: int) -> None:
+        _call(name, _handle(), *sizes, one, right, *of_b, left, *of_a, zero, result, *rest)
+
+    return queue
 
 
 class _Handle:
@@ -87,15 +94,19 @@ class _Handle:
         _call("cublasSetMathMode", self.pointer, _FULL_PRECISION_REDUCTION)
         hopper = int(cupy.cuda.Device().compute_capability) >= 90
         self.workspace = cupy.cuda.Memory((32 if hopper else 4) << 20)  # as NVIDIA recommends
+        self.stream: int | None = None  # the address of the one that it is set to
 
 
 def _handle() -> c_void_p:
-    resources = streams.current().resources
-    if (handle := resources.get("cublas")) is None:
-        handle = resources["cublas"] = _Handle()
-    # In this order, because setting the stream resets the workspace.
-    _call("cublasSetStream_v2", handle.pointer, cupy.cuda.get_current_stream().ptr)
-    _call("cublasSetWorkspace_v2", handle.pointer, handle.workspace.ptr, handle.workspace.size)
+    resources, stream = streams.current().resources, cupy.cuda.get_current_stream().ptr
+    if "cublas" not in resources:
+        resources["cublas"] = _Handle()
+    if (handle := resources["cublas"]).stream != stream:
+        # In this order, because setting the stream resets the workspace.
+        handle.stream = None
+        _call("cublasSetStream_v2", handle.pointer, stream)
+        _call("cublasSetWorkspace_v2", handle.pointer, handle.workspace.ptr, handle.workspace.size)
+        handle.stream = stream
     return handle.pointer
 
 

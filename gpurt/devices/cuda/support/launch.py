@@ -32,6 +32,7 @@ _C_TYPES = {
 _compiling = threading.Lock()  # NVRTC's first load is not safe from several threads
 
 
+@functools.cache
 def c_type(dtype: Any) -> str:
     """The name that `common.cuh` (or `half.cuh`) gives to a dtype."""
     return _C_TYPES[np.dtype(dtype).name]
@@ -54,6 +55,7 @@ def _compiled(source: str, name: str, device: int) -> Any:
         return module.get_function(name)
 
 
+@cupy.memoize(for_each_device=True)
 def kernel(file: str, name: str) -> Any:
     """A kernel from `kernels_cuda/`; call it with `(grid, block, arguments)`."""
     return compile_kernel(sources.read(file), name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -18,13 +18,15 @@ from gpurt.devices.protocols import Kernels
 _MAX_ELEMENTS = 1 << 56
 
 
-def _bounded(allocate: Callable[..., Array]) -> Any:
+def check_size(shape: Sequence[int]) -> None:
     """CuPy lets the size of an absurd shape wrap around, and allocates what little is left."""
+    if math.prod(map(int, filter(None, shape))) > _MAX_ELEMENTS:
+        raise ValueError(f"an array of shape {[*map(int, shape)]} is too big")
 
+
+def _bounded(allocate: Callable[..., Array]) -> Any:
     def checked(shape: Any, *arguments: Any, **options: Any) -> Array:
-        lengths = shape if isinstance(shape, tuple | list) else np.ravel(shape)
-        if math.prod(int(length) or 1 for length in lengths) > _MAX_ELEMENTS:
-            raise ValueError(f"an array of shape {[*map(int, lengths)]} is too big")
+        check_size(shape if isinstance(shape, tuple | list) else [*np.ravel(shape)])
         return allocate(shape, *arguments, **options)
 
     return checked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import cupy
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpurt.devices import Array
 from gpurt.devices.cuda.support.launch import WARP, blocks_for, kernel
+from gpurt.limits import REMEMBERED
 
 _KEPT = 8  # the values that a thread holds in registers
 _BLOCK, _LARGEST_BLOCK = 128, 1024
@@ -22,8 +24,13 @@ def launch_rows(
 
     If rows are `interleaved` in memory, neighbouring threads do better to take neighbouring rows.
     """
-    if not rows or not length:
-        return
+    if rows and length:
+        grid, block, sizes = _sizes(rows, length, interleaved)
+        kernel(file, name)(grid, block, sizes + arguments)
+
+
+@functools.lru_cache(REMEMBERED)
+def _sizes(rows: int, length: int, interleaved: bool) -> tuple[tuple[Any, ...], ...]:
     wanted = -(-length // (_KEPT if length > WARP * _KEPT else 2))
     if length <= WARP * _KEPT:
         wanted = min(wanted, WARP)
@@ -31,8 +38,7 @@ def launch_rows(
         wanted = min(wanted, -(-_FILLS_THE_GPU // rows))
     width = min(1 << (wanted - 1).bit_length(), _LARGEST_BLOCK)
     height = _BLOCK // width if width <= WARP else 1
-    grid, block = (blocks_for(rows, height),), (width, height)
-    kernel(file, name)(grid, block, (np.int64(rows), np.int64(length), *arguments))
+    return (blocks_for(rows, height),), (width, height), (np.int64(rows), np.int64(length))
 
 
 def packed(x: Array | None, dtype: np.dtype) -> Array | None:
