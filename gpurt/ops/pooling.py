@@ -39,7 +39,7 @@ def _unpooled(x: Operand, _: Any, output_shape: Operand | None, *, attributes: A
     return *x.shape[:2], *window.image
 
 
-@op("MaxPool", exact=True, shape=_shape, rows=_max_rows)
+@op("MaxPool", exact=True, taped=True, shape=_shape, rows=_max_rows)
 def max_pool(
     xp: Namespace,
     x: Array,
@@ -66,7 +66,7 @@ def _column_major(indices: Array, image: Ints) -> Array:
     return rest * math.prod(image) + place
 
 
-@op("AveragePool", shape=_shape, rows=first_axis)
+@op("AveragePool", taped=True, shape=_shape, rows=first_axis)
 def average_pool(
     xp: Namespace, x: Array, *, kernel_shape: Ints, count_include_pad: int = 0, **sliding: Any
 ) -> Array:
@@ -75,7 +75,7 @@ def average_pool(
     return xp.kernels.pooling.average(xp, x, window, bool(count_include_pad))
 
 
-@op("LpPool", shape=_shape, rows=first_axis)
+@op("LpPool", taped=True, shape=_shape, rows=first_axis)
 def lp_pool(
     xp: Namespace, x: Array, *, kernel_shape: Ints = (), p: float = 2, **sliding: Any
 ) -> Array:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from gpurt.devices import Array
+from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support import tape
+
+_MANY = 1 << 22  # elements, which are worth compiling a loop for
 
 
 def order_of(x: Array) -> list[int]:
@@ -34,3 +37,35 @@ def empty_like(x: Array | None, shape: Sequence[int], dtype: DTypeLike) -> Array
     order = order_of(x)
     array = tape.empty([shape[axis] for axis in order], dtype)
     return array.transpose(sorted(range(x.ndim), key=order.__getitem__))
+
+
+def is_channels_last(x: Array) -> bool:
+    return x.ndim > 2 and order_of(x) == [0, *range(2, x.ndim), 1]
+
+
+def to_last(x: Array) -> Array:
+    """An image's axes as [N, ..., C]."""
+    return x.transpose(0, *range(2, x.ndim), 1)
+
+
+def from_last(x: Array) -> Array:
+    return x.transpose(0, -1, *range(1, x.ndim - 1))
+
+
+def assign(xp: Namespace, out: Array, x: Array) -> None:
+    """`out[...] = x`, on the tape, for arrays of one dtype. numpy is slow on short rows."""
+    if x.dtype.kind in "biuf" and (tape.recording() or out.size >= _MANY):
+        from gpurt.devices.cpu.support.emit.formula_loop import copy  # which loads LLVM
+
+        copy(xp, out, x)
+    else:
+        tape.run(out.__setitem__, ..., x)
+
+
+def contiguous(xp: Namespace, x: Array, shape: Sequence[int] | None = None) -> Array:
+    """`x` in C order and aligned, perhaps broadcast to a shape, and copied only if need be."""
+    shape = x.shape if shape is None else shape
+    if x.flags.c_contiguous and x.flags.aligned and x.size == math.prod(shape):
+        return x.reshape(shape)
+    assign(xp, copy := tape.empty(shape, x.dtype), x)
+    return copy

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,32 +40,6 @@ def sweep_of(window: Window) -> Sweep:
     first, end = (np.clip(-((offsets - edge) // stride), 0, width) for edge in (0, length))
     starts, spans = np.where(rows < 0, -1, rows * length), np.stack([first, end, offsets], axis=1)
     return Sweep(starts, spans, stride, width, window.pixels, window.positions)
-
-
-class Phases(NamedTuple):
-    """A padded plane, split by each pixel's place modulo the strides into grids of one shape.
-
-    There each tap reads one unbroken run for the whole plane, however short its rows are. The run
-    also covers the ends of the grid's rows, which belong to no output.
-    """
-
-    sweep: Sweep  # unfolding by this window makes the grids
-    shifts: np.ndarray  # [tap]: where its run starts
-    rows: np.ndarray  # where in a run each row of outputs starts
-    width: int
-
-
-@functools.lru_cache(maxsize=256)
-def phases_of(window: Window) -> Phases:
-    rank = len(window.image)
-    offsets = np.indices(window.kernel).reshape(rank, -1).T * window.dilations
-    steps, phases = np.divmod(offsets, window.strides)
-    count = tuple((phases.max(axis=0) + 1).tolist())
-    grid = tuple((steps[-1] + window.output).tolist())
-    splitting = replace(window, output=grid, kernel=count, dilations=(1,) * rank)
-    shifts = np.ravel_multi_index((*phases.T, *steps.T), count + grid)
-    rows = np.ravel_multi_index(tuple(np.indices((*window.output[:-1], 1))), grid).reshape(-1)
-    return Phases(sweep_of(splitting), shifts, rows, window.output[-1])
 
 
 def _offsets(window: Window, axis: int) -> np.ndarray:

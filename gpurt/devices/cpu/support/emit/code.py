@@ -60,7 +60,7 @@ class Code:
         with self.builder.if_then(condition.raw):
             yield
 
-    def range(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+    def range(self, start: Value | int, stop: Value | int, step: Any = 1) -> Iterator[Value]:
         builder, counter = self.builder, self.variable(1, start)
         head, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(head)

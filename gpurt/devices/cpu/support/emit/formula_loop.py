@@ -20,6 +20,7 @@ from gpurt.devices.formula import Formula, Shape
 
 # How an array is read along a row. What is the same throughout has no strides at all.
 _REPEATED, _UNBROKEN, _STRIDED = range(3)
+_COPIES = {size: Formula((np.dtype(f"u{size}"),), (), (), 0) for size in (1, 2, 4, 8)}
 
 
 def fill(xp: Namespace, formula: Formula, out: Array, inputs: Sequence[Array]) -> None:
@@ -30,10 +31,16 @@ def fill(xp: Namespace, formula: Formula, out: Array, inputs: Sequence[Array]) -
         kernel.share(xp, loop, lengths[0], cycles, lengths, strides, arrays)
 
 
+def copy(xp: Namespace, out: Array, x: Array) -> None:
+    if out.flags.aligned and (formula := _COPIES.get(x.itemsize)):
+        fill(xp, formula, out.view(formula.inputs[0]), [x.view(formula.inputs[0])])
+    else:
+        tape.run(np.copyto, out, x)
+
+
 def _aligned(x: Array) -> Array:
-    copy = tape.empty(x.shape, x.dtype)
-    tape.run(np.copyto, copy, x)
-    return copy
+    tape.run(np.copyto, moved := tape.empty(x.shape, x.dtype), x)
+    return moved
 
 
 @functools.lru_cache(4096)
