@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cpu.support import tape
 from gpurt.devices.cpu.support.jit import inner, jit, u64
 from gpurt.devices.cpu.support.search import TILE, count_below, index, key_of
 from gpurt.errors import InputError
@@ -37,14 +38,17 @@ def prepare(
         groups.append((members, columns, places[own]))
     tables = packed.steps, packed.keys, packed.values, packed.refusals, trees
 
+    def fill(source: Array, group: int, out: Array) -> None:
+        if (error := _make(source, *groups[group][1:], *tables, out)) >= 0:
+            raise InputError(packed.errors[error])
+
     def make(inputs: Sequence[Array], rows: int) -> Array:
-        out = np.empty((rows, packed.width), dtype)
-        for members, columns, own in groups:
+        out = tape.empty((rows, packed.width), dtype)
+        for group, (members, _, _) in enumerate(groups):
             joined = inputs[members[0]]
             if len(members) > 1:
                 joined = np.concatenate([inputs[i] for i in members], axis=1)
-            if (error := _make(np.ascontiguousarray(joined), columns, own, *tables, out)) >= 0:
-                raise InputError(packed.errors[error])
+            tape.run(fill, tape.contiguous(joined), group, out)
         return out
 
     return make

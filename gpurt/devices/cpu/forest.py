@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu.support import forest_oblivious, forest_tops
+from gpurt.devices.cpu.support import forest_oblivious, forest_tops, tape
 from gpurt.devices.cpu.support.forest_bins import place_in_bins
 from gpurt.devices.cpu.support.forest_tops import END_JUMP, FIRST_JUMP, IS_WHOLE, START, cross
 from gpurt.devices.cpu.support.jit import inner, jit, u32, u64
@@ -44,17 +44,19 @@ def prepare(xp: Namespace, forest: Forest) -> Callable[[Array], Array]:
         walk_rows, tables = _walk_rows, (*walking, *voting, *forest_tops.plan(forest))
     targets = forest.targets
 
-    def walk(x: Array) -> Array:
-        x, raw = np.ascontiguousarray(x), np.empty((1, len(x), targets))
+    def walk_few(x: Array, sums: Array) -> None:
+        _walk_trees(x, *binning, *walking, *voting, sums)
 
+    def walk_many(x: Array, sums: Array) -> None:
         def walk_span(number: int) -> None:
             span = slice(number * _TASK_ROWS, (number + 1) * _TASK_ROWS)
-            walk_rows(x[span], *binning, *tables, raw[0, span])
+            walk_rows(x[span], *binning, *tables, sums[span])
 
-        if len(x) <= _FEW:
-            _walk_trees(x, *binning, *walking, *voting, raw[0])
-        else:
-            xp.parallel(walk_span, -(-len(x) // _TASK_ROWS))
+        xp.parallel(walk_span, -(-len(x) // _TASK_ROWS))
+
+    def walk(x: Array) -> Array:
+        raw = tape.empty((1, len(x), targets), np.float64)
+        tape.run(walk_few if len(x) <= _FEW else walk_many, tape.contiguous(x), raw[0])
         return raw
 
     return walk

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cpu.support import tape
 from gpurt.devices.cpu.support.jit import inner, jit
 from gpurt.devices.cpu.support.llvm import keep_scalar
 from gpurt.ml.scoring import Aggregate, Mirror, Scoring, Transform
@@ -21,12 +23,12 @@ def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, .
     classifies, columns, dtype = scoring.labels is not None, scoring.columns, scoring.dtype
     labels = np.array(np.zeros(columns, np.int64) if scoring.labels is None else scoring.labels)
     summing = int(scoring.aggregate), float(scoring.divisor), np.array(scoring.base)
-    rule = *summing, int(scoring.mirror), int(scoring.transform), labels
+    loop = partial(_finish, *summing, int(scoring.mirror), int(scoring.transform), labels)
 
     def finish(raw: Array) -> tuple[Array, ...]:
         rows = raw.shape[1]
-        chosen, scores = np.empty(rows, np.int64), np.empty((rows, columns), dtype)
-        _finish(np.ascontiguousarray(raw, np.float64), *rule, chosen, scores)
+        chosen, scores = tape.empty(rows, np.int64), tape.empty((rows, columns), dtype)
+        tape.run(loop, tape.contiguous(raw, np.float64), chosen, scores)
         return (chosen, scores) if classifies else (scores,)
 
     return finish
@@ -34,13 +36,13 @@ def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, .
 
 @jit
 def _finish(
-    raw: Any,
     aggregate: int,
     divisor: float,
     base: Any,
     mirror: int,
     transform: int,
     labels: Any,
+    raw: Any,
     chosen: Any,
     out: Any,
 ) -> None:

@@ -16,7 +16,7 @@ from gpurt.ops.ml import common
 from gpurt.ops.registry import op
 
 
-@op("Linear", domain=INTERNAL, **common.MODEL)
+@op("Linear", domain=INTERNAL, taped=True, **common.MODEL)
 def linear(
     xp: Namespace,
     *,

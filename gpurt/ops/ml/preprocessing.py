@@ -28,7 +28,7 @@ def _featurewise_rows(x: Operand, *, steps: Any = (), new: Any = ()) -> Rows:
     return any_axis(x) if len(steps) + len(new) == 1 else [x.beside(-1)]
 
 
-@op("Columns", domain=INTERNAL, prepared=True)
+@op("Columns", domain=INTERNAL, prepared=True, taped=True)
 @with_facts(shape=lambda x, *, columns: (x.shape[0], len(columns)), rows=batched)
 def make_columns(
     xp: Namespace,

@@ -20,7 +20,7 @@ from gpurt.ops.ml import common
 from gpurt.ops.registry import op
 
 
-@op("Forest", domain=INTERNAL, widen_half=True, **common.MODEL)
+@op("Forest", domain=INTERNAL, widen_half=True, taped=True, **common.MODEL)
 def forest(
     xp: Namespace, *, trees: Trees, scoring: Scoring, in_types: Any
 ) -> Callable[[Array], Any]:
