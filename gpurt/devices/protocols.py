@@ -225,6 +225,11 @@ class PoolingKernels(Protocol):
     def norm(self, xp: Namespace, x: Array, window: Window, p: float) -> Array: ...
 
 
+class QuantizeKernels(Protocol):
+    def over_range(self, xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
+        """DynamicQuantizeLinear: the uint8 codes of float32 `x`, their scale and zero point."""
+
+
 class RandomKernels(Protocol):
     def uniform(self, xp: Namespace, shape: tuple[int, ...], key: tuple[int, int]) -> Array:
         """float64 in [0, 1), for a key of two 64-bit words."""
@@ -380,6 +385,7 @@ class Kernels:
     one_hot: OneHotKernels
     packed_gemm: PackedGemmKernels
     pooling: PoolingKernels
+    quantize: QuantizeKernels
     random: RandomKernels
     recurrent: RecurrentKernels
     reduce: ReduceKernels
@@ -400,14 +406,14 @@ class Kernels:
         from gpurt.devices.cpu import (
             attention, columns, convolution, copy, counters, determinant, distances, elementwise,
             fft, forest, gather, gemm, grouped_gemm, integer_layers, linear, linear_attention,
-            lookup, normalize, one_hot, packed_gemm, pooling, random, recurrent, reduce, regions,
-            resampling, scatter, scores, shapley, softmax, svm, top_k, vocabulary,
+            lookup, normalize, one_hot, packed_gemm, pooling, quantize, random, recurrent, reduce,
+            regions, resampling, scatter, scores, shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
         from gpurt.devices.cuda import (
             attention, columns, convolution, copy, counters, determinant, distances, elementwise,
             fft, forest, gather, gemm, grouped_gemm, integer_layers, linear, linear_attention,
-            lookup, normalize, one_hot, packed_gemm, pooling, random, recurrent, reduce, regions,
-            resampling, scatter, scores, shapley, softmax, svm, top_k, vocabulary,
+            lookup, normalize, one_hot, packed_gemm, pooling, quantize, random, recurrent, reduce,
+            regions, resampling, scatter, scores, shapley, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
     else:
 

@@ -39,6 +39,7 @@ FILES = {
     "group_query": "GroupQueryAttention",
     "hashing": "MurmurHash3",
     "images": "ImageDecoder",
+    "integer_layers": "IntegerLayer",
     "key_masks": "KeyMask",
     "legacy_broadcast": "Add And Div Equal Greater Less Mul Or PRelu Pow Sub Xor",
     "linear_attention": "LinearAttention",

@@ -156,19 +156,9 @@ op("QuantizeLinear", since=23, **_FACTS)(_Linear(quantize_linear_23))
 op("DequantizeLinear", weights=[0, 1, 2], **_FACTS)(_Linear(dequantize_linear))
 
 
-@op("DynamicQuantizeLinear", shape=lambda x: [x.shape if x.has_rank else None, (), ()])
+@op("DynamicQuantizeLinear", taped=True, shape=lambda x: [x.shape if x.has_rank else None, (), ()])
 def dynamic_quantize_linear(xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
-    flat = x.reshape(1, -1, 1) if x.size else xp.zeros((1, 1, 1), x.dtype)
-    low, high = (xp.kernels.reduce.fold(xp, flat, how).reshape(()) for how in ("min", "max"))
-    scale = f.evaluate(xp, _scale_for, low, high)
-    zero_point = f.evaluate(xp, _zero_point_for, low, scale)
-    return quantize(xp, x, scale, zero_point, zero_point.dtype), scale, zero_point
-
-
-def _scale_for(low: Term, high: Term) -> Term:
-    extent = f.maximum(high, 0) - f.minimum(low, 0)
-    return f.where(f.equal(extent, 0), 1, extent / 255)
-
-
-def _zero_point_for(low: Term, scale: Term) -> Term:
-    return _quantized(-low, scale, dtype=np.dtype(np.uint8))
+    if x.ndim > 2 and not x.flags.c_contiguous and xp.moveaxis(x, 1, -1).flags.c_contiguous:
+        codes, scale, zero_point = xp.kernels.quantize.over_range(xp, xp.moveaxis(x, 1, -1))
+        return xp.moveaxis(codes, -1, 1), scale, zero_point  # an image stays channels-last
+    return xp.kernels.quantize.over_range(xp, x)

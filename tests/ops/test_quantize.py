@@ -14,6 +14,7 @@ from models import (
     assert_same,
     f16,
     f32,
+    graph,
     i8,
     i32,
     i64,
@@ -82,6 +83,43 @@ def test_dynamic_quantisation(device, shape):
     model, feeds = one_node("DynamicQuantizeLinear", [x], outputs=3)
     want = run_onnxruntime(model, feeds) if x.size else [u8(x), f32(1), u8(0)]
     assert_same(session(model, device).run(None, feeds), want)
+
+
+@np.errstate(all="ignore")
+def over_own_range(x):
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = f32(1 if high == low else (high - low) / f32(255))
+
+    def codes(values, zero):
+        return u8(np.nan_to_num(np.clip(np.rint(values / scale) + zero, 0, 255)))
+
+    return [codes(x, codes(-low, 0)), scale, codes(-low, 0)]
+
+
+def test_dynamic_quantisation_of_unusual_ranges(device):
+    ties = np.arange(-100, 155.5, 0.5)
+    cases = [[0, -0.0], [1, 2, 3], [-3, -1], ties, [1e-41, -3e-42], [1e-45, 0], [3e38, -3e38, 1]]
+    cases += [[1, special, -2, 0] for special in (np.nan, -np.nan, np.inf, -np.inf)]
+    loaded = session(one_node("DynamicQuantizeLinear", [f32([0])], outputs=3)[0], device)
+    for x in map(f32, cases):
+        assert_same(loaded.run(None, {"x0": x}), over_own_range(x))
+
+
+@pytest.mark.parametrize("view", ["Transpose<perm=[0, 2, 1]>(x)", "Slice(x, one, nine)"])
+def test_dynamic_quantisation_of_views(device, view):
+    body = f"v = {view} y, s, z = DynamicQuantizeLinear(v)"
+    source = f"g (float[N, C, W] x) => (y, s, z) {{ {body} }}"
+    loaded = session(graph(source, constants={"one": i64([1]), "nine": i64([9])}), device)
+    for seed in range(4):  # later runs are replayed
+        x = f32(np.random.default_rng(seed).normal(size=(5, 33, 51)))
+        want = over_own_range(x[1:] if "Slice" in view else x.swapaxes(1, 2))
+        assert_same(loaded.run(None, {"x": x}), want)
+
+
+def test_dynamic_quantisation_on_several_threads():
+    x = f32(np.random.default_rng(3).normal(size=800_001))
+    model, feeds = one_node("DynamicQuantizeLinear", [x], outputs=3)
+    assert_same(session(model, "cpu", threads=3).run(None, feeds), over_own_range(x))
 
 
 @pytest.mark.parametrize(
