@@ -90,7 +90,7 @@ class Request:
     def restored(cls, state: Mapping[str, Any]) -> Request:
         if state["format"] > PICKLE_FORMAT:
             raise UnsupportedError(f"the pickle has format {state['format']}; upgrade gpurt")
-        source = Source(state["model"], state["name"], tuple(map(Path, state["folders"])))
+        source = Source.of_bytes(state["model"], state["name"], list(map(Path, state["folders"])))
         level = GraphOptimizationLevel(state["graph_optimization_level"])
         options = SessionOptions(state["intra_op_num_threads"], level, state["allow_tf32"])
         options.cuda_graphs = state.get("cuda_graphs", True)  # the first pickles lack it

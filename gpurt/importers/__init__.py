@@ -17,13 +17,15 @@ __all__ = ["Model", "Source", "blaming", "load"]
 
 def load(source: Source) -> Model:
     with blaming(source):
+        if len(source.parts) > 1:
+            return import_onnx(source.parts, source.folders)
         if is_circle(source.content):
             return import_circle(source.content)
         if estimator := libraries.read(source.content):
             from gpurt.importers.native.lowering import for_session
 
             return for_session(estimator)
-        return import_onnx(source.content, source.folders)
+        return import_onnx(source.parts, source.folders)
 
 
 @contextmanager

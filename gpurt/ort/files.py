@@ -34,7 +34,7 @@ def read(model: ModelLike, initializers: Mapping[str, OrtValue]) -> Source:
             if (given.data_type, given.dims) != (tensor.data_type, tensor.dims):
                 raise InputError(f"initializer '{tensor.name}' has another type or shape")
             tensor.CopyFrom(given)
-    return replace(source, content=Source.read(proto).content)
+    return replace(source, parts=Source.read(proto).parts)
 
 
 def refusal(source: Source, error: ModelError) -> ModelError:

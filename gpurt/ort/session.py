@@ -52,8 +52,12 @@ class InferenceSession(session.InferenceSession):
         if settings.optimized_model_filepath:
             files.save(source, settings)
         path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
-        self._model_path, self._model_bytes = path, None if path else source.content
+        self._model_path = path
         self._sess_options = sess_options or options.SessionOptions()
+
+    @property
+    def _model_bytes(self) -> bytes | None:
+        return None if self._model_path else self._engine.request.source.content
 
     def _adopt(self, engine: Engine, wanted: Providers) -> None:
         self._engine, self._stream = engine, wanted.stream
@@ -184,7 +188,6 @@ class InferenceSession(session.InferenceSession):
         request = Request.restored(state)
         self._adopt(request.load(), Providers(request.device))
         self._model_path, self._enable_fallback = state["model_path"], True
-        self._model_bytes = None if self._model_path else request.source.content
         self._sess_options = options.SessionOptions(**asdict(request.options))
 
 

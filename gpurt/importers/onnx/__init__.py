@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -13,6 +14,7 @@ from gpurt.importers.model import NO_VERSION, Model, ModelMetadata
 from gpurt.importers.onnx import type_protos
 from gpurt.importers.onnx.functions import opsets_of
 from gpurt.importers.onnx.nodes import GraphImporter
+from gpurt.importers.onnx.outline import Part
 from gpurt.importers.onnx.support import refuse_unsupported
 from gpurt.importers.onnx.tensors import TensorReader
 from gpurt.types import OptionalType, Type, element
@@ -33,8 +35,8 @@ def _parse(content: bytes) -> onnx.ModelProto:
     return proto
 
 
-def import_onnx(content: bytes, folders: tuple[Path, ...]) -> Model:
-    proto = _parse(content)
+def import_onnx(parts: Sequence[Part], folders: tuple[Path, ...]) -> Model:
+    proto, reader = _parse(b"".join(part.outlined for part in parts)), TensorReader(folders, parts)
     opsets = opsets_of(proto.opset_import)
     for domain, (_, installed) in onnx.defs.C.schema_version_map().items():
         newest = min(installed, limits.NEWEST_OPSETS.get(domain, installed))
@@ -43,7 +45,7 @@ def import_onnx(content: bytes, folders: tuple[Path, ...]) -> Model:
             raise UnsupportedError(f"it uses {used}; the newest known here is {newest}")
     refuse_unsupported(proto, opsets)
 
-    importer = GraphImporter(proto, TensorReader(folders), double_scores=False)
+    importer = GraphImporter(proto, reader, double_scores=False)
     try:
         return _import(proto, importer)
     except ModelError:
@@ -51,7 +53,7 @@ def import_onnx(content: bytes, folders: tuple[Path, ...]) -> Model:
         # double throughout. A graph that does not type-check by the spec gets that reading.
         if not importer.narrowed_scores:
             raise
-        return _import(proto, GraphImporter(proto, TensorReader(folders), double_scores=True))
+        return _import(proto, GraphImporter(proto, reader, double_scores=True))
 
 
 def _import(proto: onnx.ModelProto, importer: GraphImporter) -> Model:

@@ -11,13 +11,15 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from gpurt import dtypes, limits
 from gpurt.errors import DATA_ERRORS, ModelError
+from gpurt.importers.onnx.outline import Part
 
 
 class TensorReader:
     """Decodes one model's tensors. Each external file is mapped into memory once."""
 
-    def __init__(self, folders: tuple[Path, ...]) -> None:
+    def __init__(self, folders: tuple[Path, ...], parts: Iterable[Part] = ()) -> None:
         self._folders = folders
+        self._apart = {token: data for data, token in parts if isinstance(data, np.ndarray)}
         self._files: dict[str, np.ndarray] = {}
 
     def dense(self, tensor: TensorProto) -> np.ndarray:
@@ -30,6 +32,8 @@ class TensorReader:
                 return strings(tensor.string_data).reshape(shape)
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external(tensor, dtype, shape)
+            if (data := self._apart.get(tensor.raw_data)) is not None:
+                return _from_bytes(data, dtype, shape)
             return _inline(tensor)
         except DATA_ERRORS as error:
             raise ModelError(f"tensor '{tensor.name}' of shape {list(shape)}: {error}") from error
@@ -67,11 +71,7 @@ class TensorReader:
         needed = -(-math.prod(shape) * dtypes.bits(dtype) // 8)
         if length < needed:
             raise ValueError(f"it needs {needed} bytes, but '{location}' holds {length} for it")
-        data = file[offset : offset + needed]
-        if dtypes.bits(dtype) < 8:
-            packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=data.tobytes())
-            return _inline(packed)
-        return np.require(data.view(dtype).reshape(shape), requirements="A")
+        return _from_bytes(file[offset : offset + needed], dtype, shape)
 
     def _map(self, location: str) -> np.ndarray:
         if location not in self._files:
@@ -109,6 +109,13 @@ def require_text(what: str, *names: str | bytes) -> None:
 def strings(items: Iterable[bytes]) -> np.ndarray:
     """An object array of str. A fixed-width array would drop trailing NULs."""
     return np.array(list(map(bytes.decode, items)), dtype=object)
+
+
+def _from_bytes(data: np.ndarray, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    if dtypes.bits(dtype) < 8:
+        code = dtypes.to_onnx(dtype)
+        return _inline(TensorProto(data_type=code, dims=shape, raw_data=data.tobytes()))
+    return np.require(data.view(dtype).reshape(shape), requirements="A")
 
 
 def _inline(tensor: TensorProto) -> np.ndarray:
