@@ -163,7 +163,7 @@ class Engine:
         defaults = {name: x for name, x in self.model.defaults.items() if name not in inputs}
         constants = graph.constants | defaults
         graph = replace(graph, inputs=list(inputs), outputs=list(outputs), constants=constants)
-        graph = optimize(graph, self._level, assume)
+        graph = optimize(graph, self._level, assume, on_cpu=self.gpu is None)
         tuned = self._level >= GraphOptimizationLevel.ORT_ENABLE_BASIC
         if self.gpu is None:
             return CpuPlan(graph, self._host, tuned)

@@ -19,7 +19,7 @@ from gpurt.passes.fusions.integer_layers import recognize_integer_layers
 from gpurt.passes.fusions.integer_results import finish_integer_layers
 from gpurt.passes.fusions.layers import fuse_layers
 from gpurt.passes.fusions.lone_trees import join_lone_trees
-from gpurt.passes.fusions.matmuls import merge_products, plain_products
+from gpurt.passes.fusions.matmuls import merge_products, merge_small_products, plain_products
 from gpurt.passes.fusions.norms import fuse_norms
 from gpurt.passes.fusions.packed_products import fuse_packed_products
 from gpurt.passes.fusions.softmax import fuse_softmax
@@ -27,6 +27,7 @@ from gpurt.passes.rewrites.batch_norm import lower_batch_norm
 from gpurt.passes.rewrites.codes import keep_codes
 from gpurt.passes.rewrites.duplicates import share_between_layers
 from gpurt.passes.rewrites.fold import fold_constants
+from gpurt.passes.rewrites.half_precision import compute_in_float32
 from gpurt.passes.rewrites.identities import drop_identities
 from gpurt.passes.rewrites.narrow_weights import gather_before_widening
 from gpurt.passes.rewrites.packed_weights import multiply_packed
@@ -53,14 +54,19 @@ FUSIONS: list[Pass] = [
     fuse_gelu,
     finish_integer_layers,
     fuse_norms,
+    compute_in_float32,
     merge_products,
+    merge_small_products,
     fuse_packed_products,
     fuse_layers,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]
+_CPU_ONLY, _GPU_ONLY = {compute_in_float32, merge_small_products}, {merge_products}
 
 
-def optimize(graph: Graph, level: GraphOptimizationLevel, assume: bool = False) -> Graph:
+def optimize(
+    graph: Graph, level: GraphOptimizationLevel, assume: bool = False, on_cpu: bool = False
+) -> Graph:
     """Run the passes, dropping what each leaves unused, and then do the same in subgraphs.
 
     If it may `assume`, the result is right only for the runs that meet its `assumptions`.
@@ -74,12 +80,14 @@ def optimize(graph: Graph, level: GraphOptimizationLevel, assume: bool = False) 
     passes += [keep_codes, recognize_integer_layers] if fuses else []
     passes += [fold, hoist_shape_arithmetic, defer_strings]
     passes += FUSIONS if fuses else []
-    for rewrite in passes:
+    skipped = _GPU_ONLY if on_cpu else _CPU_ONLY
+    for rewrite in (each for each in passes if each not in skipped):
         before, graph = graph, rewrite(graph)
         if graph.nodes != before.nodes:
             graph = prune(graph)
     for i, node in enumerate(graph.nodes):
-        if bodies := {k: optimize(_apart(g), level) for k, g in node.subgraphs.items()}:
+        bodies = {k: optimize(_apart(g), level, on_cpu=on_cpu) for k, g in node.subgraphs.items()}
+        if bodies:
             graph.nodes[i] = replace(node, attributes=node.attributes | bodies)
     return graph
 

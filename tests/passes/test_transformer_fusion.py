@@ -88,7 +88,8 @@ def test_a_float16_norm_takes_in_its_casts(device):
     lines = f"w = Cast<to = 1>(x); n = Div(w, Sqrt(Add({MEAN}(Mul(w, w)), eps)));"
     lines += "y = Mul(g, Cast<to = 10>(n))"
     feeds, scale = {"x": (X["x"] * 300).astype("e")}, AFFINE["g"].astype("e")
-    assert fused_steps(device, lines, feeds, atol=4e-3, g=scale) == ["Normalize"]
+    steps = ["Cast", "Normalize", "Cast"] if device == "cpu" else ["Normalize"]
+    assert fused_steps(device, lines, feeds, atol=4e-3, g=scale) == steps
 
 
 @pytest.mark.parametrize("residual", [(2, 3, 8), (3, 8), (4, 1, 1, 1)])
@@ -291,3 +292,15 @@ def test_a_layer_refuses_rows_of_another_length(device, optimize):
     )
     with pytest.raises(gpurt.InputError, match="do not multiply"):
         session(model, device, optimize=optimize).run(None, {"x": normal(300, 6)})
+
+
+def test_layers_that_share_their_weights_share_the_merged_ones(device):
+    source = """g (float[N, 4] x) => (float[N, 4] y) {
+        a = MatMul(x, v) b = MatMul(x, w) h = Mul(a, b)
+        c = MatMul(h, v) d = MatMul(h, w) y = Mul(c, d)
+    }"""
+    engine = session(
+        graph(source, constants={"v": normal(4, 4), "w": normal(4, 4)}), device
+    )._engine
+    constants = engine.plan(engine.outputs).graph.constants.values()
+    assert [x.shape for x in constants if x.ndim == 2] == [(4, 8)]

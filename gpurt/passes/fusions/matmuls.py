@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gpurt.passes.matching.patterns import Patterns, rewritten
 
 # A merged matrix is a copy, and larger ones keep any device busy by themselves.
 _MAX_MERGED_BYTES = 32 << 20
+_MAX_SMALL_BYTES = 4 << 20
 
 
 def plain_products(graph: Graph) -> Graph:
@@ -81,12 +83,20 @@ def _spell_out_einsum(patterns: Patterns, einsum: Node) -> None:
     builder.nodes[-1] = replace(builder.nodes[-1], outputs=einsum.outputs)
 
 
-def merge_products(graph: Graph) -> Graph:
+def merge_products(graph: Graph, most: int = _MAX_MERGED_BYTES) -> Graph:
     """One wide product, such as Q, K and V together, takes fewer launches and reads `x` once."""
-    return rewritten(graph, _merge_siblings, "MatMul")
+    return rewritten(graph, partial(_merge_siblings, most=most, made={}), "MatMul")
 
 
-def _merge_siblings(patterns: Patterns, first: Node) -> None:
+def merge_small_products(graph: Graph) -> Graph:
+    """On the CPU, the copy lies beside the model's own weights, and saves only a call."""
+    return merge_products(graph, _MAX_SMALL_BYTES)
+
+
+def _merge_siblings(
+    patterns: Patterns, first: Node, most: int, made: dict[tuple[int, ...], str]
+) -> None:
+    """Layers that share their weights also share what is `made` of them."""
     graph, x = patterns.graph, first.inputs[0]
     if patterns.is_replaced(first) or not _is_projection(patterns, first, x):
         return
@@ -94,15 +104,16 @@ def _merge_siblings(patterns: Patterns, first: Node) -> None:
     matrices = [graph.constants[node.inputs[1]] for node in siblings]
     if len(siblings) < 2 or len({len(matrix) for matrix in matrices}) > 1:
         return
-    if sum(matrix.nbytes for matrix in matrices) > _MAX_MERGED_BYTES:
+    if sum(matrix.nbytes for matrix in matrices) > most:
         return
 
     lasts, biases = zip(*(_with_bias(patterns, node) for node in siblings), strict=True)
     for node in (*siblings, *lasts):
         patterns.replace(node)
     builder = patterns.replace(first, *siblings)
-    weights = graph.add_constant(first.inputs[1], np.concatenate(matrices, 1))
-    wide = builder.emit("MatMul", [x, weights])
+    if (key := tuple(map(id, matrices))) not in made:
+        made[key] = graph.add_constant(first.inputs[1], np.concatenate(matrices, 1))
+    wide = builder.emit("MatMul", [x, made[key]])
     if lasts != tuple(siblings):
         bias = graph.add_constant("bias", np.concatenate(biases))
         wide = builder.standing_for(*lasts).emit("Add", [wide, bias])

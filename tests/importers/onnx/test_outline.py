@@ -15,7 +15,7 @@ import gpurt
 from gpurt import importers
 from gpurt.importers.onnx import outline
 
-from models import assert_same, graph, i64, session
+from models import assert_same, graph, session
 
 ROWS = outline.LARGE * 2
 
@@ -46,11 +46,9 @@ def assert_has_tables(loaded):
     assert_same(found, [table(1), table(2), table(3)])
 
 
-def gathering(weights):
+def returning(weights):
     kind = gpurt.dtypes.name(weights.dtype)
-    model = graph(f"g (int64[N] i) => ({kind}[N] y) {{ y = Gather(w, i) }}")
-    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
-    return model
+    return graph(f"g () => ({kind}[N] y) {{ y = Identity(w) }}", constants={"w": weights})
 
 
 def test_weights_are_aligned_views_of_parts_that_add_up_to_the_file():
@@ -81,13 +79,12 @@ def test_a_pipe(tmp_path):
 
 @pytest.mark.parametrize("dtype", [bool, np.int64, np.float16, ml_dtypes.bfloat16, ml_dtypes.int4])
 def test_element_types(dtype):
-    weights, at = table(0, dtype), i64([0, 1, 2, ROWS - 1])
-    assert_same(session(gathering(weights), "cpu").run(None, {"i": at}), [weights[at]])
+    assert_same(session(returning(table(0, dtype)), "cpu").run(None, {}), [table(0, dtype)])
 
 
 @pytest.mark.parametrize("change", [-1, 1, 2**40])
 def test_data_that_does_not_fit_its_shape(change):
-    model = gathering(table(0))
+    model = returning(table(0))
     model.graph.initializer[0].dims[0] += change
     with pytest.raises(gpurt.ModelError, match="tensor 'w' of shape"):
         session(model, "cpu")
