@@ -18,9 +18,9 @@ from gpurt.errors import OutOfMemoryError
 from gpurt.executor import replay
 from gpurt.executor.chunks import Chunking, Footprint, feed_row_bytes, run_in_chunks
 from gpurt.executor.compiler import DEVICE, HOST, Device, compile_program
+from gpurt.executor.job import Job
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
-from gpurt.executor.replay import Job
 from gpurt.graph import Graph
 from gpurt.ops.registry import is_random
 from gpurt.passes.analyses import placement
@@ -152,9 +152,9 @@ class CudaPlan:
             staged = [given[name] if name in given else host[name] for name in job.staged]
             host_inputs = [host[name] for name in job.host_inputs]
             if self._replays and job.program.steps:
-                padded, budget = self._padded_rows(feeds), self._gpu.total_bytes // 16
+                padded = self._padded_rows(feeds)
                 rows = len(feeds[0]) if padded else 0
-                fetched, kept = replay.run(job, context, staged, host_inputs, rows, padded, budget)
+                fetched, kept = replay.run(job, context, staged, host_inputs, rows, padded)
             else:
                 fetched, kept = job.run(context, staged, host_inputs)
             host.update(zip(job.fetch, fetched, strict=True))

@@ -1,122 +1,116 @@
 """Capture the device's part of a run as a CUDA graph the second time that it is met, and replay it.
 
-A graph holds raw addresses, so each has its own memory pool and its own buffers for the inputs
-and outputs. The copies to and from the host are part of it: a warm run is one launch and one wait.
-Whatever the host computes from shapes is done once, during capture.
+The copies to and from the host are part of it: a warm run is one launch and one wait. Whatever the
+host computes from shapes is done once, during capture.
+
+A graph holds raw addresses. So small device arrays are copied to and from its own. Large ones stay
+where they are, and their addresses are part of the key: `banks.py` makes those come round again.
 """
 
 from __future__ import annotations
 
-import math
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import cupy
 import numpy as np
 
+from gpurt.devices.cuda.support.arenas import ALIGNMENT, NotCapturableError
+from gpurt.devices.cuda.support.banks import Claim, identity
 from gpurt.devices.cuda.support.gpu import CUDA_ERRORS
 from gpurt.devices.cuda.support.packing import Layout, copy_async, copy_padded
-from gpurt.devices.cuda.support.streams import ALIGNMENT, NotCapturableError, StreamContext
+from gpurt.devices.cuda.support.streams import StreamContext
 from gpurt.errors import Error
-from gpurt.executor.ownership import owned
-from gpurt.executor.program import Program
-from gpurt.forks import cached_property
+from gpurt.executor.job import Job, Results
 from gpurt.limits import SHAPE_LIKE
 
-MAX_GRAPHS = 16  # for each stream context
-_RUNS_TO_DISPLACE = 32
-_NEVER = -math.inf
-_MAX_REMEMBERED = 256  # keys without a graph
-# A replay copies its device inputs and outputs; past this size, that costs more than it saves.
-_MAX_DEVICE_BYTES = 4 << 20
+_IN_PLACE_BYTES = 256 << 10  # of device feeds; fewer are copied for next to nothing
+_MAX_COPIED_BYTES = 4 << 20  # of device feeds and results
 _MAX_HOST_BYTES = 64 << 20
 _MAX_ARRAYS = 20_000  # made by one run; a graph would hold every step of a long loop
 
-Results = tuple[list[Any], list[Any]]  # the outputs that a job fetches, and those that it keeps
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """The device's part of a plan, and where each of its inputs and outputs belongs."""
-
-    program: Program
-    staged: list[str]  # inputs for the device
-    host_inputs: list[str]  # inputs that the host reads, such as shapes and trip counts
-    fetch: list[str]  # outputs for the host
-    keep: list[str]  # outputs that are handed over on the device
-
-    @cached_property
-    def rows_are_fixed(self) -> bool:
-        """Whether only the first length of each staged input can change from run to run."""
-        shapes = [self.program.graph.tensor(name).shape for name in self.staged]
-        return all(shape and all(isinstance(dim, int) for dim in shape[1:]) for shape in shapes)
-
-    def compute(self, staged: Sequence[Any], host_inputs: Sequence[Any]) -> Results:
-        graph = self.program.graph
-        values = dict(zip((*self.staged, *self.host_inputs), (*staged, *host_inputs), strict=True))
-        outputs = self.program(*map(values.get, graph.inputs))
-        results = dict(zip(graph.outputs, outputs, strict=True))
-        return [results[name] for name in self.fetch], [results[name] for name in self.keep]
-
-    def run(self, context: StreamContext, staged: list[Any], host_inputs: list[Any]) -> Results:
-        """Step by step, with no graph. It returns after the one wait."""
-        if not self.program.steps:
-            return [], []
-        fetch, keep = self.compute(context.upload(staged), host_inputs)
-        kept = owned(context.upload(keep), [*staged, *self.program.slots]) if keep else []
-        return context.download(fetch, always_wait=True), kept
-
 
 class Replay:
-    """One captured run. With `rows`, its arrays have that many and it serves smaller batches."""
+    """One captured run. With `rows`, its arrays have that many and it serves smaller batches.
+
+    With a `claim` it serves only that bank, and reads the feeds `in_place` where they lie now.
+    """
 
     def __init__(
-        self, job: Job, context: StreamContext, staged: list[Any], host_inputs: list[Any], rows: int
+        self,
+        job: Job,
+        context: StreamContext,
+        staged: list[Any],
+        host_inputs: list[Any],
+        rows: int,
+        claim: Claim | None = None,
+        in_place: Sequence[int] = (),
     ) -> None:
         self._job, self._rows = job, rows  # the graph reads the job's constants
         self._on_host = [i for i, x in enumerate(staged) if type(x) is np.ndarray]
-        self._on_device = [i for i in range(len(staged)) if i not in self._on_host]
+        self._copied = sorted(set(range(len(staged))).difference(self._on_host, in_place))
         shapes = [(rows, *x.shape[1:]) if rows else x.shape for x in staged]
         blanks = [np.broadcast_to(staged[i].dtype.type(0), shapes[i]) for i in self._on_host]
-        layout = Layout.of(blanks, ALIGNMENT)
-        pinned = context.pinned.malloc(layout.nbytes)
-        self._staging = layout.host_views(pinned)
+        layout, edges = Layout.of(blanks, ALIGNMENT), context.graphs.edges
 
-        with context.capturing() as self._capture:
+        with context.capturing(claim.malloc if claim else edges.malloc) as self._capture:
+            pinned = context.graphs.pinned.malloc(layout.nbytes)
+            self._staging = layout.host_views(pinned)
             memory = context.pool.malloc(layout.nbytes)
             copy_async(memory.ptr, pinned.ptr, layout.nbytes)
-            self._buffers = [cupy.empty(shapes[i], staged[i].dtype) for i in self._on_device]
+            with cupy.cuda.using_allocator(edges.malloc):
+                self._buffers = [cupy.empty(shapes[i], staged[i].dtype) for i in self._copied]
             arrays = [*layout.device_views(memory), *self._buffers]
-            inputs = dict(zip((*self._on_host, *self._on_device), arrays, strict=True))
-            ordered = [inputs[i] for i in range(len(staged))]
+            own = dict(zip((*self._on_host, *self._copied), arrays, strict=True))
+            ordered = [own.get(i, x) for i, x in enumerate(staged)]
             fetch, keep = job.compute(ordered, [x.copy() for x in host_inputs])
-            self._kept = context.upload(keep)
+            keep = context.upload(keep)
+            with cupy.cuda.using_allocator(context.for_results):
+                self._banked = _banked(keep, claim) if claim else []
+                self._kept = [y if edges.holds(y.data.ptr) else y.copy() for y in keep if not claim]
             downloads = [y for y in fetch if type(y) is cupy.ndarray]
             *views, self._status = context.queue_download(downloads)
         self._fetched = [views.pop(0) if type(y) is cupy.ndarray else y for y in fetch]
         self._errors = dict(context.errors)
-        self.nbytes = self._capture.pool.total_bytes()
+        self.nbytes = self._capture.nbytes
 
-    def __call__(self, context: StreamContext, staged: list[Any], rows: int) -> Results:
+    def __call__(
+        self, context: StreamContext, staged: list[Any], rows: int, claim: Claim | None
+    ) -> Results:
+        rows = self._rows and rows
         # Spare rows repeat a real one, so that they can raise no error of their own.
-        on_host = [staged[i] for i in self._on_host] if self._buffers else staged
         if rows < self._rows:
-            for view, x in zip(self._staging, on_host, strict=True):
-                view[:rows], view[rows:] = x, x[-1]
+            for view, i in zip(self._staging, self._on_host, strict=True):
+                view[:rows], view[rows:] = staged[i], staged[i][-1]
         else:
-            for view, x in zip(self._staging, on_host, strict=True):
-                view[...] = x
+            for view, i in zip(self._staging, self._on_host, strict=True):
+                view[...] = staged[i]
         if self._buffers:
-            copy_padded([staged[i] for i in self._on_device], self._buffers, bool(rows))
+            copy_padded([staged[i] for i in self._copied], self._buffers, bool(rows))
         context.errors = dict(self._errors)  # so that an interrupted run still clears its status
         self._capture.graph.launch()
-        span = slice(rows) if rows else ...
-        kept = [y[span].copy() for y in self._kept]
+        span, kept = slice(rows) if rows else ..., []
+        if self._kept:
+            with cupy.cuda.using_allocator(context.for_results):
+                kept = [y[span].copy() for y in self._kept]
+        elif claim:
+            kept = [cupy.ndarray(*form, claim.at(*where)) for form, where in self._banked]
         context.wait()
         context.check(self._status)
         return [y[span].copy() for y in self._fetched], kept
+
+
+def _banked(results: list[Any], claim: Claim) -> list[tuple[Any, Any]]:
+    """Give each result a buffer of its own in the bank, and return its form and where that is."""
+    found = {}
+    for y in results:
+        if not y.flags.c_contiguous or y.data.ptr not in claim.places or y.data.ptr in found:
+            y, source = cupy.ndarray(y.shape, y.dtype, claim.malloc(y.nbytes)), y
+            y[...] = source
+        if claim.overflowed:
+            raise NotCapturableError
+        found[y.data.ptr] = (y.shape, y.dtype), (claim.places[y.data.ptr], y.nbytes)
+    return list(found.values())
 
 
 def run(
@@ -126,42 +120,49 @@ def run(
     host_inputs: list[Any],
     rows: int,
     padded: int,
-    budget: int,
 ) -> Results:
     """Run the job, by replay if possible. Its `rows` are `padded`, unless both are 0."""
     if (key := _key(job, staged, host_inputs, padded)) is None:
         return job.run(context, staged, host_inputs)
-    graphs: OrderedDict[Hashable, Replay] = context.graphs
-    if key in graphs:
-        graphs.move_to_end(key)
-        return graphs[key](context, staged, rows)
+    graphs, claim, in_place = context.graphs, None, list[int]()
+    choices: list[tuple[Any, ...]] = [(key, padded)]  # each graph that could serve, the best first
+    if cupy.ndarray in map(type, staged) and (in_place := _large(staged, graphs.budget // 4)):
+        claim = Claim.among(graphs.banks, context.pool, graphs.budget // 2)
+        context.for_results = claim.malloc
+        places = [identity(staged[i]) for i in in_place]
+        exact = _key(job, staged, host_inputs, 0), claim.bank.serial, *places
+        choices.insert(0, (exact, 0, claim, in_place))
 
-    # A capture costs several runs, so a key has to earn the place of another. One that fails is
-    # tried again after twice as many runs.
-    runs, needed = context.met.get(key, 0), 1 if len(graphs) < MAX_GRAPHS else _RUNS_TO_DISPLACE
-    if runs >= needed and int(runs).bit_count() == 1:
-        try:
-            if (captured := Replay(job, context, staged, host_inputs, padded)).nbytes > budget:
-                raise NotCapturableError
-            graphs[key] = captured
-            del context.met[key]
-        except NotCapturableError:
-            context.met[key] = _NEVER
-        except (Error, MemoryError, *CUDA_ERRORS):
-            pass  # the job has run before, so the device was full or another thread was in the way
-        while len(graphs) > MAX_GRAPHS or sum(graph.nbytes for graph in graphs.values()) > budget:
-            graphs.popitem(last=False)
-        if key in graphs:
-            return graphs[key](context, staged, rows)
+    for served, (key, *how) in enumerate(choices):
+        if (graph := graphs.get(key)) is None and graphs.is_due(key):
+            graph = _captured(key, job, context, staged, host_inputs, *how)
+            if claim:
+                claim.restart()
+        if graph is not None:
+            results = graph(context, staged, rows, claim)
+            if served:
+                graphs.count(exact)
+            return results
 
     before = context.pool.requests
     fetched, kept = job.run(context, staged, host_inputs)
-    short = context.pool.requests - before <= _MAX_ARRAYS
-    worthwhile = short and _is_worth_capturing([*staged, *fetched, *kept])
-    context.met[key] = context.met.get(key, 0) + 1 if worthwhile else _NEVER
-    if len(context.met) > _MAX_REMEMBERED:
-        del context.met[next(iter(context.met))]
+    values = [*staged, *fetched, *kept]
+    fit = context.pool.requests - before <= _MAX_ARRAYS and _fits_a_graph(values)
+    if claim:
+        copied = [x for i, x in enumerate(staged) if i not in in_place]
+        (graphs.count if fit and _may_copy(copied) else graphs.refuse)(exact)
+    (graphs.count if fit and _may_copy(values) else graphs.refuse)(key)
     return fetched, kept
+
+
+def _captured(key: Hashable, job: Job, context: StreamContext, *rest: Any) -> Replay | None:
+    try:
+        context.graphs.add(key, Replay(job, context, *rest))
+    except NotCapturableError:
+        context.graphs.refuse(key)
+    except (Error, MemoryError, *CUDA_ERRORS):
+        pass  # the job has run before, so the device was full or another thread was in the way
+    return context.graphs.get(key)
 
 
 def _key(job: Job, staged: list[Any], host_inputs: list[Any], padded: int) -> Hashable | None:
@@ -178,8 +179,19 @@ def _key(job: Job, staged: list[Any], host_inputs: list[Any], padded: int) -> Ha
     return job, padded, *shapes, *[(x.shape, x.tobytes()) for x in host_inputs]
 
 
-def _is_worth_capturing(values: list[Any]) -> bool:
-    if not all(isinstance(x, np.ndarray | cupy.ndarray) for x in values):
-        return False
-    on_device = sum(x.nbytes for x in values if type(x) is cupy.ndarray)
-    return on_device <= _MAX_DEVICE_BYTES and sum(x.nbytes for x in values) <= _MAX_HOST_BYTES
+def _large(staged: list[Any], most: int) -> list[int]:
+    """The device feeds to read in place. Tokens and masks, which are new in each run, are not."""
+    sizes = [x.nbytes if type(x) is cupy.ndarray else 0 for x in staged]
+    if not _IN_PLACE_BYTES < sum(sizes) <= most:
+        return []
+    largest = max(sizes)
+    return [i for i, size in enumerate(sizes) if 8 * size >= largest]
+
+
+def _fits_a_graph(values: list[Any]) -> bool:
+    on_host = [x.nbytes for x in values if type(x) is np.ndarray]
+    return {*map(type, values)} <= {np.ndarray, cupy.ndarray} and sum(on_host) <= _MAX_HOST_BYTES
+
+
+def _may_copy(values: list[Any]) -> bool:
+    return sum([x.nbytes for x in values if type(x) is cupy.ndarray]) <= _MAX_COPIED_BYTES

@@ -145,14 +145,6 @@ class TestReplay:
         assert not loaded._engine.gpu.idle[0].graphs
         assert loaded._engine.gpu.pinned.n_free_blocks() < 20
 
-    def test_a_bounded_number_of_graphs_is_kept(self):
-        from gpurt.executor import replay
-
-        loaded = session(graph("g (float[1, W] x) => (float[1, W] y) { y = Neg(x) }"), "cuda")
-        for width in range(1, replay.MAX_GRAPHS + 5):
-            assert_same(warm(loaded, {"x": f32([[1] * width])}), [f32([[-1] * width])])
-        assert [len(context.graphs) for context in loaded._engine.gpu.idle] == [replay.MAX_GRAPHS]
-
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_batch_in_chunks_equals_the_batch_whole(device, threads, monkeypatch):

@@ -11,6 +11,7 @@ import cupy
 import numpy as np
 
 from gpurt.devices.cuda.support import current
+from gpurt.devices.cuda.support.graph_cache import GraphCache
 from gpurt.devices.cuda.support.launch import launch_flat
 from gpurt.devices.cuda.support.pool import Pool
 from gpurt.devices.cuda.support.streams import KernelError, StreamContext
@@ -43,12 +44,12 @@ class Gpu:
         with self.selected():
             # Pools of its own let a dropped session give memory back, even if a result lives on.
             self.pool, self.pinned = Pool(), cupy.cuda.PinnedMemoryPool()
+            self.total_bytes = cupy.cuda.runtime.memGetInfo()[1]
         weakref.finalize(self, self.pool.trim).atexit = False
         # This fails here, not in the first run, if nothing can be compiled.
         with self.stream_context() as context:
             launch_flat("status.cu", "require_all", 1, context.status, context.status, np.int32(0))
             context.wait()
-            self.total_bytes = cupy.cuda.runtime.memGetInfo()[1]
 
     @contextmanager
     def selected(self) -> Iterator[None]:
@@ -69,7 +70,7 @@ class Gpu:
                 while True:
                     contexts.append(self.idle.pop())
             for context in contexts:
-                context.graphs.clear()
+                context.graphs = GraphCache(context.graphs.budget)
             self.idle += contexts
             self.pool.trim()
 
@@ -84,7 +85,7 @@ class Gpu:
             try:
                 context = self.idle.pop()
             except IndexError:
-                context = StreamContext(self.pool, self.pinned)
+                context = StreamContext(self.pool, self.pinned, self.total_bytes // 16)
             context.errors = {}
             stream = cupy.cuda.get_current_stream() if callers_stream else context.stream
             try:

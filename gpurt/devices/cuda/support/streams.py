@@ -6,8 +6,7 @@ Concurrent runs each borrow a stream context of their own, so they share nothing
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,41 +15,39 @@ import cupy
 import numpy as np
 
 from gpurt.devices import Namespace
+from gpurt.devices.cuda.support.arenas import ALIGNMENT, NotCapturableError
+from gpurt.devices.cuda.support.graph_cache import GraphCache
 from gpurt.devices.cuda.support.packing import Layout, copy_async
-from gpurt.devices.cuda.support.pool import GraphPool, Pool
+from gpurt.devices.cuda.support.pool import Allocator, Pool
 
-ALIGNMENT = 256  # what cudaMalloc gives, and what cuBLAS's fastest kernels want
 _PACKED_BYTES = 1 << 20  # larger results are copied down from where they lie
 _POOLED_BYTES = 1 << 28
 _MAX_IN_FLIGHT = 1024  # or a long loop would pin a new buffer for its counter in every step
+_GRAPH_BYTES, _NODE_BYTES = 256 << 10, 4 << 10  # what the driver is taken to keep for each
 
 _local = threading.local()
 _captures, _capture_ended = set[object](), threading.Condition()  # those under way, in any thread
 
 
-class NotCapturableError(Exception):
-    """The run needs to read device data on the host, which a CUDA graph cannot do."""
-
-
 @dataclass
 class Capture:
-    """A CUDA graph, and all the memory whose addresses it holds."""
+    """A CUDA graph, and the memory that is its alone."""
 
     graph: Any = None
-    pool: GraphPool = field(default_factory=GraphPool)
-    constants: Pool = field(default_factory=Pool)  # each stays in use, among `uploads`
-    uploads: list[tuple[Any, Any, int]] = field(default_factory=list)  # device, pinned, bytes
+    nbytes: int = _GRAPH_BYTES
+    constants: list[Any] = field(default_factory=list)
 
 
 class StreamContext:
-    def __init__(self, pool: Pool, pinned: cupy.cuda.PinnedMemoryPool) -> None:
-        self.pool, self.pinned = pool, pinned
+    def __init__(self, pool: Pool, pinned: cupy.cuda.PinnedMemoryPool, budget: int) -> None:
+        self.pool, self.pinned, self._lasting = pool, pinned, pool
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.errors: dict[tuple[str, ...], int] = {}  # this run's messages, and their first code
+        self.for_results: Allocator = pool.malloc  # this run's, for outputs that stay on the device
         self.capture: Capture | None = None
         self.resources: dict[str, Any] = {}  # what kernels keep here, such as cuBLAS handles
-        self.graphs: OrderedDict[Hashable, Any] = OrderedDict()  # least recently used first
-        self.met: dict[Hashable, float] = {}  # how often each key without a graph has run
+        self.graphs = GraphCache(budget)
+        self._uploads: list[tuple[Any, Any, int]] = []  # of a capture: device, pinned, bytes
         self._in_flight: list[Any] = []
         with self.active(self.stream):
             self.status = cupy.zeros((), np.int32)  # 0, or the first error raised
@@ -60,28 +57,40 @@ class StreamContext:
     def active(self, stream: Any) -> Iterator[None]:
         """Make this the thread's stream context, with its work going to `stream`."""
         outer, _local.context = getattr(_local, "context", None), self
+        allocate = self.for_results
         try:
             with stream, cupy.cuda.using_allocator(self.pool.malloc):
                 yield
         finally:
-            _local.context = outer
+            _local.context, self.for_results = outer, allocate
 
     @contextmanager
-    def capturing(self) -> Iterator[Capture]:
-        """Record the block's work as a CUDA graph in place of running it."""
-        self.capture = capture = Capture()
-        shared, self.pool = self.pool, capture.pool
+    def capturing(self, for_results: Allocator | None = None) -> Iterator[Capture]:
+        """Record the block's work as a CUDA graph in place of running it.
+
+        The other graphs overwrite its arrays, so only those in `graphs.edges` may outlive it.
+        """
+        graphs, capture = self.graphs, Capture()
+        self.capture, self.pool = capture, Pool(graphs.values.malloc)
         try:
-            with _announced(self), self.active(self.stream):
-                # Relaxed, because the pools allocate as they go, and so may other threads.
+            with (
+                graphs.values.afresh(),
+                graphs.edges.afresh(),
+                graphs.pinned.afresh(),
+                _announced(self),
+                self.active(self.stream),
+            ):
+                self.for_results = for_results or self.pool.malloc
+                # Relaxed, because the arenas allocate as they go, and so may other threads.
                 self.stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
                 try:
                     yield capture
                 finally:
                     capture.graph = self.stream.end_capture()
+            capture.nbytes += self.pool.requests * _NODE_BYTES  # about one kernel for each array
         finally:
-            self.pool, self.capture = shared, None
-            for memory, staged, nbytes in capture.uploads:
+            self.pool, self.capture, uploads, self._uploads = self._lasting, None, self._uploads, []
+            for memory, staged, nbytes in uploads:
                 copy_async(memory.ptr, staged.ptr, nbytes)
             self.wait()
 
@@ -95,8 +104,10 @@ class StreamContext:
         for view, array in zip(layout.host_views(staged), arrays, strict=True):
             view[...] = array
         if self.capture:  # the same in every replay, so it is copied once, outside the graph
-            memory = self.capture.constants.malloc(layout.nbytes)
-            self.capture.uploads.append((memory, staged, layout.nbytes))
+            memory = self._lasting.malloc(layout.nbytes)
+            self._uploads.append((memory, staged, layout.nbytes))
+            self.capture.constants.append(memory)
+            self.capture.nbytes += memory.mem.size
         else:
             memory = self.pool.malloc(layout.nbytes)
             copy_async(memory.ptr, staged.ptr, layout.nbytes)
@@ -126,7 +137,7 @@ class StreamContext:
         arrays = [x if x.flags.c_contiguous else x.copy() for x in arrays]
         arrays += [self.status] if self.errors else []
         layout = Layout.of(arrays)
-        staged = self._pin(layout.nbytes)
+        staged = (self.graphs.pinned.malloc if self.capture else self._pin)(layout.nbytes)
         packed = len(arrays) > 1 and (self.capture or layout.nbytes <= _PACKED_BYTES)
         target = self.pool.malloc(layout.nbytes) if packed else staged
         for array, (_, _, offset) in zip(arrays, layout.entries, strict=True):
