@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ import numpy as np
 # Sums of float32 in another order. The absolute part is in units of the output's largest value.
 RELATIVE, ABSOLUTE = 1e-4, 2e-5
 NEAR_TIE = 1e-4
+ROUGH = 0.05  # of an output's range
+
+Check = Callable[[Any, Any], None]  # takes gpurt's result, then the peer's
 
 
 class WrongAnswer(Exception):
@@ -27,18 +30,33 @@ def to_numpy(output: Any) -> np.ndarray:
 
 def check(got: Sequence[Any], want: Sequence[Any]) -> None:
     """Raise `WrongAnswer` unless the outputs agree. A label may differ where its scores tie."""
-    got, want = [to_numpy(y) for y in got], [to_numpy(y) for y in want]
-    layouts = [[f"{y.dtype}{list(y.shape)}" for y in outputs] for outputs in (got, want)]
-    if layouts[0] != layouts[1]:
-        raise WrongAnswer(f"the outputs are {layouts[0]}, expected {layouts[1]}")
+    got, want = _alike(got, want)
     for index, (a, b) in enumerate(zip(got, want, strict=True)):
         if b.dtype.kind == "f":
             same = np.isclose(a, b, RELATIVE, ABSOLUTE * np.abs(b).max(initial=0))
         else:
             same = (a == b) | _undecided(want)
-        if not same.all():
-            count = np.count_nonzero(~same)
-            raise WrongAnswer(f"{count:,} of {same.size:,} values differ in output {index}")
+        _require(same, index)
+
+
+def check_roughly(got: Sequence[Any], want: Sequence[Any]) -> None:
+    """For networks that round to 8 or 16 bits, where one rounding the other way moves the rest."""
+    for index, (a, b) in enumerate(zip(*_alike(got, want), strict=True)):
+        extent = np.abs(b).max(initial=0) if b.dtype.kind == "f" else 255 * (b.itemsize == 1)
+        _require(np.isclose(a.astype(np.float64), b, 0, ROUGH * extent), index)
+
+
+def _alike(*sides: Sequence[Any]) -> list[list[np.ndarray]]:
+    arrays = [[to_numpy(y) for y in outputs] for outputs in sides]
+    got, want = ([f"{y.dtype}{list(y.shape)}" for y in outputs] for outputs in arrays)
+    if got != want:
+        raise WrongAnswer(f"the outputs are {got}, expected {want}")
+    return arrays
+
+
+def _require(same: np.ndarray, index: int) -> None:
+    if count := np.count_nonzero(~same):
+        raise WrongAnswer(f"{count:,} of {same.size:,} values differ in output {index}")
 
 
 def _undecided(outputs: list[np.ndarray]) -> np.ndarray | bool:

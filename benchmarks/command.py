@@ -20,8 +20,9 @@ from benchmarks.report import Report, heading
 from benchmarks.workloads import Settings
 
 # Each is a module with a TITLE and a `measure`.
-GPU_PARTS = ("floors", "gpu", "native_gpu", "host")
-PARTS = ("cpu", "native", "native_files", "tables", "memory", "weights", "scaling", *GPU_PARTS)
+CPU_PARTS = ("cpu", "networks", "start", "native", "native_files", "tables")
+GPU_PARTS = ("floors", "gpu", "gpu_networks", "native_gpu", "host")
+PARTS = (*CPU_PARTS, "memory", "weights", "scaling", *GPU_PARTS)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for folder in options.models:
         if not folder.is_dir():
             parser.error(f"--models {folder} is not a folder")
+    for folder in options.networks:
+        if not (workloads.model_in(folder).is_file() and (folder / "inputs.npz").is_file()):
+            parser.error(f"--networks {folder} needs inputs.npz, and model.onnx or model.tflite")
     if options.threads < 1 or not 0 < options.scale < math.inf:
         parser.error("--threads and --scale must be above 0")
     parts, asked = [], options.parts or PARTS
@@ -43,7 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             print(f"Leaving out the {part} part: {obstacle}.", file=sys.stderr)
 
-    report = Report(Settings(options.threads, options.scale, options.workloads, options.models))
+    chosen = options.workloads, options.models, options.networks
+    report = Report(Settings(options.threads, options.scale, *chosen))
     options.out.mkdir(parents=True, exist_ok=True)
     try:
         _measure(parts, report)
@@ -74,6 +79,14 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         metavar="DIR",
         help="use DIR/NAME/model.onnx and inputs.npz for the built-in NAME; may be repeated",
+    )
+    add(
+        "--networks",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="DIR",
+        help="also measure DIR/model.onnx or model.tflite on DIR/inputs.npz, on the CPU",
     )
     out = Path(__file__).parent / "out"
     add("--out", type=Path, default=out, metavar="DIR", help="default: benchmarks/out")

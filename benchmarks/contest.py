@@ -29,7 +29,7 @@ class Runner:
     """A loaded model with its feeds. `run` returns when the work is complete, also on a GPU."""
 
     run: Callable[[], Any]
-    check: Callable[[Any, Any], None] = answers.check  # takes gpurt's result, then this one's
+    check: answers.Check = answers.check
 
 
 Peer = Callable[[], Runner]  # loads the model, or raises Absent

@@ -30,9 +30,11 @@ MODELS = (
     "deep_forest",
     "churn",
 )
+NETWORKS = {"mlp": ROWS, "minilm": 8, "minilm-float16": 8, "minilm-int8": 8, "resnet50": 1}  # rows
 TWINS, TWIN_GOAL = ("fraud", "churn", "xgboost", "lightgbm", "catboost", "forest"), 1.25
 GOALS = {  # in microseconds
-    "h100": {"fraud": 33, "xgboost": 11, "lightgbm": 35, "catboost": 12, "forest": 50},
+    "h100": {"fraud": 33, "xgboost": 11, "lightgbm": 35, "catboost": 12, "forest": 50}
+    | {"mlp": 35, "minilm-int8": 80, "resnet50": 165},
     "t4": {"fraud": 150},
 }
 
@@ -43,18 +45,18 @@ def measure(settings: Settings) -> Iterator[Figure]:
 
 
 def of_onnx_models(settings: Settings) -> Iterator[Figure]:
-    return (_floor(name, settings) for name in MODELS if name in settings.names)
+    return (_floor(name, settings) for name in (*MODELS, *NETWORKS) if name in settings.names)
 
 
 def _floor(name: str, settings: Settings) -> Figure:
-    workload, rows = settings.workload(name), settings.scaled(ROWS)
+    workload, rows = settings.workload(name), settings.scaled(NETWORKS.get(name, ROWS))
     model, feeds, work = workload.model, workload.feeds(rows), f"{name}, {counted(rows)}"
     run = runtimes.running(runtimes.session(model, "cuda", settings.threads), feeds)
     run()
     with cudasim.profile() as profile:
         results = run()
     try:
-        answers.check(results, runtimes.onnxruntime_cpu(model, feeds, settings.threads).run())
+        workload.check(results, runtimes.onnxruntime_cpu(model, feeds, settings.threads).run())
     except answers.WrongAnswer as difference:
         return Figure(work, remark=str(difference), wrong=True)
 

@@ -12,7 +12,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from benchmarks import runtimes, sized_models, transformer_model, workloads, xgboost_format
+from benchmarks import runtimes, sized_models, xgboost_format
 from benchmarks.answers import WrongAnswer
 from benchmarks.builder import Builder, Feeds
 from benchmarks.contest import Clock, Outcome, Peer, Runner, contest
@@ -21,7 +21,7 @@ from benchmarks.workloads import Settings
 
 TITLE = "Speed on the GPU (the goals are for an H100)"
 
-ON_CPU, ON_CUDA, PYTORCH = "onnxruntime, CPU", "onnxruntime, CUDA", "PyTorch eager"
+ON_CPU, ON_CUDA = "onnxruntime, CPU", "onnxruntime, CUDA"
 
 # From numpy to numpy: the model, its rows, and the goal against onnxruntime on the CPU.
 FROM_NUMPY = [
@@ -38,7 +38,6 @@ FROM_NUMPY = [
 RESIDENT, RESIDENT_ROWS = {"fraud": 300, "xgboost": None}, 1_000_000
 ONE_HOT_ROWS, ONE_HOT_DEPTH, ONE_HOT_GOAL = 1_000_000, 250, 0.8
 LOOKUPS, LOOKUP_KEYS, LOOKUP_GOAL = 100_000_000, 10_000, 2
-ENCODER_TOKENS, ENCODER_GOALS = 128, {1: 2, 64: 1}  # by batch, against PyTorch
 
 
 def measure(settings: Settings) -> Iterator[Figure]:
@@ -47,7 +46,6 @@ def measure(settings: Settings) -> Iterator[Figure]:
         *((work[0], partial(_resident, *work)) for work in RESIDENT.items()),
         ("one_hot", _one_hot),
         ("label_encoder", _label_encoder),
-        *(("minilm", partial(_encoder, *work)) for work in ENCODER_GOALS.items()),
     ]
     clock = Clock(settings.scale, real=keeps_time())
     for name, job in jobs:
@@ -77,12 +75,12 @@ def _from_numpy(
     workload, rows = settings.workload(name), settings.scaled(rows)
     feeds = workload.feeds(rows)
     ours = runtimes.running(runtimes.session(workload.model, "cuda", settings.threads), feeds)
-    peers = _onnxruntime(workload.model, feeds, settings)
+    peers = onnxruntime_peers(workload.model, feeds, settings)
     work = f"{name}, {counted(rows)}, numpy to numpy"
     return contest(work, ours, peers, clock, {ON_CPU: goal}).figures
 
 
-def _onnxruntime(model: bytes, feeds: Feeds, settings: Settings) -> dict[str, Peer]:
+def onnxruntime_peers(model: bytes, feeds: Feeds, settings: Settings) -> dict[str, Peer]:
     return {
         ON_CPU: partial(runtimes.onnxruntime_cpu, model, feeds, settings.threads),
         ON_CUDA: partial(runtimes.onnxruntime_cuda, model, feeds, settings.threads),
@@ -97,7 +95,7 @@ def _resident(name: str, goal: float | None, settings: Settings, clock: Clock) -
         settings.threads,
     )
     model, feeds = workload.model, workload.feeds(rows)
-    loaded, uploaded = runtimes.session(model, "cuda", threads), _upload(feeds)
+    loaded, uploaded = runtimes.session(model, "cuda", threads), upload(feeds)
 
     @functools.cache
     def features() -> Any:
@@ -128,7 +126,7 @@ def _one_hot(settings: Settings, clock: Clock) -> list[Figure]:
     net = Builder(feeds)
     y = net.op("OneHot", "X", ONE_HOT_DEPTH, np.array([0, 1], np.float32))
     model = net.output(y, np.float32, None, ONE_HOT_DEPTH).model().SerializeToString()
-    uploaded, target = _upload(feeds), cupy.empty((rows, ONE_HOT_DEPTH), np.float32)
+    uploaded, target = upload(feeds), cupy.empty((rows, ONE_HOT_DEPTH), np.float32)
 
     def memset() -> None:
         target.data.memset_async(0, target.nbytes)
@@ -160,23 +158,7 @@ def _label_encoder(settings: Settings, clock: Clock) -> list[Figure]:
     return contest(work, ours, peers, clock, dict.fromkeys(peers, LOOKUP_GOAL)).figures
 
 
-def _encoder(batch: int, goal: float, settings: Settings, clock: Clock) -> list[Figure]:
-    """Always the built-in model, whose weights PyTorch can be given. All in float32, without TF32.
-
-    gpurt and PyTorch have their inputs and outputs on the device; onnxruntime's are numpy arrays.
-    """
-    sizes, batch = settings.encoder_sizes, settings.scaled(batch)
-    model = workloads.encoder(sizes).model
-    feeds = transformer_model.feeds(batch, ENCODER_TOKENS, sizes)
-    uploaded = _upload(feeds)
-    ours = runtimes.running(runtimes.session(model, "cuda", settings.threads), uploaded)
-    peers = _onnxruntime(model, feeds, settings)
-    peers[PYTORCH] = partial(runtimes.pytorch, model, sizes, uploaded, "cuda")
-    work = f"minilm (built in), {batch} × {ENCODER_TOKENS} tokens, on the device"
-    return contest(work, ours, peers, clock, {PYTORCH: goal}).figures
-
-
-def _upload(feeds: Feeds) -> dict[str, Any]:
+def upload(feeds: Feeds) -> dict[str, Any]:
     return {name: cupy.asarray(x) for name, x in feeds.items()}
 
 

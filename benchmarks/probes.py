@@ -12,6 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchmarks import runtimes
 from benchmarks.builder import Feeds
 from benchmarks.workloads import repeat
@@ -46,9 +48,11 @@ def in_fresh_process(probe: Callable[..., Cost], *arguments: Any) -> Cost:
         return pool.submit(probe, *arguments).result()
 
 
-def cold_run(runtime: str, model: bytes, sample: Feeds, rows: int, threads: int) -> Cost:
+def cold_run(
+    runtime: str, model: bytes | Path, sample: Feeds, rows: int | None, threads: int
+) -> Cost:
     """Load a model and run it once. The peak counts all but the inputs and the outputs."""
-    feeds = repeat(sample, rows)
+    feeds = sample if rows is None else repeat(sample, rows)
 
     def work() -> list[Any]:
         if runtime == runtimes.ONNXRUNTIME:
@@ -88,7 +92,7 @@ def _cost(work: Callable[[], list[Any]], repeats: int) -> Cost:
 
 
 def _last_rows(outputs: list[Any]) -> list[Any]:
-    return [y[-CHECKED_ROWS:] for y in outputs]
+    return [y[-CHECKED_ROWS:] if np.ndim(y) else y for y in outputs]
 
 
 def _resident(field: str) -> int:

@@ -16,7 +16,7 @@ from benchmarks.workloads import Settings
 
 COLUMNS = ("Work", "gpurt", "Compared with", "Which took", "Result", "Goal", "Met")
 LIBRARIES = (
-    r"numpy|numba|onnx|pyarrow|pandas|torch|lightgbm|catboost|scikit-learn"
+    r"numpy|numba|ai[-_]edge[-_]litert|onnx|pyarrow|pandas|torch|lightgbm|catboost|scikit-learn"
     r"|(onnxruntime|xgboost|cupy|nvforest)(-\w+)?"
 )
 BUSY = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,11 +20,11 @@ from benchmarks.builder import Feeds
 from benchmarks.contest import Absent, Runner
 from benchmarks.transformer_model import Sizes
 
-ONNXRUNTIME = "onnxruntime"
+ONNXRUNTIME, LITERT = "onnxruntime", "LiteRT"
 CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
-def session(model: bytes, device: str, threads: int) -> gpurt.InferenceSession:
+def session(model: bytes | Path, device: str, threads: int) -> gpurt.InferenceSession:
     options = gpurt.SessionOptions(intra_op_num_threads=threads)
     return gpurt.InferenceSession(model, options, device=device)
 
@@ -38,13 +38,13 @@ def running(loaded: Any, feeds: Mapping[str, Any]) -> Callable[[], list[Any]]:
     return functools.partial(loaded.run, None, feeds)
 
 
-def onnxruntime_session(model: bytes, threads: int, *providers: Any) -> Any:
+def onnxruntime_session(model: bytes | Path, threads: int, *providers: Any) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     return onnxruntime.InferenceSession(model, options, [*providers, CPU_PROVIDER])
 
 
-def onnxruntime_cpu(model: bytes, feeds: Feeds, threads: int) -> Runner:
+def onnxruntime_cpu(model: bytes | Path, feeds: Feeds, threads: int) -> Runner:
     return Runner(running(onnxruntime_session(model, threads), feeds))
 
 
@@ -81,26 +81,55 @@ def nvforest(model: bytes, features: Callable[[], Any]) -> Runner:
     return Runner(waiting(functools.partial(forest.predict_proba, x)), _check_second_class)
 
 
-def pytorch(model: bytes, sizes: Sizes, feeds: Mapping[str, Any], device: str) -> Runner:
-    """The built-in encoder in eager mode. The feeds are already on the device."""
+def litert(model: Path, feeds: Feeds, outputs: Sequence[str], threads: int) -> Runner:
+    """Feeds and outputs go by the signature's names if there is one, and else by the tensors'."""
+    lite = installed("ai_edge_litert.interpreter").Interpreter(str(model), num_threads=threads)
+    given, taken = lite.get_input_details(), lite.get_output_details()
+    indices = [{tensor["name"]: tensor["index"] for tensor in side} for side in (given, taken)]
+    if signatures := lite.get_signature_list():
+        named = lite.get_signature_runner(next(iter(signatures)))
+        sides = named.get_input_details(), named.get_output_details()
+        indices = [{name: tensor["index"] for name, tensor in side.items()} for side in sides]
+        del named  # the interpreter refuses to allocate while it lives
+    inputs = [(indices[0][name], x) for name, x in feeds.items()]
+    results = [indices[1][name] for name in outputs]
+    for index, x in inputs:
+        lite.resize_tensor_input(index, x.shape)
+    lite.allocate_tensors()
+
+    def run() -> list[Any]:
+        for index, x in inputs:
+            lite.set_tensor(index, x)
+        lite.invoke()
+        return [lite.get_tensor(index) for index in results]
+
+    return Runner(run)
+
+
+def pytorch(model: bytes, sizes: Sizes, device: str) -> Callable[[Mapping[str, Any]], list[Any]]:
+    """The built-in transformer in eager mode, from feeds on the device to complete outputs."""
     torch = installed("torch")
     if device == "cuda" and not torch.cuda.is_available():
         raise Absent("PyTorch is built without CUDA")
     torch.set_float32_matmul_precision("highest")
     encode = torch_encoder.load(torch, onnx.load_from_string(model), sizes, device)
-    tensors = {name: torch.from_dlpack(x) for name, x in feeds.items()}
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
 
-    def run() -> list[Any]:
-        return [encode(**tensors)]
+    def run(feeds: Mapping[str, Any]) -> list[Any]:
+        outputs = encode(
+            *(x if torch.is_tensor(x) else torch.from_dlpack(x) for x in feeds.values())
+        )
+        wait()
+        return outputs
 
-    return Runner(waiting(run) if device == "cuda" else run)
+    return run
 
 
 def installed(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        missing = error.name == name
+        missing = error.name == name.partition(".")[0]
         raise Absent(f"{name} {'is not installed' if missing else 'does not import'}") from error
 
 

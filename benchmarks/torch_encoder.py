@@ -1,4 +1,4 @@
-"""The built-in encoder as one would write it for PyTorch, with its fused attention and norms."""
+"""The built-in transformer as one would write it for PyTorch, with fused attention and norms."""
 
 from __future__ import annotations
 
@@ -29,19 +29,22 @@ def load(torch: Any, model: ModelProto, sizes: Sizes, device: str) -> Callable[.
         return functional.linear(x, *parameters).unflatten(2, (sizes.heads, -1)).transpose(1, 2)
 
     @torch.inference_mode()
-    def encode(input_ids: Any, attention_mask: Any, token_type_ids: Any) -> Any:
+    def encode(input_ids: Any, attention_mask: Any, token_type_ids: Any, *past: Any) -> list[Any]:
         x = functional.embedding(input_ids, words) + functional.embedding(token_type_ids, kinds)
-        x = norm(x + places[: x.shape[1]], first_norm)
+        end = attention_mask.shape[1]
+        x = norm(x + places[end - x.shape[1] : end], first_norm)
         mask = ((1 - attention_mask) * torch.finfo(x.dtype).min)[:, None, None, :]
+        present: list[Any] = []
         for *projections, merge, attention_norm, widen, narrow, last_norm in layers:
-            mixed = functional.scaled_dot_product_attention(
-                *(heads(x, p) for p in projections), mask
-            )
-            x = norm(
-                x + functional.linear(mixed.transpose(1, 2).flatten(2), *merge), attention_norm
-            )
+            queries, *memory = (heads(x, p) for p in projections)
+            if past:
+                pairs = zip(past[len(present) :], memory, strict=False)
+                present += (memory := [torch.cat(pair, 2) for pair in pairs])
+            mixed = functional.scaled_dot_product_attention(queries, *memory, mask)
+            merged = functional.linear(mixed.transpose(1, 2).flatten(2), *merge)
+            x = norm(x + merged, attention_norm)
             wide = functional.gelu(functional.linear(x, *widen))
             x = norm(x + functional.linear(wide, *narrow), last_norm)
-        return x
+        return [x, *present]
 
     return encode

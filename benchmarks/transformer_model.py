@@ -28,9 +28,14 @@ class Sizes:
 MINILM = Sizes()
 
 
-def build(sizes: Sizes = MINILM, dtype: type = np.float32, seed: int = 0) -> ModelProto:
-    """The batch size and the number of tokens are left open."""
-    encoder = _Encoder(sizes, dtype, seed)
+def build(
+    sizes: Sizes = MINILM, dtype: type = np.float32, seed: int = 0, cached: bool = False
+) -> ModelProto:
+    """The batch size and the number of tokens are left open.
+
+    If `cached`, it is a step of a decoder: it takes earlier keys and values, and gives them all.
+    """
+    encoder = _Encoder(sizes, dtype, seed, cache_names(sizes) if cached else [])
     x, mask = encoder.embeddings(), encoder.mask()
     for _ in range(sizes.layers):
         x = encoder.layer(x, mask)
@@ -39,7 +44,13 @@ def build(sizes: Sizes = MINILM, dtype: type = np.float32, seed: int = 0) -> Mod
     axes = ["batch", "tokens"]
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, axes) for name in INPUTS]
     output = helper.make_tensor_value_info("last_hidden_state", encoder.code, [*axes, sizes.hidden])
-    graph = helper.make_graph(encoder.nodes, "encoder", inputs, [output], encoder.initializers)
+    cache = ["batch", sizes.heads, None, sizes.hidden // sizes.heads]
+    inputs += [helper.make_tensor_value_info(name, encoder.code, cache) for name in encoder.past]
+    outputs = [
+        output,
+        *(helper.make_tensor_value_info(n, encoder.code, cache) for n in encoder.present),
+    ]
+    graph = helper.make_graph(encoder.nodes, "encoder", inputs, outputs, encoder.initializers)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=6)
 
 
@@ -51,8 +62,18 @@ def feeds(batch: int, tokens: int, sizes: Sizes = MINILM, seed: int = 0) -> dict
     return dict(zip(INPUTS, (ids, used.astype(np.int64), np.zeros_like(ids)), strict=True))
 
 
+def cache_names(sizes: Sizes) -> list[str]:
+    return [f"past.{layer}.{kind}" for layer in range(sizes.layers) for kind in ("key", "value")]
+
+
+def next_token(past: int, sizes: Sizes) -> dict[str, np.ndarray]:
+    """The feeds of a decoder's step, but for its cache."""
+    return feeds(1, 1, sizes, seed=past) | {"attention_mask": np.ones((1, past + 1), np.int64)}
+
+
 class _Encoder:
-    def __init__(self, sizes: Sizes, dtype: type, seed: int) -> None:
+    def __init__(self, sizes: Sizes, dtype: type, seed: int, past: list[str]) -> None:
+        self.past, self.present = past, list[str]()
         self.sizes, self.dtype, self.random = sizes, dtype, np.random.default_rng(seed)
         self.code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.nodes, self.initializers, self._serial = [], [], itertools.count()
@@ -82,7 +103,9 @@ class _Encoder:
     def embeddings(self) -> str:
         sizes, (zero, one) = self.sizes, (self.constant([i], np.int64) for i in range(2))
         every_position = self.constant([range(sizes.positions)], np.int64)
-        positions = self.op("Slice", every_position, zero, self.length("input_ids", 1), one, one)
+        start = self.length(self.past[0], 2) if self.past else zero
+        end = self.length("attention_mask" if self.past else "input_ids", 1)
+        positions = self.op("Slice", every_position, start, end, one, one)
         tables = {"input_ids": sizes.vocabulary, "token_type_ids": 2, positions: sizes.positions}
         words, kinds, places = (
             self.op("Gather", self.weights(rows, sizes.hidden), ids) for ids, rows in tables.items()
@@ -107,10 +130,20 @@ class _Encoder:
             split = self.reshape_tokens(self.dense(x, hidden, hidden), heads, hidden // heads)
             return self.op("Transpose", split, perm=order)
 
-        products = self.op("MatMul", project(0, 2, 1, 3), project(0, 2, 3, 1))
+        def remember(new: str) -> str:
+            if self.past:
+                self.present.append(self.op("Concat", self.past[len(self.present)], new, axis=2))
+            return self.present[-1] if self.past else new
+
+        def keys() -> str:
+            if not self.past:
+                return project(0, 2, 3, 1)
+            return self.op("Transpose", remember(project(0, 2, 1, 3)), perm=[0, 1, 3, 2])
+
+        products = self.op("MatMul", project(0, 2, 1, 3), keys())
         scores = self.op("Div", products, self.constant(math.sqrt(hidden // heads)))
         weights = self.op("Softmax", self.op("Add", scores, mask), axis=3)
-        mixed = self.op("MatMul", weights, project(0, 2, 1, 3))
+        mixed = self.op("MatMul", weights, remember(project(0, 2, 1, 3)))
         return self.reshape_tokens(self.op("Transpose", mixed, perm=[0, 2, 1, 3]), hidden)
 
     def dense(self, x: str, inputs: int, outputs: int) -> str:

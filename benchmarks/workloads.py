@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+import tempfile
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 
-from benchmarks import resnet_model, transformer_model
+from benchmarks import answers, resnet_model, transformer_model
 from benchmarks.builder import Feeds
 from benchmarks.tabular_models import RECIPES
 
-NETWORKS = ("minilm", "resnet50")
+NETWORKS = ("minilm", "minilm-int8", "minilm-float16", "resnet50")
 SINGLE_OPERATORS = ("one_hot", "label_encoder")
 SIZED = ("integer_keys", "string_keys", "tree_nodes", "graph_nodes")
 ONLY_NATIVE = ("counters", "histogram")
@@ -30,13 +32,19 @@ class Workload:
     model: bytes
     feeds: Callable[[int], Feeds]  # for a number of rows
 
+    @property
+    def check(self) -> answers.Check:
+        narrow = self.name.endswith(("-int8", "-float16"))
+        return answers.check_roughly if narrow else answers.check
+
 
 @dataclass(frozen=True)
 class Settings:
     threads: int
     scale: float = 1.0
     names: Collection[str] = NAMES
-    folders: Sequence[Path] = ()
+    folders: Sequence[Path] = ()  # of stand-ins for built-in models
+    networks: Sequence[Path] = ()  # more models, each in a folder with its inputs
 
     @property
     def tiny(self) -> bool:
@@ -57,8 +65,11 @@ class Settings:
     def workload(self, name: str) -> Workload:
         if folder := self.folder(name):
             return _read(name, folder)
-        if name == "minilm":
-            return encoder(self.encoder_sizes)
+        if name == "minilm-int8":
+            return _quantised(name, encoder(self.encoder_sizes))
+        if name.startswith("minilm"):
+            dtype = np.float16 if name.endswith("-float16") else np.float32
+            return replace(encoder(self.encoder_sizes, dtype), name=name)
         return _resnet(self.tiny) if name == "resnet50" else tabular(name)
 
 
@@ -67,13 +78,22 @@ def tabular(name: str) -> Workload:
     return Workload(name, RECIPES[name].model().SerializeToString(), RECIPES[name].feeds)
 
 
-def encoder(sizes: transformer_model.Sizes) -> Workload:
-    model = transformer_model.build(sizes).SerializeToString()
+def encoder(sizes: transformer_model.Sizes, dtype: type = np.float32) -> Workload:
+    model = transformer_model.build(sizes, dtype).SerializeToString()
     return Workload(
         "minilm",
         model,
         functools.partial(transformer_model.feeds, tokens=SENTENCE_TOKENS, sizes=sizes),
     )
+
+
+def _quantised(name: str, workload: Workload) -> Workload:
+    """As onnxruntime's tool writes it: 8-bit weights, and activations quantised in each run."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(onnx.load_from_string(workload.model), path := Path(folder, "model.onnx"))
+        return replace(workload, name=name, model=path.read_bytes())
 
 
 def _resnet(tiny: bool) -> Workload:
@@ -83,9 +103,17 @@ def _resnet(tiny: bool) -> Workload:
 
 
 def _read(name: str, folder: Path) -> Workload:
+    feeds = functools.partial(repeat, sample_in(folder))
+    return Workload(name, (folder / "model.onnx").read_bytes(), feeds)
+
+
+def model_in(folder: Path) -> Path:
+    return path if (path := folder / "model.tflite").exists() else folder / "model.onnx"
+
+
+def sample_in(folder: Path) -> Feeds:
     with np.load(folder / "inputs.npz") as saved:
-        sample = {k: x.astype(object) if x.dtype.kind == "U" else x for k, x in saved.items()}
-    return Workload(name, (folder / "model.onnx").read_bytes(), functools.partial(repeat, sample))
+        return {k: x.astype(object) if x.dtype.kind == "U" else x for k, x in saved.items()}
 
 
 def repeat(sample: Feeds, rows: int) -> Feeds:

@@ -11,7 +11,8 @@ from benchmarks.command import main
 from benchmarks.contest import Absent, Clock, Runner, contest, take_turns
 from benchmarks.figures import Figure, Goal
 
-from models import f32, graph, i64, session
+import circle_models
+from models import f32, graph, i8, i64, session
 
 TIME = re.compile(r"\d (s|ms|µs) |as fast|a second")
 SLOW_TO_GROW = ("forest", "deep_forest", "multiclass")
@@ -51,6 +52,32 @@ class TestCommand:
         status, rows = run_command(tmp_path, *arguments)
         assert status == 0
         for word in ("knn, 20 rows", "× the time", "× the memory"):
+            assert any(word in row for row in rows)
+
+    def test_networks_are_measured_beside_the_runtime_of_their_format(self, tmp_path):
+        save_model(tmp_path, "own", "g (float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }")
+        lite, x = tmp_path / "lite", f32([[1, -2]])
+        lite.mkdir()
+        content = circle_models.single("RELU", circle_models.fed(x)).tflite()
+        (lite / "model.tflite").write_bytes(content)
+        np.savez(lite / "inputs.npz", **{session(content, "cpu").get_inputs()[0].name: x})
+        arguments = "--workloads", "minilm-int8", "--networks", str(tmp_path / "own"), str(lite)
+        status, rows = run_command(tmp_path, "--parts", "networks", *arguments)
+        assert status == 0
+        assert ["LiteRT" in row for row in rows] == [False, False, False, True]
+        assert all(map(TIME.search, rows))
+
+    def test_start_up_is_measured(self, tmp_path):
+        status, (row,) = run_command(tmp_path, "--parts", "start", "--workloads", "mlp")
+        assert status == 0
+        assert "× the time" in row
+
+    @pytest.mark.cuda
+    @pytest.mark.slow
+    def test_transformers_run_on_mixed_lengths_and_with_a_cache(self, tmp_path):
+        status, rows = run_command(tmp_path, "--parts", "gpu_networks", "--workloads", "minilm")
+        assert status == 0
+        for word in ("mixed lengths", "decoder"):
             assert any(word in row for row in rows)
 
     def test_records_and_wide_files_are_measured(self, tmp_path):
@@ -145,6 +172,12 @@ class TestContest:
         with pytest.raises(answers.WrongAnswer):
             answers.check([got], [f32([1])])
 
+    def test_a_quantised_answer_may_be_a_few_steps_off_and_no_more(self):
+        answers.check_roughly([i8([-128, 12]), f32([1.04])], [i8([-120, 0]), f32([1])])
+        for got, want in (i8([127]), i8([-128])), (f32([1.1]), f32([1])), (i64([1]), i64([0])):
+            with pytest.raises(answers.WrongAnswer):
+                answers.check_roughly([got], [want])
+
     def test_goals_bound_from_either_side(self):
         goals = Goal(2), Goal(4), Goal(2, at_most=True), Goal(4, at_most=True)
         assert [Figure("", value=3, goal=goal).met for goal in goals] == [True, False, False, True]
@@ -189,6 +222,8 @@ class TestWorkOnTheGpu:
         from benchmarks import floors
 
         goals = floors.GOALS.get(floors.CARD) or pytest.skip("this card has no goals")
-        for figure in floors.of_onnx_models(workloads.Settings(1, names=goals)):
+        for figure in floors.of_onnx_models(
+            workloads.Settings(1, names=goals.keys() & floors.MODELS)
+        ):
             assert figure.met, figure
             assert int(re.search(r"(\d+)% occupancy, 0 bytes spilt", figure.ours)[1]) >= 25
