@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Self, TypeAlias
 
@@ -52,6 +52,10 @@ class Namespace(abc.ABC):
     def parallel(self, task: Callable[[int], object], count: int) -> None:
         """Call `task(0)` to `task(count - 1)` on the session's host threads."""
         threads.spread(task, count, self.threads)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        """`x.reshape(shape)`, for an operator that is taped even if that takes a copy."""
+        return x.reshape(shape)
 
     @abc.abstractmethod
     def upload(self, array: np.ndarray) -> Array:

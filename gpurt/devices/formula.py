@@ -117,7 +117,7 @@ equal, not_equal = _method("equal", BOOL), _method("not_equal", BOOL)
 maximum, minimum = _method("maximum"), _method("minimum")  # NaN wins
 exp, expm1, log1p, rint = _method("exp"), _method("expm1"), _method("log1p"), _method("rint")
 erf, sigmoid, copysign = _method("erf"), _method("sigmoid"), _method("copysign")
-gelu = _method("gelu")
+gelu, sqrt = _method("gelu"), _method("sqrt")
 
 
 def clamp(x: Term, low: Any, high: Any) -> Term:

@@ -75,6 +75,16 @@ class CopyKernels(Protocol):
         In each sample `new` stops at its int64 in `ends`, which fails the run if it leaves a gap.
         """
 
+    def pad(
+        self,
+        xp: Namespace,
+        x: Array,
+        shape: Sequence[int],
+        place: tuple[slice, ...],
+        value: Array | None,
+    ) -> Array:
+        """A new array of a scalar `value`, or else zeros or empty strings, with `x` at a place."""
+
 
 class CountersKernels(Protocol):
     def prepare(self, xp: Namespace, counters: Counters) -> Callable[[Array, Array], Array]:

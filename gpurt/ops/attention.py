@@ -111,7 +111,7 @@ def attention_rows(q: Operand, k: Operand, v: Operand, mask: Operand | None, *re
     return batched(q, k, v, mask if mask and mask.rank == 4 and mask.shape[0] != 1 else None, *rest)
 
 
-_FACTS = {"shape": _shapes, "rows": attention_rows}
+_FACTS = {"taped": True, "shape": _shapes, "rows": attention_rows}
 op("Attention", since=23, **_FACTS)(partial(attention, pads_one_column=False))
 op("Attention", since=24, **_FACTS)(attention)
 
@@ -175,7 +175,7 @@ def _fused_rows(q: Operand, kt: Operand, v: Operand, *masks: Operand | None, axi
     return [range(q.rank - 1), range(kt.rank - 2), range(v.rank - 2), *outer]
 
 
-@op("FusedAttention", domain=INTERNAL, shape=_fused_shape, rows=_fused_rows)
+@op("FusedAttention", domain=INTERNAL, taped=True, shape=_fused_shape, rows=_fused_rows)
 def fused_attention(
     xp: Namespace,
     q: Array,

@@ -21,7 +21,7 @@ def _gathered(data: Operand, indices: Operand, *, axis: int) -> Shape:
     return resized(data.shape, axis_of(axis, data.rank), *indices.shape)
 
 
-@op("Gather", moves=[0], shape=_gathered)
+@op("Gather", moves=[0], taped=True, shape=_gathered)
 @with_facts(rows=lambda data, indices, *, axis: [data.beside(axis), range(indices.rank)])
 def gather(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_of(axis, data.ndim)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpurt import dtypes
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, formula, orders
 from gpurt.devices.normalization import Normalization
 from gpurt.errors import InputError
 from gpurt.graph import INTERNAL
@@ -51,7 +52,7 @@ def _sum_shapes(x: Operand, scale: Any, shift: Any, residual: Any, bias: Any) ->
 # `stash_type` is a floor on precision, and it is always met: statistics are float32 or better.
 
 
-@op("LayerNormalization", since=17, shape=_shapes, rows=_rows)
+@op("LayerNormalization", since=17, taped=True, shape=_shapes, rows=_rows)
 def layer_normalization(
     xp: Namespace,
     x: Array,
@@ -70,7 +71,7 @@ def layer_normalization(
     return y, *(values.astype(stash, copy=False) for values in statistics)
 
 
-@op("RMSNormalization", since=23, shape=_shapes, rows=_rows)
+@op("RMSNormalization", since=23, taped=True, shape=_shapes, rows=_rows)
 def rms_normalization(
     xp: Namespace,
     x: Array,
@@ -87,7 +88,7 @@ def rms_normalization(
     return y.astype(dtypes.storage(out_types[0].dtype), copy=False)
 
 
-@op("Normalize", domain=INTERNAL, shape=_sum_shapes, rows=_rows)
+@op("Normalize", domain=INTERNAL, taped=True, shape=_sum_shapes, rows=_rows)
 def normalize(
     xp: Namespace,
     x: Array,
@@ -104,9 +105,10 @@ def normalize(
 ) -> tuple[Array, Array | None]:
     """`x + bias + residual`, normalised over `axes` or else from `axis` on; and that sum itself."""
     if bias is not None and (bias.shape != x.shape[-1:] or not _is_last(x, axes, axis)):
-        x, bias = x + bias, None
+        x, bias = _combined(xp, operator.add, x, bias), None
     if residual is not None and (residual.shape != x.shape or not _is_last(x, axes, axis)):
-        x, residual, bias = (x if bias is None else x + bias) + residual, None, None
+        x = _combined(xp, operator.add, _rescaled(xp, x, None, bias), residual)
+        residual = bias = None
     how = Normalization(epsilon, centered, scale, shift, bias=bias, residual=residual)
     if axes is None:
         _check_fit(x, scale, shift)
@@ -115,7 +117,7 @@ def normalize(
         if axes[0] != (axis := x.ndim - len(axes)):
             moved = xp.moveaxis(x, axes, range(axis, x.ndim))
             y = _over_last_axes(xp, moved, axis, Normalization(epsilon, centered))[0]
-            return _rescaled(xp.moveaxis(y, range(axis, x.ndim), axes), scale, shift), x
+            return _rescaled(xp, xp.moveaxis(y, range(axis, x.ndim), axes), scale, shift), x
     assert axis is not None
     y, sums = _over_last_axes(xp, x, axis, how._replace(keep_sums=any(out_types[1:])))
     return y, sums
@@ -135,17 +137,22 @@ def _over_last_axes(xp: Namespace, x: Array, axis: int, how: Normalization) -> l
         for p in affine
     )
     plain = how if by_column else how._replace(scale=None, shift=None)
-    rows = x.reshape(math.prod(outer), length)
+    rows = xp.reshape(x, (math.prod(outer), length))
     y, sums, *statistics = xp.kernels.normalize.normalize(xp, rows, plain)
-    y = y.reshape(x.shape) if by_column else _rescaled(y.reshape(x.shape), *affine)
+    y = y.reshape(x.shape) if by_column else _rescaled(xp, y.reshape(x.shape), *affine)
     wanted = statistics if how.keep_statistics else ()
     kept = [s.reshape(outer + (1,) * len(inner)) for s in wanted if s is not None]
     return [y, None if sums is None else sums.reshape(x.shape), *kept]
 
 
-def _rescaled(y: Array, scale: Array | None, shift: Array | None) -> Array:
-    y = y if scale is None else y * scale
-    return y if shift is None else y + shift
+def _rescaled(xp: Namespace, y: Array, scale: Array | None, shift: Array | None) -> Array:
+    y = y if scale is None else _combined(xp, operator.mul, y, scale)
+    return y if shift is None else _combined(xp, operator.add, y, shift)
+
+
+def _combined(xp: Namespace, rule: formula.Rule, x: Array, y: Array) -> Array:
+    """As a formula, which is taped, unless numpy's rules for types are needed."""
+    return formula.evaluate(xp, rule, x, y) if x.dtype == y.dtype != np.float16 else rule(x, y)
 
 
 def _check_fit(x: Array, *parameters: Array | None) -> None:
@@ -180,15 +187,16 @@ def group_normalization(
     if not x.size:
         return x
     how = Normalization(epsilon, True, scale, shift, x.size // (batch * count), groups)
-    return xp.kernels.normalize.normalize(xp, x.reshape(batch * groups, -1), how).y.reshape(x.shape)
+    rows = xp.reshape(x, (batch * groups, -1))
+    return xp.kernels.normalize.normalize(xp, rows, how).y.reshape(x.shape)
 
 
-op("InstanceNormalization", **ROWWISE)(group_normalization)
+op("InstanceNormalization", taped=True, **ROWWISE)(group_normalization)
 # ONNX has withdrawn version 18, and refuses to infer its types, but models that use it exist.
-op("GroupNormalization", since=18, types=lambda types, _: types[:1], **ROWWISE)(
+op("GroupNormalization", since=18, taped=True, types=lambda types, _: types[:1], **ROWWISE)(
     partial(group_normalization, by_group=True)
 )
-op("GroupNormalization", since=21, **ROWWISE)(group_normalization)
+op("GroupNormalization", since=21, taped=True, **ROWWISE)(group_normalization)
 
 
 @op("LpNormalization", widen_half=True, shape=same_shape, rows=beside_axis)
@@ -217,12 +225,18 @@ def softmax(
 ) -> Array:
     """Along `axis`, or with `flatten` over that axis and all later ones together."""
     first = normalize_axis_index(axis, x.ndim)
+    if moved := not flatten and orders.is_channels_last(x):
+        x, first = orders.to_last(x), orders.last_axis(first, x.ndim)
     last = x.ndim if flatten else first + 1
     lengths = map(math.prod, (x.shape[:first], x.shape[first:last], x.shape[last:]))
-    return xp.kernels.softmax.softmax(xp, x.reshape(*lengths), log).reshape(x.shape)
+    y = xp.kernels.softmax.softmax(xp, xp.reshape(x, tuple(lengths)), log).reshape(x.shape)
+    return orders.from_last(y) if moved else y
 
 
-op("Softmax", shape=same_shape, rows=before_axis)(partial(softmax, flatten=True))
-op("Softmax", since=13, shape=same_shape, rows=beside_axis)(softmax)
-op("LogSoftmax", shape=same_shape, rows=before_axis)(partial(softmax, flatten=True, log=True))
-op("LogSoftmax", since=13, shape=same_shape, rows=beside_axis)(partial(softmax, log=True))
+_FLAT, _ALONG = (
+    {"taped": True, "shape": same_shape, "rows": r} for r in (before_axis, beside_axis)
+)
+op("Softmax", **_FLAT)(partial(softmax, flatten=True))
+op("Softmax", since=13, **_ALONG)(softmax)
+op("LogSoftmax", **_FLAT)(partial(softmax, flatten=True, log=True))
+op("LogSoftmax", since=13, **_ALONG)(partial(softmax, log=True))

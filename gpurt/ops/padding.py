@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, orders
+from gpurt.devices.cpu.support.tape import fixed
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, allocatable, axes_of, cut, integers, lengths_of
 from gpurt.ops.facts import Operand, Rows
-from gpurt.ops.fills import blank, filled
 from gpurt.ops.registry import op, with_facts
 from gpurt.types import Shape
 
@@ -36,7 +36,10 @@ def _unpadded(x: Operand, pads: Operand, _: Any, axes: Operand | None) -> Rows:
     return [[i for i, margin in enumerate(margins) if margin == (0, 0)]]
 
 
-@op("Pad", since=11, host=[1, 3], generates=True, exact=True, shape=_padded, rows=_unpadded)
+_FACTS = {"generates": True, "exact": True, "taped": True, "shape": _padded, "rows": _unpadded}
+
+
+@op("Pad", since=11, host=[1, 3], **_FACTS)
 def pad(
     xp: Namespace,
     x: Array,
@@ -60,17 +63,21 @@ def pad(
         return _on_background(xp, kept, shape, margins, value)
     if not kept.size:
         raise InputError(f"mode '{mode}' has no elements to repeat")
+    if last := orders.is_channels_last(kept):
+        kept = orders.to_last(kept)
     for axis, (before, _) in enumerate(margins):
-        if kept.shape[axis] != shape[axis]:
+        place = orders.last_axis(axis, x.ndim) if last else axis
+        if kept.shape[place] != shape[axis]:
             positions = np.arange(shape[axis]) - max(before, 0)
-            sources = xp.upload(_folded(positions, kept.shape[axis], mode))
-            kept = xp.kernels.gather.take(xp, kept, sources, axis)
-    return kept
+            sources = xp.upload(fixed(_folded(positions, kept.shape[place], mode)))
+            kept = xp.kernels.gather.take(xp, kept, sources, place)
+    return orders.from_last(kept) if last else kept
 
 
-@op("Pad", since=2, generates=True, exact=True, shape=_padded, rows=_unpadded)
+@op("Pad", since=2, **_FACTS)
 def pad_2(xp: Namespace, x: Array, *, pads: Integers, mode: str, value: float) -> Array:
-    return pad(xp, x, pads, filled(xp, (), x.dtype.type(value)) if value else None, mode=mode)
+    scalar = xp.upload(fixed(np.array(value, x.dtype))) if value else None
+    return pad(xp, x, pads, scalar, mode=mode)
 
 
 def _remainder(length: int, margin: tuple[int, int]) -> slice:
@@ -82,15 +89,14 @@ def _on_background(
     xp: Namespace, x: Array, shape: Sequence[int], margins: Margins, value: Array | None
 ) -> Array:
     if value is None or not value.size:
-        result = blank(xp, shape, x.dtype)
+        value = None
     elif value.size == 1:
-        result = xp.broadcast_to(value.reshape(()), shape).copy()
+        value = value.reshape(())
     else:
         raise InputError(f"constant_value has shape {list(value.shape)}, expected one element")
-    if x.size:
-        starts = [max(before, 0) for before, _ in margins]
-        result[tuple(slice(i, i + n) for i, n in zip(starts, x.shape, strict=True))] = x
-    return result
+    starts = [max(before, 0) for before, _ in margins]
+    place = tuple(slice(i, i + n) for i, n in zip(starts, x.shape, strict=True))
+    return xp.kernels.copy.pad(xp, x, shape, place, value)
 
 
 def _folded(positions: np.ndarray, length: int, mode: str) -> np.ndarray:

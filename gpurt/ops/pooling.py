@@ -12,6 +12,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.ops.axes import check_shape
 from gpurt.ops.facts import Operand, Rows, first_axis
+from gpurt.ops.reductions import fold
 from gpurt.ops.registry import op
 from gpurt.types import Shape, Type
 from gpurt.windows import Ints, slide, slide_transposed
@@ -83,28 +84,25 @@ def lp_pool(
     return xp.kernels.pooling.norm(xp, x, window, _order(p))
 
 
-@op("GlobalAveragePool", widen_half=True, shape=_shape, rows=first_axis)
+@op("GlobalAveragePool", widen_half=True, taped=True, shape=_shape, rows=first_axis)
 def global_average_pool(xp: Namespace, x: Array) -> Array:
-    return _fold_planes(xp, x, "mean", math.nan)
+    return _fold_planes(xp, x, "mean")
 
 
-@op("GlobalMaxPool", widen_half=True, exact=True, shape=_shape, rows=first_axis)
+@op("GlobalMaxPool", widen_half=True, taped=True, exact=True, shape=_shape, rows=first_axis)
 def global_max_pool(xp: Namespace, x: Array) -> Array:
-    return _fold_planes(xp, x, "max", -math.inf)
+    return _fold_planes(xp, x, "max")
 
 
 @op("GlobalLpPool", widen_half=True, shape=_shape, rows=first_axis)
 def global_lp_pool(xp: Namespace, x: Array, *, p: float = 2) -> Array:
-    return _fold_planes(xp, xp.abs(x) ** _order(p), "add", 0) ** (1 / p)
+    return _fold_planes(xp, xp.abs(x) ** _order(p), "add") ** (1 / p)
 
 
-def _fold_planes(xp: Namespace, x: Array, how: str, if_empty: float) -> Array:
+def _fold_planes(xp: Namespace, x: Array, how: str) -> Array:
     if x.ndim < 2:
         raise InputError(f"the input has shape {list(x.shape)}, expected [N, C, ...]")
-    shape = (*x.shape[:2], *[1] * (x.ndim - 2))
-    if not x.size:
-        return xp.full(shape, if_empty, x.dtype)
-    return xp.kernels.reduce.fold(xp, x.reshape(math.prod(shape), -1, 1), how).reshape(shape)
+    return fold(xp, x, list(range(2, x.ndim)), how)
 
 
 def _order(p: float) -> float:

@@ -6,13 +6,14 @@ NaN spreads through every reduction, and is both the largest and the smallest fo
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, formula, orders
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, along, around, axis_of, integers, resized, single
 from gpurt.ops.facts import Operand, Rows, before_axis, beside_axis, same_shape
@@ -27,10 +28,17 @@ def fold(xp: Namespace, x: Array, axes: list[int], how: str) -> Array:
     if not x.size:
         shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
         return xp.full(shape, _identity(how, x.dtype), x.dtype)
+    if orders.is_channels_last(x):
+        moved = sorted(orders.last_axis(axis, x.ndim) for axis in axes)
+        return orders.from_last(_fold_in_order(xp, orders.to_last(x), moved, how))
+    return _fold_in_order(xp, x, axes, how)
+
+
+def _fold_in_order(xp: Namespace, x: Array, axes: list[int], how: str) -> Array:
     for first, end in reversed(_stretches(axes)):
         before, after = x.shape[:first], x.shape[end:]
         if (length := math.prod(x.shape[first:end])) > 1:
-            folded = xp.kernels.reduce.fold(xp, x.reshape(math.prod(before), length, -1), how)
+            folded = xp.kernels.reduce.fold(xp, xp.reshape(x, (math.prod(before), length, -1)), how)
             x = folded.reshape(*before, *[1] * (end - first), *after)
     return x
 
@@ -62,7 +70,11 @@ def _mean(xp: Namespace, x: Array, axes: list[int]) -> Array:
 
 
 def _sum_square(xp: Namespace, x: Array, axes: list[int]) -> Array:
-    return fold(xp, x * x, axes, "add")
+    return fold(xp, formula.evaluate(xp, operator.mul, x, x), axes, "add")
+
+
+def _root_sum_square(xp: Namespace, x: Array, axes: list[int]) -> Array:
+    return formula.evaluate(xp, formula.sqrt, _sum_square(xp, x, axes))
 
 
 def _log_sum(xp: Namespace, x: Array, axes: list[int]) -> Array:
@@ -103,7 +115,7 @@ def _position_shape(x: Operand, axis: Operand, *, keepdims: int) -> Shape:
 
 
 def _register(name: str, reduction: Reduction) -> None:
-    @op(name, host=[1], widen_half=True, shape=_reduced, rows=_kept_axes)
+    @op(name, host=[1], widen_half=True, taped=True, shape=_reduced, rows=_kept_axes)
     def reduce(
         xp: Namespace,
         x: Array,
@@ -126,7 +138,7 @@ _register("ReduceMin", partial(fold, how="min"))
 _register("ReduceMean", _mean)
 _register("ReduceL1", lambda xp, x, axes: fold(xp, xp.abs(x), axes, "add"))
 _register("ReduceSumSquare", _sum_square)
-_register("ReduceL2", _real(lambda xp, x, axes: xp.sqrt(_sum_square(xp, x, axes))))
+_register("ReduceL2", _real(_root_sum_square))
 _register("ReduceLogSum", _real(_log_sum))
 _register("ReduceLogSumExp", _real(_log_sum_exp))
 
@@ -140,12 +152,13 @@ def position(
         return xp.empty(shape, np.int64)
     if not x.size:
         raise InputError(f"axis {axis} is empty, so it has no {how}imum")
-    x = x.reshape(around(x.shape, axis))
+    x = xp.reshape(x, around(x.shape, axis))
     return xp.kernels.reduce.position(xp, x, how, bool(select_last_index)).reshape(shape)
 
 
-op("ArgMax", widen_half=True, shape=_position_shape, rows=beside_axis)(partial(position, "max"))
-op("ArgMin", widen_half=True, shape=_position_shape, rows=beside_axis)(partial(position, "min"))
+_POSITION = {"widen_half": True, "taped": True, "shape": _position_shape, "rows": beside_axis}
+op("ArgMax", **_POSITION)(partial(position, "max"))
+op("ArgMin", **_POSITION)(partial(position, "min"))
 
 
 @op("Hardmax", since=13, widen_half=True, exact=True, shape=same_shape, rows=beside_axis)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, orders
+from gpurt.devices.cpu.support.tape import fixed
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.ops import resize_filters
 from gpurt.ops.axes import allocatable, axes_of, check_choice, check_shape
@@ -61,12 +62,13 @@ def _rows(x: Operand, _: Any, scales: Any, sizes: Any, *, attributes: Any) -> Ro
 
 
 _BY_SCALES: dict[str, Any] = {
+    "taped": True,
     "shape": lambda x, scales: _shape(x, None, scales, None, attributes={}),
     "rows": lambda x, scales: _rows(x, None, scales, None, attributes={}),
 }
 
 
-@op("Resize", since=11, host=[1, 2, 3], shape=_shape, rows=_rows)
+@op("Resize", since=11, host=[1, 2, 3], taped=True, shape=_shape, rows=_rows)
 def resize(
     xp: Namespace,
     x: Array,
@@ -105,6 +107,8 @@ def resize(
 
     # Shrinking first keeps the intermediates small. Inner axes cost the most for each output.
     changed = [(i, axis) for i, axis in described.items() if not axis.is_unchanged]
+    if last := orders.is_channels_last(x):
+        x, changed = orders.to_last(x), [(orders.last_axis(i, x.ndim), a) for i, a in changed]
     changed.sort(key=lambda item: (min(item[1].scale, 1), -item[0]))
     if mode == "nearest":
         y = _nearest(xp, x, changed, nearest_mode)
@@ -116,15 +120,15 @@ def resize(
             mask = xp.upload(outside.reshape(-1, *[1] * (x.ndim - 1 - i)))
             filler = np.array("" if x.dtype.kind == "O" else extrapolation_value).astype(x.dtype)
             y = xp.where(mask, xp.upload(filler), y)
-    return y
+    return orders.from_last(y) if last else y
 
 
 @op("Resize", since=10, host=[1], **_BY_SCALES)
 @op("Upsample", since=7, host=[1], **_BY_SCALES)
 def resize_by_scales(xp: Namespace, x: Array, scales: ArrayLike, *, mode: str) -> Array:
-    fixed: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": None}
+    given: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": None}
     mode = "linear" if mode == "bilinear" else mode
-    return resize(xp, x, None, np.asarray(scales, np.float32), mode=mode, **fixed)
+    return resize(xp, x, None, np.asarray(scales, np.float32), mode=mode, **given)
 
 
 def _targets(
@@ -168,7 +172,7 @@ def _nearest(xp: Namespace, x: Array, changed: Axes, rounding: str | None) -> Ar
     for i, axis in changed:
         chosen = ("ceil" if axis.scale < 1 else "floor") if rounding is None else rounding
         check_choice("nearest_mode", chosen, ROUNDINGS)
-        x = x.take(xp.upload(resize_filters.nearest(axis, chosen)), axis=i)
+        x = xp.kernels.gather.take(xp, x, xp.upload(fixed(resize_filters.nearest(axis, chosen))), i)
     return x
 
 
@@ -182,8 +186,9 @@ def _interpolated(
     y = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     for i, axis in changed:
         indices, weights = resize_filters.weighted(axis, cubic_a, antialias, exclude)
-        lines = y.reshape(math.prod(y.shape[:i]), axis.length, -1)
-        resized = xp.kernels.resampling.along_axis(xp, lines, indices, weights.astype(y.dtype))
+        lines = xp.reshape(y, (math.prod(y.shape[:i]), axis.length, -1))
+        tables = fixed(indices), fixed(weights.astype(y.dtype))
+        resized = xp.kernels.resampling.along_axis(xp, lines, *tables)
         y = resized.reshape(*y.shape[:i], axis.resized, *y.shape[i + 1 :])
     if x.dtype.kind == "f":
         return y.astype(x.dtype, copy=False)

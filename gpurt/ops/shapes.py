@@ -72,7 +72,7 @@ def reshape(xp: Namespace, x: Array, shape: np.ndarray, *, allowzero: int = 0) -
         lengths[lengths.index(-1)] = _size_without(x.shape, copied) // rest
     if math.prod(lengths) != x.size or min(lengths, default=0) < 0:
         raise InputError(f"cannot reshape {list(x.shape)} to {integers(shape)}")
-    return x.reshape(lengths if x.size else allocatable(lengths))
+    return xp.reshape(x, lengths if x.size else allocatable(lengths))
 
 
 def _size_without(shape: Sequence[int], axes: set[int]) -> int:
@@ -86,7 +86,7 @@ def _flattened(shape: Sequence[Any], axis: int) -> tuple[Any, Any]:
 
 @op("Flatten", reshapes=True, shape=lambda x, *, axis: _flattened(x.shape_or(abs(axis) + 1), axis))
 def flatten(xp: Namespace, x: Array, *, axis: int) -> Array:
-    return x.reshape(_flattened(x.shape, axis))
+    return xp.reshape(x, _flattened(x.shape, axis))
 
 
 def _squeezed(x: Operand, axes: Operand | None) -> Shape:

@@ -12,7 +12,7 @@ from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
 from gpurt.ops.axes import Integers, along, axes_of, axis_of, cut, integers, lengths_of, resized
 from gpurt.ops.facts import ALL, SIZES, Operand, Rows, Unknown, agreed, all_beside_axis, beside_axis
-from gpurt.ops.registry import op
+from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import Dim, apply, is_nonnegative, maximum, minimum
 from gpurt.types import Shape, Type
 
@@ -40,7 +40,8 @@ def common_length(lengths: Sequence[Dim]) -> Dim | None:
     return lengths[0] if len(set(lengths)) == 1 else None
 
 
-@op("Concat", since=4, moves=ALL, shape=joined_shape, assumes=_last_length, rows=all_beside_axis)
+@op("Concat", since=4, moves=ALL, taped=True)
+@with_facts(shape=joined_shape, assumes=_last_length, rows=all_beside_axis)
 def concat(xp: Namespace, *parts: Array, axis: int) -> Array:
     axis = axis_of(axis, parts[0].ndim)
     if any(part.ndim != parts[0].ndim for part in parts):

@@ -1,4 +1,4 @@
-"""Join arrays."""
+"""Join and pad arrays. Channels-last images stay so."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.devices import Namespace, short_past
+from gpurt.devices import Namespace, orders, short_past
+from gpurt.devices.cpu.support import layouts, tape
 from gpurt.errors import InputError
 
 _BLOCK_BYTES = 1 << 19  # of the result: every part writes to a block while it is in the cache
@@ -17,7 +18,10 @@ def concatenate(xp: Namespace, arrays: Sequence[np.ndarray], axis: int) -> np.nd
     shape = list(arrays[0].shape)
     axis %= len(shape)
     shape[axis] = sum(x.shape[axis] for x in arrays)
-    result = np.empty(shape, arrays[0].dtype)
+    result = _empty_like(max(arrays, key=np.size), shape)
+    if tape.recording():
+        _join_by_parts(xp, arrays, axis, result)
+        return result
     if axis == 0 or result.nbytes <= 2 * _BLOCK_BYTES or result.dtype.hasobject:
         return np.concatenate(arrays, axis, out=result)
 
@@ -29,6 +33,37 @@ def concatenate(xp: Namespace, arrays: Sequence[np.ndarray], axis: int) -> np.nd
 
     xp.parallel(join, -(-len(result) // rows))
     return result
+
+
+def _join_by_parts(xp: Namespace, arrays: Sequence[np.ndarray], axis: int, out: np.ndarray) -> None:
+    parts = np.split(out, np.cumsum([x.shape[axis] for x in arrays[:-1]]), axis)
+    for part, x in zip(parts, arrays, strict=True):
+        if (part.shape, part.dtype) != (x.shape, x.dtype):
+            raise ValueError(f"the arrays to join must differ in nothing but axis {axis}")
+        layouts.assign(xp, part, x)
+
+
+def pad(
+    xp: Namespace,
+    x: np.ndarray,
+    shape: Sequence[int],
+    place: tuple[slice, ...],
+    value: np.ndarray | None,
+) -> np.ndarray:
+    result = _empty_like(x, shape)
+    if value is None:
+        value = tape.fixed(np.array("" if x.dtype.hasobject else 0, x.dtype))
+    layouts.assign(xp, result, value.astype(x.dtype, copy=False))
+    if x.size:
+        if (inside := result[place]).shape != x.shape:
+            raise ValueError(f"{list(x.shape)} does not fit in {list(shape)}")
+        layouts.assign(xp, inside, x)
+    return result
+
+
+def _empty_like(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    is_image = x.ndim == len(shape) and orders.is_channels_last(x)
+    return layouts.empty_like(x if is_image else None, shape, x.dtype)
 
 
 def append(

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, orders
 from gpurt.devices.cpu.support import layouts, tape
 from gpurt.devices.cpu.support.emit.code import Code
-from gpurt.devices.cpu.support.emit.values import Pointer, Value, call, multiply_add, where
+from gpurt.devices.cpu.support.emit.values import Pointer, Value, call, where
 from gpurt.devices.cpu.support.emit.window_loop import Geometry, Sliding, Tile, slide, sweep
 from gpurt.devices.epilogue import Epilogue
 from gpurt.devices.integers import IntegerLayer, Run
@@ -23,10 +23,10 @@ def convolve(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilog
         xp, layouts.contiguous(xp, w.transpose(2, 0, 1)).reshape(w.shape[2], -1)
     )
     bias = None if bias is None else sliding.by_channel(xp, bias)
-    residual = None if residual is None else layouts.contiguous(xp, layouts.to_last(residual))
+    residual = None if residual is None else layouts.contiguous(xp, orders.to_last(residual))
     y = tape.empty((len(x), *window.output, len(w) * w.shape[1]), x.dtype)
     sliding.launch(xp, _floats, weights, bias, residual, tuple(map(float, activation[:3])), y)
-    return layouts.from_last(y)
+    return orders.from_last(y)
 
 
 def prepare_integers(xp: Namespace, layer: IntegerLayer) -> Run:
@@ -47,7 +47,7 @@ def prepare_integers(xp: Namespace, layer: IntegerLayer) -> Run:
             sliding = _slide(xp, x, layer.weights.shape[1], window, zero_point, 4)
             given = tuple(sliding.by_channel(xp, table) for table in tables)
             sliding.launch(xp, _integers, given, scale, zero_point, rules, y, gelu=gelu)
-        return layouts.from_last(y)
+        return orders.from_last(y)
 
     return run
 
@@ -56,7 +56,7 @@ def _slide(
     xp: Namespace, x: Array, multiplier: int, window: Window, padding: Array, itemsize: int
 ) -> Sliding:
     """Each filter gets a copy of its channel."""
-    *outer, channels = (x := layouts.to_last(x)).shape
+    *outer, channels = (x := orders.to_last(x)).shape
     x = layouts.contiguous(xp, x[..., None], (*x.shape, multiplier))
     return slide(xp, x.reshape(*outer, channels * multiplier), window, padding, itemsize)
 
@@ -91,13 +91,14 @@ def _floats(
         return (bias + channel).load(lanes) if bias else zero
 
     def step(total: Value, pixel: Value, place: Value) -> Value:
-        return multiply_add(pixel, (weights + place).load(lanes), total)
+        return total + pixel * (weights + place).load(lanes)
 
     def finish(total: Value, _: Value, place: Value) -> None:
         total = total + (residual + place).load(lanes) if residual else total
         (y + place).store(_activated(total, activation))
 
     sweep(code, (first, end), x, geometry, tile, zero, start, step, finish)
+    code.contract()
 
 
 def _integers(

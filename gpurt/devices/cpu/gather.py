@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpurt.devices import Namespace, out_of_range
+from gpurt.devices.cpu.support import tape
 from gpurt.errors import InputError
+
+_SMALL = 1 << 15  # bytes, which are sooner copied again than their indices are checked
 
 
 def checked(xp: Namespace, indices: np.ndarray, length: int) -> np.ndarray:
@@ -22,6 +25,23 @@ def checked(xp: Namespace, indices: np.ndarray, length: int) -> np.ndarray:
 
 def take(xp: Namespace, data: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
     axis %= data.ndim
+    if not tape.recording():
+        return _take(xp, data, indices, axis)
+    out = tape.empty((*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]), data.dtype)
+    tape.run(_take_into, xp, data, indices, axis, out)
+    return out
+
+
+def _take_into(
+    xp: Namespace, data: np.ndarray, indices: np.ndarray, axis: int, out: np.ndarray
+) -> None:
+    if out.nbytes > _SMALL and data.flags.c_contiguous:
+        data.take(checked(xp, indices, data.shape[axis]), axis, out, "clip")  # "raise" buffers
+    else:
+        out[...] = _take(xp, data, indices, axis)
+
+
+def _take(xp: Namespace, data: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
     before: tuple[Any, ...] = (slice(None),) * axis
     if not data.size:  # numpy looks at no index when it has nothing to copy
         checked(xp, indices, data.shape[axis])

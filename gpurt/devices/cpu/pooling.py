@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from gpurt.devices import Array, Namespace, formula
+from gpurt.devices import Array, Namespace, formula, orders
 from gpurt.devices.cpu.support import layouts, tape
 from gpurt.devices.cpu.support.emit import values
 from gpurt.devices.cpu.support.emit.code import Code
@@ -34,14 +34,18 @@ def maximum(
 
 
 def average(xp: Namespace, x: Array, window: Window, count_padding: bool) -> Array:
-    sums = _pooled(xp, _widened(xp, x), window, "add", 0)
-    counts = _counts(window, count_padding, sums.dtype)
-    return astype(xp, formula.evaluate(xp, operator.truediv, sums, counts, spare=(0,)), x.dtype)
+    totals = sums(xp, _widened(xp, x), window)
+    counts = _counts(window, count_padding, totals.dtype)
+    return astype(xp, formula.evaluate(xp, operator.truediv, totals, counts, spare=(0,)), x.dtype)
 
 
 def norm(xp: Namespace, x: Array, window: Window, p: float) -> Array:
-    sums = _pooled(xp, formula.evaluate(xp, _power, _widened(xp, x), p=p), window, "add", 0)
-    return astype(xp, formula.evaluate(xp, _power, sums, p=1 / p), x.dtype)
+    totals = sums(xp, formula.evaluate(xp, _power, _widened(xp, x), p=p), window)
+    return astype(xp, formula.evaluate(xp, _power, totals, p=1 / p), x.dtype)
+
+
+def sums(xp: Namespace, x: Array, window: Window) -> Array:
+    return _pooled(xp, x, window, "add", 0)
 
 
 def _power(x: Term, p: float) -> Term:
@@ -54,10 +58,10 @@ def _widened(xp: Namespace, x: Array) -> Array:
 
 def _pooled(xp: Namespace, x: Array, window: Window, primitive: str, identity: float) -> Array:
     """A plane counts as an image of one channel."""
-    last, shape = layouts.is_channels_last(x), (*x.shape[:2], *window.output)
+    last, shape = orders.is_channels_last(x), (*x.shape[:2], *window.output)
     y = layouts.empty_like(x if last else None, shape, x.dtype)
     if y.size:
-        images = layouts.contiguous(xp, layouts.to_last(x) if last else x)
+        images = layouts.contiguous(xp, orders.to_last(x) if last else x)
         images = images if last else images.reshape(len(x) * x.shape[1], *window.image, 1)
         padding = tape.fixed(np.array(identity, x.dtype))
         slide(xp, images, window, padding, x.itemsize).launch(xp, _pool, padding, y, how=primitive)

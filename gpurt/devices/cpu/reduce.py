@@ -2,23 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpurt.devices import Namespace
+from gpurt.devices.cpu.support import tape
+from gpurt.windows import slide
 
 REDUCERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 # numpy pays for each run of the innermost axis, so a short one is better taken slice by slice.
 _SHORT = 12
 _MANY_ROWS = 256
+_CHANNELS = 8
 _EINSUM_ROWS = range(8, 513)  # einsum starts a row faster than `sum`; below 8, sums go in order
 _LONG_SUM = 1 << 12  # numpy sums pairwise only along the last axis; elsewhere the error grows
 
 
 def fold(xp: Namespace, x: np.ndarray, how: str) -> np.ndarray:
+    if not tape.recording():
+        return _fold(x, how)
+    outer, length, inner = x.shape
+    is_image = x.dtype == np.float32 and x.flags.c_contiguous and inner >= _CHANNELS
+    if is_image and how in ("add", "mean") and 1 < length <= _LONG_SUM:  # in numpy's order
+        from gpurt.devices.cpu import pooling
+
+        image, window = x.swapaxes(1, 2), slide([length], [length])
+        y = (
+            pooling.sums(xp, image, window)
+            if how == "add"
+            else pooling.average(xp, image, window, False)
+        )
+        return y[:, :, 0]
+    return _taped((outer, inner), x.dtype, _fold, x, how)
+
+
+def _taped(shape: tuple[int, ...], dtype: DTypeLike, function: Callable, *given: Any) -> np.ndarray:
+    out = tape.empty(shape, dtype)
+    tape.run(lambda out, *given: np.copyto(out, function(*given)), out, *given)
+    return out
+
+
+def _fold(x: np.ndarray, how: str) -> np.ndarray:
     length = x.shape[1]
     if how == "mean":
-        total = fold(xp, x, "add")
+        total = _fold(x, "add")
         return np.divide(total, length, out=total)
     reducer = REDUCERS[how]
     if how == "add" and x.dtype.kind == "f" and length in _EINSUM_ROWS and x.shape[2] == 1:
@@ -34,6 +65,8 @@ def fold(xp: Namespace, x: np.ndarray, how: str) -> np.ndarray:
 
 
 def position(xp: Namespace, x: np.ndarray, how: str, last: bool) -> np.ndarray:
+    if tape.recording():
+        return _taped(x.shape[::2], np.int64, position, xp, x, how, last)
     length = x.shape[1]
     if length == 1:
         return np.zeros(x.shape[::2], np.int64)

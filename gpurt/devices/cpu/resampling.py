@@ -6,16 +6,21 @@ import numpy as np
 from numba import uint64
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.cpu.support import tape
 from gpurt.devices.cpu.support.jit import flat, jit
 from gpurt.devices.cpu.support.sweep import over_planes
 
 
 def along_axis(xp: Namespace, x: Array, indices: Array, weights: Array) -> Array:
-    outer, length, inner = x.shape
-    y = np.zeros((outer, len(indices), inner), x.dtype)
+    y = tape.empty((len(x), len(indices), x.shape[2]), x.dtype)
+    tape.run(_filter_lines, xp, x, indices, weights, y)
+    return y
+
+
+def _filter_lines(xp: Namespace, x: Array, indices: Array, weights: Array, y: Array) -> None:
+    (outer, length, inner), y[...] = x.shape, 0
     arguments = flat(x), length, inner, indices, weights, y.reshape(-1)
     over_planes(xp, outer, indices.size * inner, _filter, *arguments)
-    return y
 
 
 def at_points(xp: Namespace, x: Array, indices: Array, weights: Array) -> Array:

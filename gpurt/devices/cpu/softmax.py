@@ -1,19 +1,31 @@
-"""Softmax: numpy's vectorised exponential, between two loops that are quick on short rows too."""
+"""Softmax: one loop for float32 rows, or else numpy's exponential between two loops of Numba's."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace, threads
+from gpurt.devices.cpu.support import layouts, tape
+from gpurt.devices.cpu.support.emit import softmax_loop
 from gpurt.devices.cpu.support.jit import jit
+from gpurt.devices.formula import astype
 
 _BLOCK = 1 << 16  # elements, which stay in the cache
 _WORTH_THREADS = 1 << 18
+_SHORT = 8  # rows with fewer elements leave a vector too empty
 
 
 def softmax(xp: Namespace, x: Array, log: bool = False) -> Array:
+    y = tape.empty(x.shape, np.promote_types(x.dtype, np.float32))
+    if y.dtype == np.float32 and x.shape[1] >= _SHORT and x.shape[2] == 1 and not log:
+        softmax_loop.fill(xp, layouts.contiguous(xp, astype(xp, x, y.dtype)), y)
+    elif x.size:
+        tape.run(_in_blocks, xp, x, log, y)
+    return astype(xp, y, x.dtype)
+
+
+def _in_blocks(xp: Namespace, x: Array, log: bool, y: Array) -> None:
     outer, length, inner = x.shape
-    y = np.empty(x.shape, np.promote_types(x.dtype, np.float32))
     step = max(_BLOCK // max(length * inner, 1), 1)
 
     def task(number: int) -> None:
@@ -21,7 +33,8 @@ def softmax(xp: Namespace, x: Array, log: bool = False) -> Array:
         block = y[rows]
         block[...] = x[rows]
         if inner == 1 and not log:
-            softmax_in_place(block.reshape(-1, length))
+            _subtract_maxima(block := block.reshape(-1, length))
+            _divide_by_sums(np.exp(block, out=block))
             return
         block -= block.max(1, keepdims=True)
         if log:
@@ -32,15 +45,7 @@ def softmax(xp: Namespace, x: Array, log: bool = False) -> Array:
         else:
             block /= np.exp(block, out=block).sum(1, keepdims=True)
 
-    if x.size:
-        threads.spread(task, -(-outer // step), xp.threads if x.size >= _WORTH_THREADS else 1)
-    return y.astype(x.dtype, copy=False)
-
-
-def softmax_in_place(rows: Array) -> None:
-    _subtract_maxima(rows)
-    np.exp(rows, out=rows)
-    _divide_by_sums(rows)
+    threads.spread(task, -(-outer // step), xp.threads if x.size >= _WORTH_THREADS else 1)
 
 
 @jit

@@ -133,3 +133,13 @@ def append(
     flag = error_flag(xp, short_past(past.shape[2]))
     launch_flat("append.cu", f"append<Bits<{size}>>", result.nbytes // size, *arguments, *flag)
     return result
+
+
+def pad(
+    xp: Namespace, x: Array, shape: Sequence[int], place: tuple[slice, ...], value: Array | None
+) -> Array:
+    result = (empty_channels_last if is_channels_last(form_of(x)) else xp.empty)(shape, x.dtype)
+    result[...] = 0 if value is None else value
+    if x.size:
+        result[place] = x
+    return result

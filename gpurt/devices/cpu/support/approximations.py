@@ -21,12 +21,12 @@ ERF_FAR = (
     *(5.05910257e-2, 4.36460203e-3, -0.415488198, 0.62976954),
 )
 # For |x| <= log(2) / 2, expm1(x) = x + x * x * P(x).
-EXPM1 = tuple(1 / math.factorial(n) for n in range(7, 1, -1))
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(7, 1, -1))
 
-LOG2_HIGH = 355 / 512  # so few bits that its multiples are exact
-LOG2_LOW = math.log(2) - LOG2_HIGH
-ROUNDER = 3 << 22  # adding this leaves the nearest integer in the low bits
-_ROUNDER_BITS = np.float32(ROUNDER).view(np.int32)
+_LOG2_HIGH = 355 / 512  # so few bits that its multiples are exact
+_LOG2_LOW = math.log(2) - _LOG2_HIGH
+_ROUNDER = 3 << 22  # adding this leaves the nearest integer in the low bits
+_ROUNDER_BITS = np.float32(_ROUNDER).view(np.int32)
 
 
 def _horner(coefficients: Sequence[float], x: Term) -> Term:
@@ -38,10 +38,10 @@ def _horner(coefficients: Sequence[float], x: Term) -> Term:
 
 def _reduce(x: Term) -> tuple[Term, Term]:
     """The integer n and the small p for which exp(x) = 2 ** n * (1 + p)."""
-    shifted = x * (1 / math.log(2)) + ROUNDER
-    n = shifted - ROUNDER
-    rest = x - n * LOG2_HIGH - n * LOG2_LOW
-    return shifted.view(np.int32) - _ROUNDER_BITS, rest + rest * rest * _horner(EXPM1, rest)
+    shifted = x * (1 / math.log(2)) + _ROUNDER
+    n = shifted - _ROUNDER
+    rest = x - n * _LOG2_HIGH - n * _LOG2_LOW
+    return shifted.view(np.int32) - _ROUNDER_BITS, rest + rest * rest * _horner(_EXPM1, rest)
 
 
 def _two_to(n: Term) -> Term:

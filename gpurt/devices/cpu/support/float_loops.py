@@ -10,15 +10,11 @@ import numpy as np
 from gpurt.devices.cpu.support import approximations
 from gpurt.devices.cpu.support.jit import jit
 
-f32, i32 = np.float32, np.int32  # Numba would widen anything that met a Python number
+f32 = np.float32  # Numba would widen anything that met a Python number
 _vectorised = jit(fastmath={"contract"})
 
 _ERF_NEAR = tuple(map(f32, approximations.ERF_NEAR))
 _ERF_FAR = tuple(map(f32, approximations.ERF_FAR))
-_EXPM1 = tuple(map(f32, approximations.EXPM1))
-_LOG2_HIGH, _LOG2_LOW = f32(approximations.LOG2_HIGH), f32(approximations.LOG2_LOW)
-_ROUNDER = f32(approximations.ROUNDER)
-_ROUNDER_BITS = _ROUNDER.view(i32)
 
 
 @_vectorised
@@ -36,20 +32,6 @@ def _clamp(x: Any, low: Any, high: Any) -> Any:
 
 
 @_vectorised
-def _reduce(x: Any) -> tuple[Any, Any]:
-    """The integer n and the small p for which exp(x) = 2 ** n * (1 + p)."""
-    shifted = f32(x * f32(1 / math.log(2)) + _ROUNDER)
-    n = shifted - _ROUNDER
-    rest = x - n * _LOG2_HIGH - n * _LOG2_LOW
-    return i32(shifted.view(i32) - _ROUNDER_BITS), rest + rest * rest * _horner(_EXPM1, rest)
-
-
-@_vectorised
-def _two_to(n: Any) -> Any:
-    return i32((n + 127) << 23).view(f32)
-
-
-@_vectorised
 def _erf(x: Any) -> Any:
     size = abs(x)
     near = size + size * _horner(_ERF_NEAR, size * size)
@@ -61,14 +43,6 @@ def _erf(x: Any) -> Any:
 @_vectorised
 def gelu_of(x: Any) -> Any:
     return f32(0.5) * x * (f32(1) + _erf(x * f32(math.sqrt(0.5))))
-
-
-@_vectorised
-def exp_of_negatives(x: np.ndarray) -> None:
-    """For a softmax. What would be subnormal, which many processors are slow to make, is 0."""
-    for i in range(x.size):
-        n, p = _reduce(_clamp(x[i], -87, 0))
-        x[i] = f32(0) if x[i] < f32(-87) else (f32(1) + p) * _two_to(n)
 
 
 @jit

@@ -1,4 +1,4 @@
-"""The order in which an array's axes lie in memory, which results take over from their inputs."""
+"""Arrays and copies on the tape, laid out as a loop or its caller needs them."""
 
 from __future__ import annotations
 
@@ -9,25 +9,9 @@ from numpy.typing import DTypeLike
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support import tape
+from gpurt.devices.orders import order_of
 
 _MANY = 1 << 22  # elements, which are worth compiling a loop for
-
-
-def order_of(x: Array) -> list[int]:
-    """The axes, outermost first."""
-    if x.flags.c_contiguous or repeats(x):
-        return list(range(x.ndim))
-    # An axis of length 1 has any stride. It stays first if it is first, and else follows the last.
-    strides = [abs(stride) for stride in x.strides]
-    for axis, length in enumerate(x.shape):
-        if length == 1:
-            strides[axis] = strides[axis - 1] if axis > 1 else max(strides) + 1
-    return sorted(range(x.ndim), key=lambda axis: -strides[axis])
-
-
-def repeats(x: Array) -> bool:
-    """Whether it has been broadcast."""
-    return 0 in x.strides and any(n > 1 and not s for n, s in zip(x.shape, x.strides, strict=True))
 
 
 def empty_like(x: Array | None, shape: Sequence[int], dtype: DTypeLike) -> Array:
@@ -37,19 +21,6 @@ def empty_like(x: Array | None, shape: Sequence[int], dtype: DTypeLike) -> Array
     order = order_of(x)
     array = tape.empty([shape[axis] for axis in order], dtype)
     return array.transpose(sorted(range(x.ndim), key=order.__getitem__))
-
-
-def is_channels_last(x: Array) -> bool:
-    return x.ndim > 2 and order_of(x) == [0, *range(2, x.ndim), 1]
-
-
-def to_last(x: Array) -> Array:
-    """An image's axes as [N, ..., C]."""
-    return x.transpose(0, *range(2, x.ndim), 1)
-
-
-def from_last(x: Array) -> Array:
-    return x.transpose(0, -1, *range(1, x.ndim - 1))
 
 
 def assign(xp: Namespace, out: Array, x: Array) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, orders
 from gpurt.devices.cpu.support import layouts, tape
 from gpurt.devices.cpu.support.approximations import approximation
 from gpurt.devices.cpu.support.emit import formula_loop, instructions
@@ -37,7 +37,7 @@ def run(xp: Namespace, formula: Formula, spare: tuple[int, ...], inputs: Sequenc
         operands = [values[i] for i in reads]
         writable = (values[i] for i in dead if values[i].flags.writeable and all(values[i].strides))
         if (out := next(writable, None)) is None:
-            full = (x for x in operands if x.shape == shape and not layouts.repeats(x))
+            full = (x for x in operands if x.shape == shape and not orders.repeats(x))
             out = layouts.empty_like(next(full, None), shape, formula.dtypes[number])
         if isinstance(work, Formula):
             formula_loop.fill(xp, work, out, operands)
@@ -50,7 +50,7 @@ def run(xp: Namespace, formula: Formula, spare: tuple[int, ...], inputs: Sequenc
 
 
 def _in_parallel(xp: Namespace, function: Callable[..., Array], *arrays: Array) -> None:
-    out, axis = arrays[-1], next(i for i in layouts.order_of(arrays[-1]) if arrays[-1].shape[i] > 1)
+    out, axis = arrays[-1], next(i for i in orders.order_of(arrays[-1]) if arrays[-1].shape[i] > 1)
     count = min(out.size // _TASK, out.shape[axis], 4 * xp.threads)
     whole = [np.broadcast_to(x, out.shape) for x in arrays[:-1]]
     parts = [np.array_split(x, count, axis) for x in (*whole, out)]

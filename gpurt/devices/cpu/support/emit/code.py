@@ -83,3 +83,10 @@ class Code:
 
     def first_lanes(self, count: Value, lanes: int) -> Value:
         return self.arange(lanes, np.int32) < minimum(count, lanes).astype(np.int32)
+
+    def contract(self) -> None:
+        """Let the products that have been written so far go into their sums unrounded."""
+        for block in self.builder.function.blocks:
+            for instruction in block.instructions:
+                if instruction.opname in ("fadd", "fsub", "fmul"):
+                    instruction.flags = ["contract"]

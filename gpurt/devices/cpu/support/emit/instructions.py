@@ -25,7 +25,7 @@ _BINARY = {  # the builder's methods for floats and for integers
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 _COMPARISONS |= {"equal": "==", "not_equal": "!="}
 _INTRINSICS = {name: name for name in ("ceil", "copysign", "floor", "rint", "sqrt")}
-_INTRINSICS |= {"absolute": "fabs", "multiply_add": "fmuladd"}
+_INTRINSICS |= {"absolute": "fabs"}
 
 _FOR_ALL = {*_COMPARISONS, "clamp", "maximum", "minimum"}
 _FOR_BITS = {*_FOR_ALL, "bitwise_and", "bitwise_or", "bitwise_xor", "invert"}

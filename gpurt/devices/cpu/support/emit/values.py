@@ -39,7 +39,6 @@ def _reflected(primitive: str) -> Callable[..., Value]:
 
 where, maximum, minimum = _method("where"), _method("maximum"), _method("minimum")
 equal, not_equal = _method("equal", BOOL), _method("not_equal", BOOL)
-multiply_add = _method("multiply_add")  # rounded once or twice, whichever is faster
 
 
 @dataclass(eq=False)
