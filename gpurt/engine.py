@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,6 +15,7 @@ import numpy as np
 from gpurt import dtypes, feeds, forks, importers
 from gpurt.devices import Namespace, selection
 from gpurt.devices.cpu import CpuNamespace
+from gpurt.devices.plain import PlainNamespace
 from gpurt.devices.selection import Choice
 from gpurt.errors import MISFITS, DeviceError, Error, InputError, UnsupportedError
 from gpurt.executor.chunks import Chunking
@@ -39,7 +40,10 @@ _FORM = operator.attrgetter("__class__", "dtype", "shape")
 
 class Plan(Protocol):
     graph: Graph
-    programs: list[Program]  # in the order in which they run
+
+    @property
+    def programs(self) -> list[Program]:
+        """In the order in which they run."""
 
     def run(self, feeds: list[Any], device_feeds: bool, device_outputs: bool) -> list[Any]: ...
 
@@ -110,7 +114,7 @@ class Engine:
         graph = model.graph
         self._inputs = {name: graph.types[name] for name in graph.inputs}
         self._required = tuple(name for name in graph.inputs if name not in model.defaults)
-        self._last_ready: object = None
+        self._known_forms: dict[Hashable, tuple[Names, Plan]] = {}
         self._usual = set(self._required)
         self._ready = {name: _ready_form(type_) for name, type_ in self._inputs.items()}
         elements = {name: element(type_) for name, type_ in graph.types.items()}
@@ -153,6 +157,7 @@ class Engine:
                 self._plans[key] = plan, _guard(plan.graph) if plan.graph.assumptions else None
             if len(self._plans) > MAX_PLANS:
                 del self._plans[list(self._plans)[1]]  # the oldest but the usual one
+                self._known_forms = {}
             return self._plans[key]
 
     def _make_plan(self, outputs: Names, inputs: Names, assume: bool) -> Plan:
@@ -172,12 +177,25 @@ class Engine:
 
         self._constants = self._constants or Constants()
         cuda_graphs = bool(self.request.options.cuda_graphs)
-        return CudaPlan(graph, self._host, self.gpu, self._constants, tuned, cuda_graphs)
+        host = PlainNamespace(self.threads, self._host.allow_tf32)  # for strings and shapes
+        return CudaPlan(graph, host, self.gpu, self._constants, tuned, cuda_graphs)
 
     def run(self, outputs: Names, given: Mapping[str, Any], output_device: str | None) -> list[Any]:
+        # A server sends the same kind of arrays again and again, and they need no second look.
         try:
-            inputs, values, device_feeds = self.admit(given)
-            plan = self.plan(outputs, inputs, values)
+            form = (outputs, *given, *map(_FORM, given.values())) if type(given) is dict else None
+            known = self._known_forms.get(form)
+        except (AttributeError, TypeError):
+            form = known = None
+        try:
+            if known:
+                (inputs, plan), device_feeds = known, False
+                values = [*map(given.get, inputs)]
+            else:
+                inputs, values, device_feeds = self.admit(given)
+                plan = self.plan(outputs, inputs, values)
+                if form and all(map(_is_as_given, values, map(given.get, inputs))):
+                    self._remember(form, inputs, plan)
             stay = device_feeds if output_device is None else output_device == "cuda"
             results = plan.run(values, device_feeds, stay)
             if self._narrow:
@@ -186,26 +204,20 @@ class Engine:
         except MemoryError as error:  # outside any step: converting a feed, or copying a result
             raise DeviceError(f"out of memory: {error}") from error
 
+    def _remember(self, form: Hashable, inputs: Names, plan: Plan) -> None:
+        if len(self._known_forms) >= REMEMBERED:
+            self._known_forms = {}
+        self._known_forms[form] = inputs, plan
+
     def admit(self, given: Mapping[str, Any]) -> tuple[Names, list[Any], bool]:
         """The inputs that a run reads, their checked values, and whether any is on the GPU."""
         inputs = self._required if given.keys() == self._usual else self._fed(given)
-        values: list[Any] = list(map(given.get, inputs))
-        # A server sends the same kind of arrays again and again, and they need no second look.
-        try:
-            form = inputs, *map(_FORM, values)
-        except AttributeError:
-            form = None
-        if form is not None and form == self._last_ready:
-            return inputs, values, False
-
-        on_gpu, all_ready = list[bool](), True
+        values, on_gpu = list[Any](map(given.get, inputs)), list[bool]()
         for i, (name, value) in enumerate(zip(inputs, values, strict=True)):
             dtype, rank, row = self._ready[name]
             ready = type(value) is np.ndarray and value.dtype is dtype and value.ndim == rank
             if not (ready and value.shape[1:] == row):
-                values[i], all_ready = self._convert(name, value, on_gpu), False
-        if all_ready:
-            self._last_ready = form
+                values[i] = self._convert(name, value, on_gpu)
         return inputs, values, bool(on_gpu)
 
     def _fed(self, given: Mapping[str, Any]) -> Names:
@@ -242,6 +254,11 @@ def _guard(graph: Graph) -> Callable[..., bool]:
             return False
 
     return suits
+
+
+def _is_as_given(value: Any, given: Any) -> bool:
+    """Whether a feed was admitted for its dtype and its shape alone."""
+    return value is given and type(value) is np.ndarray and not value.dtype.hasobject
 
 
 def _ready_form(type_: Type) -> tuple[np.dtype | None, int | None, tuple[Any, ...]]:

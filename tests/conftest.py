@@ -1,19 +1,31 @@
 import os
+from contextlib import nullcontext
 
 import onnx
 import pytest
+from switches import plain_kernels
 from typer.testing import CliRunner
 
 import gpurt
 from gpurt.cli import app
+from gpurt.devices import switch
 
 from commands import MIRROR
 
 SIMULATED = os.environ.get("CUDASIM") == "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports onnxruntime
 
+# Tests use small batches, and are meant for the compiled kernels. These take the plain ones too.
+switch.LARGE = 0
+TABULAR = "test_classical.py", "test_encoders.py", "test_trees.py"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--plain", action="store_true", help="use the CPU's plain kernels throughout")
+
 
 def pytest_collection_modifyitems(items):
+    items[:] = [x for x in items if not x.get_closest_marker("plain") or x.path.name in TABULAR]
     has_gpu = gpurt.get_device() == "GPU"
     for item in items:
         if item.get_closest_marker("cuda") and not has_gpu:
@@ -22,7 +34,20 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(autouse=True)
+def _kernels(request):
+    is_plain = request.config.getoption("plain") or request.node.get_closest_marker("plain")
+    with plain_kernels() if is_plain else nullcontext():
+        yield
+
+
+@pytest.fixture(
+    params=[
+        "cpu",
+        pytest.param("cpu", id="plain", marks=pytest.mark.plain),
+        pytest.param("cuda", marks=pytest.mark.cuda),
+    ]
+)
 def device(request):
     """Runs the test once on each device."""
     return request.param

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -409,8 +410,9 @@ class Kernels:
     top_k: TopKKernels
     vocabulary: VocabularyKernels
 
-    def __init__(self, package: str) -> None:
-        self._package = package
+    def __init__(self, package: str, otherwise: Kernels | None = None) -> None:
+        """`otherwise` has the kernels that the package lacks."""
+        self._package, self._otherwise = package, otherwise
 
     if TYPE_CHECKING:  # a kernel that either device lacks, or spells differently, fails here
         from gpurt.devices.cpu import (
@@ -430,4 +432,7 @@ class Kernels:
         def __getattr__(self, name: str) -> Any:
             if name not in Kernels.__annotations__:
                 raise AttributeError(name)
-            return vars(self).setdefault(name, import_module(f"{self._package}.{name}"))
+            module = f"{self._package}.{name}"
+            if self._otherwise and not find_spec(module):
+                return vars(self).setdefault(name, getattr(self._otherwise, name))
+            return vars(self).setdefault(name, import_module(module))

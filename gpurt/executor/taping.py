@@ -34,7 +34,7 @@ class Taped:
     """A program that spares itself the Python of its steps, on shapes that it knows."""
 
     def __init__(self, program: Program) -> None:
-        self.graph, self._program = program.graph, program
+        self.graph, self.program = program.graph, program
         self._idle = list[_Workspace]()
         self._met = dict[Hashable, float]()  # runs without a recording
         self._needed = 1  # of those, to earn one
@@ -44,7 +44,7 @@ class Taped:
             key = tuple(map(_SHAPE, inputs))
             workspace = self._idle.pop()
         except AttributeError:  # a sequence, a map or an empty optional
-            return self._program(*inputs)
+            return self.program(*inputs)
         except IndexError:
             workspace = _Workspace()
         try:
@@ -57,7 +57,7 @@ class Taped:
                 del workspace.recordings[key]
             except (Error, *FAILURES):
                 pass  # it fails again below, where the step is named
-            return self._program(*inputs)
+            return self.program(*inputs)
         finally:
             self._idle.append(workspace)
 
@@ -66,9 +66,9 @@ class Taped:
             self._met.clear()
         self._met[key] = (runs := self._met.get(key, 0)) + 1
         if runs < self._needed:
-            return self._program(*inputs)
+            return self.program(*inputs)
 
-        results, recording = record(self._program, inputs, workspace.blocks, _BUDGET)
+        results, recording = record(self.program, inputs, workspace.blocks, _BUDGET)
         if recording:
             workspace.recordings[key] = recording
             workspace.nbytes += recording.kept_bytes + _CALL_BYTES * len(recording.calls)

@@ -16,6 +16,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from gpurt.devices.switch import compiling
 from gpurt.engine import Engine
 from gpurt.executor.program import Step
 from gpurt.insight import layout, schedule, timing
@@ -41,14 +42,15 @@ class Profile(layout.Report):
     def __init__(self, engine: Engine, feeds: Mapping[str, Any]) -> None:
         inputs, values, device_feeds = engine.admit(feeds)
         plan = engine.plan(engine.outputs, inputs, values)
-        program = schedule.flatten(plan)
 
         def whole() -> None:
             engine.run(engine.outputs, feeds, "cpu")
 
+        with compiling():
+            for _ in range(2):  # one run compiles, and the next is recorded
+                whole()
+        program = schedule.flatten(plan)
         stepwise = partial(timing.time_steps, engine, plan, program, values, device_feeds)
-        for _ in range(1 if engine.gpu is None else 2):  # one run compiles, and the next captures
-            whole()
         seconds = timing.median_run(whole)[0]
         self._spans = timing.median_run(stepwise)[1]
 

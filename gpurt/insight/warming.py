@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpurt.devices.switch import compiling
 from gpurt.engine import Engine
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.insight.samples import Lengths, make_feeds, usual_batch
@@ -25,6 +26,7 @@ def batch_sizes(max_rows: int) -> list[int]:
     return [*(1 << bit for bit in range(int(max_rows - 1).bit_length())), int(max_rows)]
 
 
+@compiling()
 def warm_session(
     engine: Engine, tables: Callable[[], TableModel], max_rows: int, feeds: Mapping[str, Any] | None
 ) -> None:
@@ -62,6 +64,7 @@ def _warm_predict(model: TableModel, feeds: Mapping[str, Any], sizes: list[int])
     warm_tables(partial(model.predict, columns=columns), record, sizes)
 
 
+@compiling()
 def warm_tables(score: Callable[[Any], object], record: dict[Any, Any], sizes: list[int]) -> None:
     """Score the record alone, and as the rows of tables."""
     score(record)  # the first of its form goes the way of a table

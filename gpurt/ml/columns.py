@@ -83,7 +83,7 @@ class Column:
             if isinstance(b, str):
                 refusals.append((~(abs(x) < a) if action == Action.BELOW else abs(x) >= a, b))
             else:
-                x = _FUNCTIONS[action](x, a, b)
+                x = FUNCTIONS[action](x, a, b)
         if self.table is not None:
             places = self.table.find(x)
             refusals += [(refused[places], message) for refused, message in self.refusals]
@@ -109,7 +109,7 @@ def _equals(x: np.ndarray, a: float) -> np.ndarray:
     return np.isnan(x) if np.isnan(a) else x == a
 
 
-_FUNCTIONS: dict[Action, Callable[[np.ndarray, float, float], np.ndarray]] = {
+FUNCTIONS: dict[Action, Callable[[np.ndarray, float, float], np.ndarray]] = {
     Action.ROUND: lambda x, a, b: x,
     Action.ADD: lambda x, a, b: x + a,
     Action.MULTIPLY: lambda x, a, b: x * a,
@@ -119,7 +119,7 @@ _FUNCTIONS: dict[Action, Callable[[np.ndarray, float, float], np.ndarray]] = {
     Action.FLOOR: lambda x, a, b: np.floor(x),
     Action.TRUNCATE: lambda x, a, b: np.trunc(x),
     Action.EQUALS: lambda x, a, b: _equals(x, a).astype(np.float64),
-    Action.CLIP: np.clip,
+    Action.CLIP: lambda x, a, b: np.where(x < a, a, np.where(x > b, b, x)),
     Action.YEO_JOHNSON: yeo_johnson,
 }
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.devices import Namespace
-from gpurt.devices.cpu import CpuNamespace
+from gpurt.devices.plain import PlainNamespace
 from gpurt.errors import MISFITS, Error, InputError, ModelError, OutOfMemoryError
 from gpurt.graph import Graph, Node
 from gpurt.ops.narrow import round_to
 from gpurt.ops.registry import operator_of
 from gpurt.types import TensorType, Type
 
-HOST = CpuNamespace()
+HOST = PlainNamespace()
 FAILURES = (MemoryError, *MISFITS)  # what `blame` can explain
 
 

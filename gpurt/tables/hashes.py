@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpurt import dtypes
+from gpurt.devices.hashing import hash_strings
 from gpurt.graph import Graph
 from gpurt.ops.ml.counters import hash_texts
 from gpurt.tables.errors import CellError
@@ -57,8 +58,6 @@ def of_column(
 
 def _hash_chunk(chunk: pa.Array, out: np.ndarray) -> np.ndarray:
     """Returns which values are null."""
-    from gpurt.devices.cpu.support.city_hash import hash_strings
-
     is_coded = pa.types.is_dictionary(chunk.type) and 0 < len(chunk.dictionary) <= len(chunk)
     if is_coded and is_text((entries := decoded(chunk.dictionary)).type) and not entries.null_count:
         hash_strings(buffers(entries)).take(chunk.indices.fill_null(0).to_numpy(), out=out)

@@ -12,7 +12,7 @@ from gpurt.errors import InputError, UnsupportedError
 from gpurt.graph import Graph
 from gpurt.tables import blame, categories, hashes
 from gpurt.tables.inputs import Given, Input, host_array, require_text, unnest
-from gpurt.tables.strings import Encoder
+from gpurt.tables.strings import Encoders
 from gpurt.types import TensorType
 
 
@@ -30,26 +30,26 @@ class Intake:
             Input(name, type_, codes.get(name), unknown.get(name), engine.model.features)
             for name, type_ in types.items()
         ]
-        with engine.device() as xp:
-            self._encoders = {name: Encoder(xp, coding) for name, coding in self.codings.items()}
+        self._encode = Encoders(engine, self.codings)
 
     def feeds(self, given: Given) -> dict[str, Any]:
-        feeds, strings, rows = {}, [], row_count(given)
+        feeds, strings, shapes, rows = {}, {}, {}, row_count(given)
         for target in self.inputs:
             columns, row = unnest(target, given[target.name])
             if target.name in self.hashed:
                 fill = self.hashed[target.name]
                 feeds[target.name] = hashes.of_column(target, *columns[0], fill)[:, None]
                 continue
-            if target.name not in self._encoders:
+            if target.name not in self.codings:
                 feeds[target.name] = host_array(target, columns, (rows, *row), self.engine.threads)
                 continue
             for column in columns:
                 require_text(target, *column)
-            strings.append((target.name, [values for _, values in columns], (rows, *row)))
+            strings[target.name] = [values for _, values in columns]
+            shapes[target.name] = rows, *row
         if strings:
             with self.engine.device():
-                feeds |= {n: self._encoders[n](cells).reshape(shape) for n, cells, shape in strings}
+                feeds |= {n: x.reshape(shapes[n]) for n, x in self._encode(strings).items()}
         return feeds
 
     def run(self, values: Names, feeds: Mapping[str, Any], given: Given) -> list[np.ndarray]:

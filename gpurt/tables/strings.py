@@ -2,26 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.plain import PlainNamespace
+from gpurt.devices.switch import Switch
+from gpurt.engine import Engine
 from gpurt.graph import frozen
 from gpurt.ml.vocabulary import Strings, Vocabulary
 from gpurt.tables.categories import Coding
 from gpurt.tables.inputs import decoded, is_text
 
+_WORK = 1000  # for the plain kernel to find a string
 
-class Encoder:
+
+class Encoders:
+    """A model's codings, by the names of their inputs."""
+
+    def __init__(self, engine: Engine, codings: Mapping[str, Coding]) -> None:
+        known = {n: (Vocabulary.build(c.codes, c.unknown), c.null) for n, c in codings.items()}
+
+        def on(xp: Namespace) -> dict[str, _Encoder]:
+            return {name: _Encoder(xp, *coding) for name, coding in known.items()}
+
+        with engine.device() as xp:
+            self._switch = Switch(None if engine.gpu else on(PlainNamespace()), partial(on, xp))
+
+    def __call__(self, given: Mapping[str, list[pa.ChunkedArray]]) -> dict[str, Array]:
+        """Each input's codes, as `[values, columns]`."""
+        work = _WORK * sum(len(columns) * len(columns[0]) for columns in given.values())
+        return self._switch.run(lambda each: {n: each[n](given[n]) for n in given}, work)
+
+
+class _Encoder:
     """One coding, ready on one device."""
 
-    def __init__(self, xp: Namespace, coding: Coding) -> None:
-        self._xp, self._null = xp, np.int32(coding.null)
-        vocabulary = Vocabulary.build(coding.codes, coding.unknown)
+    def __init__(self, xp: Namespace, vocabulary: Vocabulary, null: int) -> None:
+        self._xp, self._null = xp, np.int32(null)
         self._search = xp.kernels.vocabulary.prepare(xp, vocabulary)
 
     def __call__(self, columns: list[pa.ChunkedArray]) -> Array:
-        """The codes, as `[values, columns]`."""
         codes = self._xp.empty((len(columns), len(columns[0])), np.int32)
         for i, column in enumerate(columns):
             first = 0

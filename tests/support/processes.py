@@ -17,11 +17,16 @@ def child_environment(root=ROOT, **variables):
     return os.environ | {"PYTHONPATH": path} | variables
 
 
-def in_fresh_process(function, *arguments, timeout=300, root=ROOT, **environment):
-    """Call a local function that uses only its arguments and its module's globals."""
+def in_fresh_process(function, *arguments, timeout=300, root=ROOT, eager=True, **environment):
+    """Call a local function that uses only its arguments and its module's globals.
+
+    If `eager`, even small batches wait for the compiled kernels, as they do in other tests.
+    """
     definition = textwrap.dedent(inspect.getsource(function))
     folder = str(Path(inspect.getfile(function)).parent)
     imports = f"import sys; sys.path.append({folder!r}); from {function.__module__} import *"
+    if eager:
+        imports += "; import gpurt.devices.switch; gpurt.devices.switch.LARGE = 0"
     source = f"{imports}\n{definition}\n{function.__name__}(*{arguments!r})"
     child = subprocess.run(
         [sys.executable, "-P", "-c", source],
@@ -31,3 +36,4 @@ def in_fresh_process(function, *arguments, timeout=300, root=ROOT, **environment
         timeout=timeout,
     )
     assert child.returncode == 0, child.stderr[-3000:]
+    return child

@@ -66,7 +66,7 @@ def _finish(
         elif transform:
             for k in range(count):
                 keep_scalar()
-                x = out[row, k]
+                x = np.float64(out[row, k])
                 out[row, k] = 1 / (1 + math.exp(-x)) if transform == _LOGISTIC else _probit(x)
 
 

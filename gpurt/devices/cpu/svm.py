@@ -26,7 +26,7 @@ def couple(xp: Namespace, pairwise: Array, classes: int) -> Array:
     return _couple(pairwise, classes)
 
 
-@jit(fastmath={"contract"})
+@jit
 def _squared_distances(x: Any, vectors: Any) -> Any:
     out = np.zeros((len(x), vectors.shape[1]), x.dtype)
     for row in range(len(x)):

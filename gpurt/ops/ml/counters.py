@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpurt.devices import Array, Namespace
+from gpurt.devices.hashing import hash_strings
 from gpurt.graph import INTERNAL, frozen
 from gpurt.ml.counters import Counters
 from gpurt.ml.vocabulary import Strings
@@ -22,8 +23,6 @@ def city_hash(xp: Namespace, x: np.ndarray, *, fill: str | None) -> np.ndarray:
 
 
 def hash_texts(texts: list[str]) -> np.ndarray:
-    from gpurt.devices.cpu.support.city_hash import hash_strings
-
     encoded = list(map(str.encode, texts))
     offsets, data = np.cumsum([0, *map(len, encoded)]), np.frombuffer(b"".join(encoded), np.uint8)
     return hash_strings(Strings(frozen(offsets), data))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from gpurt import dtypes
 from gpurt.devices import Array, Namespace
 from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
-from gpurt.ml.forest import pack
+from gpurt.ml.forest import Forest, pack
 from gpurt.ml.scoring import Aggregate, Mirror, Scoring, Transform, parse
 from gpurt.ml.trees import Trees, from_node_lists, from_split_lists, list_or_tensor
 from gpurt.ops.builder import Builder
 from gpurt.ops.ml import common
 from gpurt.ops.registry import op
+
+# The compiled kernel takes over what the plain one holds, which spares packing it again.
+_packed = WeakValueDictionary[tuple[Trees, np.dtype, Aggregate], Forest]()
 
 
 @op("Forest", domain=INTERNAL, widen_half=True, taped=True, **common.MODEL)
@@ -26,7 +30,9 @@ def forest(
 ) -> Callable[[Array], Any]:
     scoring.check(trees.targets)
     dtype, width = common.working_dtype(in_types[0].dtype), trees.width
-    walk = xp.kernels.forest.prepare(xp, pack(trees, dtype, scoring.aggregate))
+    key = trees, dtype, scoring.aggregate
+    _packed[key] = packed = _packed.get(key) or pack(*key)
+    walk = xp.kernels.forest.prepare(xp, packed)
     wide = replace(scoring, dtype=common.working_dtype(scoring.dtype))
     finish = xp.kernels.scores.prepare(xp, wide)
     return lambda x: finish(walk(common.as_matrix(xp, x, dtype, width, exact=False)))

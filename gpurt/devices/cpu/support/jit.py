@@ -9,8 +9,10 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.codegen import get_host_cpu_features
 
+from gpurt.devices import background
 from gpurt.devices.cpu.support.disk_cache import Cache
 
 HAS_AVX512 = "+avx512f" in get_host_cpu_features().split(",")
@@ -20,6 +22,19 @@ u32: Any = np.uint32
 u64: Any = np.uint64
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Checkpoints(event.Listener):
+    """Between two of the compiler's passes, a job in the background can be held or stopped."""
+
+    def on_start(self, _: object) -> None:
+        background.checkpoint()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+event.register("numba:run_pass", _Checkpoints())
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
