@@ -28,13 +28,21 @@ template <class T> __device__ void softmax(T* scores, i32 count, T top, bool ski
     for (i32 k = 0; k < count; ++k) scores[k] = total == 0 ? T(1) / count : scores[k] / total;
 }
 
+template <class T> __device__ i32 first_best(const T* scores, i32 count) {
+    i32 best = 0;
+    for (i32 k = 1; k < count; ++k)
+        if (exact::to_double(scores[k]) > exact::to_double(scores[best])) best = k;
+    return best;
+}
+
 // `raw` is [parts, rows, width]. `labels` and `out_labels` are null for a regressor.
 // compile: finish<double, float>
 // compile: finish<float, double>
 template <class Raw, class T>
 __global__ void finish(i64 rows, const Raw* __restrict__ raw, i32 parts, i32 width, i32 aggregate,
                        double divisor, const double* __restrict__ base, i32 mirror, i32 transform,
-                       const i64* __restrict__ labels, i64* __restrict__ out_labels, T* out) {
+                       i32 by_probability, const i64* __restrict__ labels,
+                       i64* __restrict__ out_labels, T* out) {
     const i32 count = mirror ? 2 : width;
     for (i64 row : grid_range(rows)) {
         T* scores = out + row * count;
@@ -47,15 +55,16 @@ __global__ void finish(i64 rows, const Raw* __restrict__ raw, i32 parts, i32 wid
         }
         if (mirror) scores[0] = mirror == MARGIN ? -scores[1] : 1 - scores[1];
 
-        i32 best = 0;
-        for (i32 k = 1; k < count; ++k)
-            if (exact::to_double(scores[k]) > exact::to_double(scores[best])) best = k;
-        if (labels) out_labels[row] = labels[best];
-
+        i32 best = first_best(scores, count);
         if (transform == SOFTMAX || transform == SOFTMAX_ZERO)
             softmax(scores, count, scores[best], transform == SOFTMAX_ZERO);
         else if (transform != NO_TRANSFORM)
             for (i32 k = 0; k < count; ++k)
                 scores[k] = transform == LOGISTIC ? 1 / (1 + exp(-scores[k])) : probit(scores[k]);
+        if (by_probability) {
+            if (mirror) scores[0] = 1 - scores[1];
+            best = first_best(scores, count);
+        }
+        if (labels) out_labels[row] = labels[best];
     }
 }

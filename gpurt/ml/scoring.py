@@ -54,6 +54,8 @@ class Scoring:
     labels: np.ndarray | None = None  # int64; None for a regressor
     aggregate: Aggregate = Aggregate.SUM  # under MIN and MAX, a raw NaN is "no vote" and counts 0
     divisor: float = 1.0
+    # As networks spell it out: the label is that of the top `p`, and a mirrored pair is [1 - p, p].
+    by_probability: bool = False
 
     @property
     def columns(self) -> int:

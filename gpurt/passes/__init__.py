@@ -10,6 +10,7 @@ from gpurt.graph import Graph
 from gpurt.ops.registry import operator_of
 from gpurt.options import GraphOptimizationLevel
 from gpurt.passes.fusions.attention import fuse_attention
+from gpurt.passes.fusions.classifiers import fuse_classifiers
 from gpurt.passes.fusions.convolution import fuse_convolution
 from gpurt.passes.fusions.distances import fuse_distances
 from gpurt.passes.fusions.elementwise import fuse_elementwise
@@ -58,6 +59,7 @@ FUSIONS: list[Pass] = [
     merge_products,
     merge_small_products,
     fuse_packed_products,
+    fuse_classifiers,
     fuse_layers,
     fuse_elementwise,  # last, since it hides the operators that the others look for
 ]

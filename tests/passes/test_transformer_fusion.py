@@ -304,3 +304,21 @@ def test_layers_that_share_their_weights_share_the_merged_ones(device):
     )._engine
     constants = engine.plan(engine.outputs).graph.constants.values()
     assert [x.shape for x in constants if x.ndim == 2] == [(4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "target", "steps"),
+    [
+        ("N, 3, 8", [-1, 3, 64], ["Layer"]),
+        ("N, 3, 2, 4", [-1, 3, 64], ["Reshape", "Layer"]),
+        ("N, 3, 8", [0, 1, 64], ["Reshape", "MatMul", "Reshape", "Add"]),
+    ],
+)
+def test_a_batch_is_not_flattened_for_a_product(device, shape, target, steps):
+    lines = flattened("y = Reshape(Gemm(Reshape(x, flat), w, b), target)")
+    constants = {"w": normal(8, 64), "b": normal(64), "flat": i64([-1, 8]), "target": i64(target)}
+    model = graph(f"g (float[{shape}] x) => (y) {{ {lines} }}", constants=constants)
+    feeds = {"x": normal(2, *map(int, shape.split(",")[1:]))}
+    fused, plain = session(model, device), session(model, "cpu", optimize=False)
+    assert_same(fused.run(None, feeds), plain.run(None, feeds), 1e-5, 1e-5)
+    assert step_types(fused) == steps

@@ -23,7 +23,8 @@ def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, .
     classifies, columns, dtype = scoring.labels is not None, scoring.columns, scoring.dtype
     labels = np.array(np.zeros(columns, np.int64) if scoring.labels is None else scoring.labels)
     summing = int(scoring.aggregate), float(scoring.divisor), np.array(scoring.base)
-    loop = partial(_finish, *summing, int(scoring.mirror), int(scoring.transform), labels)
+    shaping = int(scoring.mirror), int(scoring.transform), scoring.by_probability
+    loop = partial(_finish, *summing, *shaping, labels)
 
     def finish(raw: Array) -> tuple[Array, ...]:
         rows = raw.shape[1]
@@ -41,6 +42,7 @@ def _finish(
     base: Any,
     mirror: int,
     transform: int,
+    by_probability: bool,
     labels: Any,
     raw: Any,
     chosen: Any,
@@ -56,11 +58,7 @@ def _finish(
         if mirror:
             out[row, 0] = -out[row, 1] if mirror == _MARGIN else 1 - out[row, 1]
 
-        best = 0
-        for k in range(1, count):
-            best = k if out[row, k] > out[row, best] else best
-        chosen[row] = labels[best]
-
+        chosen[row] = labels[_best(out, row)]
         if transform in (_SOFTMAX, _SOFTMAX_ZERO):
             _softmax(out, row, 1e-7 if transform == _SOFTMAX_ZERO else -1.0)
         elif transform:
@@ -68,6 +66,18 @@ def _finish(
                 keep_scalar()
                 x = np.float64(out[row, k])
                 out[row, k] = 1 / (1 + math.exp(-x)) if transform == _LOGISTIC else _probit(x)
+        if by_probability:
+            if mirror:
+                out[row, 0] = 1 - out[row, 1]
+            chosen[row] = labels[_best(out, row)]
+
+
+@inner
+def _best(out: Any, row: int) -> int:
+    best = 0
+    for k in range(1, out.shape[1]):
+        best = k if out[row, k] > out[row, best] else best
+    return best
 
 
 @inner

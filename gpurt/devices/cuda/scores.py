@@ -15,7 +15,7 @@ from gpurt.ml.scoring import Scoring
 def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, ...]]:
     labels = None if scoring.labels is None else xp.upload(scoring.labels)
     summing = np.int32(scoring.aggregate), np.float64(scoring.divisor), xp.upload(scoring.base)
-    rule = *summing, np.int32(scoring.mirror), np.int32(scoring.transform)
+    rule = *summing, *map(np.int32, (scoring.mirror, scoring.transform, scoring.by_probability))
 
     def finish(raw: Array) -> tuple[Array, ...]:
         parts, rows, width = raw.shape

@@ -11,6 +11,7 @@ from gpurt.errors import Error
 from gpurt.graph import Graph, Node
 from gpurt.ops.einsum import parse
 from gpurt.passes.matching.patterns import Patterns, rewritten
+from gpurt.passes.rewrites.prune import prune
 
 # A merged matrix is a copy, and larger ones keep any device busy by themselves.
 _MAX_MERGED_BYTES = 32 << 20
@@ -18,7 +19,8 @@ _MAX_SMALL_BYTES = 4 << 20
 
 
 def plain_products(graph: Graph) -> Graph:
-    return rewritten(rewritten(graph, _split_gemm, "Gemm"), _spell_out_einsum, "Einsum")
+    graph = prune(rewritten(graph, _split_gemm, "Gemm"))
+    return rewritten(rewritten(graph, _keep_batch, "MatMul"), _spell_out_einsum, "Einsum")
 
 
 def _split_gemm(patterns: Patterns, gemm: Node) -> None:
@@ -43,6 +45,26 @@ def _split_gemm(patterns: Patterns, gemm: Node) -> None:
     if reshape:
         (product,) = builder.like(reshape, [product, *reshape.inputs[1:]], [None])
     builder.emit("Add", [product, bias], *(reshape or gemm).outputs)
+
+
+def _keep_batch(patterns: Patterns, product: Node) -> None:
+    """MatMul needs no flat batch, and without one its result goes straight to its bias."""
+    graph, (rows, matrix) = patterns.graph, product.inputs
+    flatten = patterns.producer(rows, "Reshape", "Flatten")
+    restore = patterns.only_reader(product.outputs[0], "Reshape")
+    if not flatten or not restore or (weights := graph.constants.get(matrix)) is None:
+        return
+    x, shape = flatten.inputs[0], graph.tensor(restore.outputs[0]).shape or ()
+    if ((graph.tensor(rows).shape or ())[-1:] + shape[-1:]) != weights.shape or weights.ndim != 2:
+        return
+    fits, target = (*shape[:-1], len(weights)), graph.constants.get(restore.inputs[-1])
+    if graph.tensor(x).shape == fits:
+        patterns.replace(restore, product).emit("MatMul", [x, matrix], *restore.outputs)
+    elif target is not None and target.all() and target[-1] > 0:
+        builder = patterns.replace(restore, product, restore)
+        target = graph.add_constant("shape", np.append(target[:-1], len(weights)))
+        (x,) = builder.like(restore, [x, target], [None])
+        builder.emit("MatMul", [x, matrix], *restore.outputs)
 
 
 def _spell_out_einsum(patterns: Patterns, einsum: Node) -> None:
