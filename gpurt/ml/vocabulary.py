@@ -28,7 +28,7 @@ class Vocabulary:
     @classmethod
     def build(cls, codes: Mapping[str, int], unknown: int) -> Vocabulary:
         encoded = {key.encode("utf-8", "surrogateescape"): code for key, code in codes.items()}
-        keys = sorted(encoded, key=lambda key: (len(key), key))
+        keys = sorted(sorted(encoded), key=len)
         offsets = np.cumsum([0, *map(len, keys)], dtype=np.int64)
         data = np.frombuffer(b"".join(keys), np.uint8)
         return cls(Strings(offsets, data), np.array([*map(encoded.get, keys), unknown], np.int32))

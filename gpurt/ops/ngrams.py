@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, repeat
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gpurt import dtypes, limits
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError, ModelError
 from gpurt.graph import INTERNAL
+from gpurt.ml.positions import look_up
 from gpurt.ops.axes import check_choice
 from gpurt.ops.builder import Builder
 from gpurt.ops.facts import POINTWISE, Operand, Unknown, first_axis
@@ -20,13 +21,14 @@ from gpurt.ops.registry import op, with_facts
 from gpurt.types import describe
 
 UNKNOWN = -1  # the code of a token, or the node of a prefix, that the pool does not have
+Tokens = dict[str, int] | np.ndarray  # strings with their codes, or integers in the order of theirs
 
 
 @dataclass(frozen=True)
 class Level:
     """The nodes at depth n of a trie of the pool: the distinct first n tokens of its n-grams."""
 
-    keys: Array  # sorted: the parent's place in its level * vocabulary size + the token's code
+    keys: Array  # sorted: the parent's place in its level * the pool's size + the token's code
     columns: Array | None  # where each node is counted, or UNKNOWN; None if none of them is
 
 
@@ -59,8 +61,12 @@ def tfidf_vectorizer(
     if columns.min(initial=0) < 0 or not 0 < 4 * width <= limits.MAX_LOAD_BYTES:
         raise ModelError("ngram_indexes is empty, or has a negative or enormous index")
 
-    pool = np.array(pool_strings, object) if pool_strings else np.array(pool_int64s, np.int64)
-    vocabulary, codes = np.unique(pool, return_inverse=True)
+    vocabulary: Tokens
+    if pool_strings:
+        vocabulary = {}
+        codes = np.fromiter(map(vocabulary.setdefault, pool_strings, count()), np.int64)
+    else:
+        vocabulary, codes = np.unique(np.array(pool_int64s, np.int64), return_inverse=True)
     groups = _by_length(codes, ngram_counts, columns)
     counted = [group for group in groups if min_gram_length <= group[0].shape[1] <= max_gram_length]
 
@@ -69,8 +75,8 @@ def tfidf_vectorizer(
         "CountNgrams",
         [coded],
         dtypes.FLOAT32,
-        levels=tuple(_trie(counted, len(vocabulary))),
-        vocabulary_size=len(vocabulary),
+        levels=tuple(_trie(counted, len(codes))),
+        pool_size=len(codes),
         max_skip=max_skip_count,
         width=width,
         binary=mode == "IDF",
@@ -94,18 +100,18 @@ def _by_length(
         seen += len(grams)
 
 
-def _trie(groups: list[tuple[np.ndarray, np.ndarray]], vocabulary_size: int) -> Iterator[Level]:
+def _trie(groups: list[tuple[np.ndarray, np.ndarray]], pool_size: int) -> Iterator[Level]:
     """The levels for groups of n-grams, which come shortest first."""
     parents = np.zeros(sum(len(grams) for grams, _ in groups), np.int64)
     depth = 0
     while groups:
         tokens = np.concatenate([grams[:, depth] for grams, _ in groups])
-        keys, parents = np.unique(parents * vocabulary_size + tokens, return_inverse=True)
+        keys, parents = np.unique(parents * pool_size + tokens, return_inverse=True)
         depth += 1
         (grams, targets), columns = groups[0], None
         if grams.shape[1] == depth:
             ends, parents, groups = parents[: len(grams)], parents[len(grams) :], groups[1:]
-            if len(np.unique(ends)) < len(ends):
+            if np.bincount(ends).max() > 1:
                 raise ModelError(f"the pool has the same {depth}-gram twice")
             columns = np.full(len(keys), UNKNOWN, np.int64)
             columns[ends] = targets
@@ -126,21 +132,19 @@ def _places(xp: Namespace, keys: Array, wanted: Array) -> Array:
     return xp.where(keys[places] == wanted, places, UNKNOWN)
 
 
-def _still_padded(x: Operand, *, vocabulary: np.ndarray) -> str | None:
+def _still_padded(x: Operand, *, vocabulary: Tokens) -> str | None:
     """Counts do not depend on how far a row is padded, unless the padding is a known token."""
-    if x.padding in vocabulary.tolist():
+    if isinstance(vocabulary, dict) and x.padding in vocabulary:
         raise Unknown
     return x.padding
 
 
 @op("TokenCodes", domain=INTERNAL, prepared=True, padding=_still_padded, **POINTWISE)
-def token_codes(xp: Namespace, *, vocabulary: np.ndarray) -> Callable[[Array], Array]:
-    """Each token's place in the sorted vocabulary."""
-    if vocabulary.dtype != dtypes.STRING:
-        keys = xp.upload(vocabulary)
-        return lambda x: _places(xp, keys, x.astype(np.int64, copy=False)).astype(np.int32)
-    find, unknown = {token: code for code, token in enumerate(vocabulary)}.get, repeat(UNKNOWN)
-    return lambda x: np.fromiter(map(find, x.flat, unknown), np.int32, x.size).reshape(x.shape)
+def token_codes(xp: Namespace, *, vocabulary: Tokens) -> Callable[[Array], Array]:
+    if isinstance(vocabulary, dict):
+        return lambda x: look_up(vocabulary, x, UNKNOWN)
+    keys = xp.upload(vocabulary)
+    return lambda x: _places(xp, keys, x.astype(np.int64, copy=False)).astype(np.int32)
 
 
 @op("CountNgrams", domain=INTERNAL, prepared=True, generates=True)
@@ -149,7 +153,7 @@ def count_ngrams(
     xp: Namespace,
     *,
     levels: Sequence[Level],
-    vocabulary_size: int,
+    pool_size: int,
     max_skip: int,
     width: int,
     binary: bool,
@@ -169,12 +173,12 @@ def count_ngrams(
             if not tokens.size:
                 return
             # An unknown parent makes the key negative, which no node's is.
-            keys = nodes[:, : tokens.shape[1]] * vocabulary_size + tokens
+            keys = nodes[:, : tokens.shape[1]] * pool_size + tokens
             nodes = _places(xp, level.keys, xp.where(tokens == UNKNOWN, UNKNOWN, keys))
             if level.columns is not None and (depth > 0 or step == 1):  # 1-grams skip nothing
                 yield xp.where(nodes == UNKNOWN, UNKNOWN, level.columns[nodes])
 
-    def count(codes: Array) -> Array:
+    def counted(codes: Array) -> Array:
         if codes.ndim > 2:
             raise InputError(f"the input has shape {list(codes.shape)}, expected [C] or [N, C]")
         rows = codes if codes.ndim == 2 else codes.reshape(1, codes.size)
@@ -190,4 +194,4 @@ def count_ngrams(
             xp.minimum(y, 1, out=y)
         return y if scale is None else xp.multiply(y, scale, out=y)
 
-    return count
+    return counted

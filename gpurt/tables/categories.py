@@ -23,7 +23,7 @@ _ROOMY = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, np.float
 
 @dataclass(frozen=True)
 class Coding:
-    codes: dict[str, int]
+    codes: Mapping[str, int]
     unknown: int
     null: int
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -106,9 +106,9 @@ def require_text(what: str, *names: str | bytes) -> None:
         raise ModelError(f"{what} is not UTF-8")
 
 
-def strings(items: Iterable[bytes]) -> np.ndarray:
+def strings(items: Sequence[bytes]) -> np.ndarray:
     """An object array of str. A fixed-width array would drop trailing NULs."""
-    return np.array(list(map(bytes.decode, items)), dtype=object)
+    return np.fromiter(map(bytes.decode, items), object, len(items))
 
 
 def _from_bytes(data: np.ndarray, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

@@ -6,8 +6,7 @@ once on the way in and is put back on the way out, and everything between stays 
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -19,6 +18,7 @@ from gpurt.errors import ModelError
 from gpurt.graph import INTERNAL, ML
 from gpurt.ml.columns import Action, Column, pack
 from gpurt.ml.keys import LookupTable
+from gpurt.ml.positions import look_up, positions
 from gpurt.ml.vocabulary import MANY_STRINGS, Vocabulary
 from gpurt.ops.builder import Builder
 from gpurt.ops.facts import POINTWISE, any_axis, batched
@@ -30,13 +30,12 @@ _NUMERIC_KEYS = tuple(map(np.dtype, (np.int16, np.int32, np.int64, np.float32, n
 
 @op("Encode", domain=INTERNAL, prepared=True, **POINTWISE)
 def encode(
-    xp: Namespace, *, codes: dict[str, int], unknown: int, null: int | None
+    xp: Namespace, *, codes: Mapping[str, int], unknown: int, null: int | None
 ) -> Callable[[Array], Array]:
     """Strings to int32 codes. `null` is the code for a table's nulls, if the model states one."""
 
     def by_dict(x: np.ndarray) -> np.ndarray:
-        found = map(codes.get, x.ravel().tolist(), itertools.repeat(unknown))
-        return np.fromiter(found, np.int32, x.size).reshape(x.shape)
+        return look_up(codes, x, unknown)
 
     @cache
     def by_bytes() -> Callable[[Array], Array]:
@@ -122,8 +121,7 @@ def emit_map(
 
 
 def _emit_encode(builder: Builder, x: str, keys: np.ndarray, last_wins: bool) -> str:
-    order = slice(None, None, 1 if last_wins else -1)
-    codes = dict(zip(keys.tolist()[order], range(len(keys))[order], strict=True))
+    codes = positions(keys, last_wins)
     return builder.emit("Encode", [x], dtypes.INT32, codes=codes, unknown=len(keys))
 
 
@@ -165,10 +163,8 @@ op("LabelEncoder", since=2, domain=ML, lowering=True)(partial(label_encoder, las
 def label_encoder_1(
     builder: Builder, x: str, *, classes_strings: np.ndarray | None, **defaults: Any
 ) -> str:
-    positions = np.arange(0 if classes_strings is None else len(classes_strings), dtype=np.int64)
-    return category_mapper(
-        builder, x, cats_strings=classes_strings, cats_int64s=positions, **defaults
-    )
+    places = np.arange(0 if classes_strings is None else len(classes_strings), dtype=np.int64)
+    return category_mapper(builder, x, cats_strings=classes_strings, cats_int64s=places, **defaults)
 
 
 @op("CategoryMapper", domain=ML, lowering=True)
@@ -194,14 +190,14 @@ def one_hot_encoder(
     builder: Builder, x: str, *, zeros: int, score_dtype: np.dtype, **cats: Any
 ) -> str:
     source, categories = builder.tensor(x), _one_of("cats_", cats)
-    depth, positions = len(categories), _codes(categories)
+    depth, places = len(categories), _codes(categories)
     if source.dtype == categories.dtype == dtypes.STRING:
         codes = _emit_encode(builder, x, categories, last_wins=True)
     elif source.dtype.kind == "f" and categories.dtype.kind == "i":
         # Floats count as the integers that they truncate to, and NaN as none of them.
         held = np.append([float(c) == c for c in categories.tolist()], True).astype(bool)
         keys, whole = categories[held[:-1]].astype(np.float64), builder.emit("Truncate", [x])
-        codes = emit_map(builder, whole, keys, positions[held])
+        codes = emit_map(builder, whole, keys, places[held])
     else:
-        codes = emit_map(builder, x, categories, positions)
+        codes = emit_map(builder, x, categories, places)
     return builder.emit("Indicator", [codes], score_dtype, depth=depth, strict=not zeros)
