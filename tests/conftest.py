@@ -17,7 +17,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports onnxruntime
 
 # Tests use small batches, and are meant for the compiled kernels. These take the plain ones too.
 switch.LARGE = 0
-TABULAR = "test_classical.py", "test_encoders.py", "test_trees.py"
+ALSO_PLAIN = {
+    f"test_{name}.py"
+    for name in (
+        *("classical", "encoders", "trees", "attention", "convolution", "integer_layer_kernels"),
+        *("matmul", "normalization", "pooling", "quantize", "resize", "warping"),
+    )
+}
 
 
 def pytest_addoption(parser):
@@ -25,7 +31,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [x for x in items if not x.get_closest_marker("plain") or x.path.name in TABULAR]
+    items[:] = [x for x in items if not x.get_closest_marker("plain") or x.path.name in ALSO_PLAIN]
     has_gpu = gpurt.get_device() == "GPU"
     for item in items:
         if item.get_closest_marker("cuda") and not has_gpu:

@@ -1,7 +1,7 @@
 """Compile in a thread that gives way when the process forks or exits.
 
 Python must not shut down under a thread that is inside LLVM, and a child would inherit its locks.
-So the thread asks before each of Numba's passes whether to go on, and unwinds if not.
+So the thread asks before each step of a compile whether to go on, and unwinds if not.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -30,6 +31,7 @@ class Job(threading.Thread):
         super().__init__(name="gpurt-compiler", daemon=True)
         self._task: Callable[[], object] | None = task
         self._due, self._interrupted = threading.Event(), False
+        self._deadline = time.monotonic() + DELAY
         with suppress(RuntimeError):  # at the system's limit
             if not Job.closed:
                 self.start()
@@ -51,8 +53,7 @@ class Job(threading.Thread):
             self.join()
 
     def pause(self) -> None:
-        if not self._due.wait(DELAY):
-            self._due.set()
+        self._due.wait(self._deadline - time.monotonic())
         if self._interrupted:
             raise _Interrupted
 

@@ -1,7 +1,7 @@
 """What each kernel does. `cpu/NAME.py` and `cuda/NAME.py` both implement `Kernels.NAME`.
 
 Kernels are the few things that numpy and CuPy cannot express well: Numba loops on one side, CUDA on
-the other.
+the other. `plain/NAME.py` stands in for the CPU's until they have been compiled.
 """
 
 from __future__ import annotations
@@ -426,6 +426,11 @@ class Kernels:
             fft, forest, gather, gemm, grouped_gemm, integer_layers, linear, linear_attention,
             lookup, normalize, one_hot, packed_gemm, pooling, quantize, random, recurrent, reduce,
             regions, resampling, scatter, scores, shapley, softmax, svm, top_k, vocabulary,
+        )  # fmt: skip
+        from gpurt.devices.plain import (
+            attention, columns, convolution, counters, distances, elementwise, forest, gemm,
+            integer_layers, linear, lookup, normalize, pooling, quantize, resampling, scores,
+            softmax, svm, top_k, vocabulary,
         )  # fmt: skip
     else:
 

@@ -45,6 +45,8 @@ class Work:
                 self._passes[results[0][:1]] += int(_FOR_EACH_ROW[node.op_type](node))
             elif node.op_type in ("Distances", "CDist"):
                 self._passes[results[0] + given[0][1:]] += 1
+            elif node.op_type == "IntegerLayer":  # its weights become floats in each run
+                self._passes[()] += sum(layer.weights.size for layer in node.attributes["layers"])
 
     def of(self, feeds: list[Any]) -> int:
         """What depends on data is left out."""

@@ -18,12 +18,12 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-    groups, filters, depth = w.shape
+    groups, filters = w.shape[:2]
     y = np.zeros((len(x), groups * filters, *window.output), x.dtype)
-    for tap, outputs, pixels in taps_of(window) if y.size and depth else ():
-        weights = w[:, :, tap :: window.taps]
-        seen = np.ascontiguousarray(x[pixels]).reshape(len(x), groups, weights.shape[2], -1)
-        products = weights * seen if depth == window.taps else matmul(xp, weights, seen)
+    w = w.reshape(groups, filters, channels := x.shape[1] // groups, window.taps)
+    for tap, outputs, pixels in taps_of(window) if x.size else ():
+        seen = np.ascontiguousarray(x[pixels]).reshape(len(x), groups, channels, -1)
+        products = w[..., tap] * seen if channels == 1 else matmul(xp, w[..., tap], seen)
         y[outputs] += products.reshape(y[outputs].shape)
     if epilogue.bias is not None:
         y += epilogue.bias.reshape(-1, *[1] * len(window.output))

@@ -18,7 +18,7 @@ import numpy as np
 from llvmlite import ir
 
 from gpurt import forks
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, background
 from gpurt.devices.cpu.support import tape
 from gpurt.devices.cpu.support.emit.code import Code
 from gpurt.devices.cpu.support.emit.instructions import type_of
@@ -58,6 +58,7 @@ def compiled(write: Loop, *arguments: Any, **constants: Any) -> Loop:
     """The loop for arguments of these types. It trusts its callers to pass no others."""
     key = write, (kinds := _kinds(arguments)), *constants.items()
     if key not in _loops:
+        background.checkpoint()
         with forks.compiling:
             if key not in _loops:
                 _loops[key] = _compile(write, (int, int, *kinds), constants)
