@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpurt.devices.integers import IntegerLayer, Run
     from gpurt.devices.normalization import Normalization, Normalized
     from gpurt.devices.packed import PackedMatrix
-    from gpurt.devices.recurrent import TimeStep
+    from gpurt.devices.recurrent import Recurrence, TimeStep
     from gpurt.ml.columns import PackedColumns
     from gpurt.ml.counters import Counters
     from gpurt.ml.forest import Forest
@@ -247,6 +247,9 @@ class RandomKernels(Protocol):
 
 
 class RecurrentKernels(Protocol):
+    def all_steps(self, xp: Namespace, layer: Recurrence) -> list[Array] | None:
+        """The output and the last states, or None if the layer is better run step by step."""
+
     def rnn_step(self, xp: Namespace, step: TimeStep, recurrent: Array) -> None: ...
     def gru_reset(self, xp: Namespace, step: TimeStep, recurrent: Array) -> Array:
         """The state times the reset gate. `recurrent` covers the update and reset gates."""

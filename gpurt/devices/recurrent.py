@@ -1,11 +1,11 @@
-"""What the recurrent operators tell a device about one direction of a layer."""
+"""What the recurrent operators tell a device about a layer, or one step of it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpurt.devices import Array
+from gpurt.devices import Array, Namespace
 
 # Each activation's default alpha and beta, as far as it has them. `recurrent.cu` has this order.
 ACTIVATIONS: dict[str, tuple[float, ...]] = {
@@ -43,3 +43,20 @@ class TimeStep(NamedTuple):
     output: Array  # [batch, hidden]
     active: Array | None  # [batch, 1]
     functions: Sequence[Function]
+
+
+class Recurrence(NamedTuple):
+    """A whole layer with the usual activations, checked. Its count of gates tells its kind."""
+
+    x: Array  # [time, batch, features]
+    w: Array
+    r: Array
+    bias: Array | None
+    lengths: Array | None
+    initial: Sequence[Array | None]  # [direction, batch, hidden]: the state, and an LSTM's cell
+    backwards: Sequence[bool]
+    linear_before_reset: bool
+
+
+def check_lengths(xp: Namespace, lengths: Array, time: int) -> None:
+    xp.require((lengths >= 0) & (lengths <= time), f"a length is outside [0, {time}]")

@@ -22,19 +22,19 @@ TIME, BATCH, FEATURES, HIDDEN = 4, 3, 2, 5
 each_layer = pytest.mark.parametrize("op_type", GATES)
 
 
-def layer(rng, op_type, direction="bidirectional"):
+def layer(rng, op_type, direction="bidirectional", hidden=HIDDEN):
     """Every input of a layer, and the attributes that it cannot do without."""
-    directions, units = 1 + (direction == "bidirectional"), GATES[op_type] * HIDDEN
-    state = (BATCH, HIDDEN)
-    shapes = [(units, FEATURES), (units, HIDDEN), (2 * units,), state]
-    shapes += [state, (3 * HIDDEN,)] if op_type == "LSTM" else []
+    directions, units = 1 + (direction == "bidirectional"), GATES[op_type] * hidden
+    state = (BATCH, hidden)
+    shapes = [(units, FEATURES), (units, hidden), (2 * units,), state]
+    shapes += [state, (3 * hidden,)] if op_type == "LSTM" else []
     inputs = [
         normal(rng, TIME, BATCH, FEATURES),
         *(normal(rng, directions, *s) / 3 for s in shapes),
     ]
     inputs.insert(4, i32(ints(rng, 0, TIME, BATCH)))
     outputs = 3 if op_type == "LSTM" else 2
-    return inputs, {"hidden_size": HIDDEN, "direction": direction, "outputs": outputs}
+    return inputs, {"hidden_size": hidden, "direction": direction, "outputs": outputs}
 
 
 @each_layer
@@ -57,6 +57,17 @@ def test_like_onnxruntime(device, op_type, seed):
                 attributes[key] = rng.uniform(0.2, 0.8, count).tolist()
     opset = pick(rng, 7, 14, 22)
     assert_like_onnxruntime(device, op_type, *inputs, opset=opset, tolerance=1e-4, **attributes)
+
+
+@each_layer
+@seeds(6)
+def test_the_usual_activations_on_wider_states(device, op_type, seed):
+    rng = np.random.default_rng(seed)
+    direction = pick(rng, "forward", "reverse", "bidirectional")
+    inputs, attributes = layer(rng, op_type, direction, hidden=pick(rng, 16, 37))
+    inputs[3:] = [pick(rng, x, x, None) for x in inputs[3:7]]
+    attributes |= {"linear_before_reset": seed % 2} if op_type == "GRU" else {}
+    assert_like_onnxruntime(device, op_type, *inputs, opset=14, tolerance=1e-4, **attributes)
 
 
 @each_layer

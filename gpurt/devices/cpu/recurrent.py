@@ -1,7 +1,7 @@
-"""The arithmetic of one recurrent step, after its matrix product, on the CPU.
+"""Recurrent layers on the CPU: one loop for a few sequences, or else a product for each step.
 
-It is plain numpy, whose vectorised `tanh` and `exp` beat a compiled scalar loop. `recurrent` is the
-state's share of the gates, and may be overwritten.
+The arithmetic after that product is plain numpy. `recurrent` is the state's share of the gates, and
+may be overwritten.
 """
 
 from __future__ import annotations
@@ -12,7 +12,11 @@ from collections.abc import Callable
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.recurrent import Function, TimeStep
+from gpurt.devices.cpu.support.emit import recurrent_loop
+from gpurt.devices.recurrent import Function, Recurrence, TimeStep
+
+# The loop reads the weights for each sequence, on one thread. A product reads them once for all.
+_FEW_SEQUENCES, _FEW_WEIGHTS, _MANY_WEIGHTS = 3, 1 << 19, 1 << 20
 
 _FORMULAS: dict[str, Callable[[Array, float, float], Array]] = {
     "sigmoid": lambda x, alpha, beta: 1 / (1 + np.exp(-x)),
@@ -27,6 +31,15 @@ _FORMULAS: dict[str, Callable[[Array, float, float], Array]] = {
     "softsign": lambda x, alpha, beta: x / (1 + np.abs(x)),
     "softplus": lambda x, alpha, beta: np.logaddexp(x, 0),
 }
+
+
+def all_steps(xp: Namespace, layer: Recurrence) -> list[Array] | None:
+    given = [x for x in (layer.x, layer.w, layer.r, layer.bias, *layer.initial) if x is not None]
+    if not all(x.size and x.dtype == np.float32 for x in given):
+        return None
+    batch, weights = layer.x.shape[1], layer.r[0].size
+    suits = weights <= _MANY_WEIGHTS and (batch <= _FEW_SEQUENCES or batch * weights <= _FEW_WEIGHTS)
+    return recurrent_loop.run(xp, layer) if suits else None
 
 
 def rnn_step(xp: Namespace, step: TimeStep, recurrent: Array) -> None:

@@ -10,9 +10,13 @@ import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support.launch import c_type, launch_flat
-from gpurt.devices.recurrent import ACTIVATIONS, Function, TimeStep
+from gpurt.devices.recurrent import ACTIVATIONS, Function, Recurrence, TimeStep
 
 _FUNCTION = np.dtype([("kind", np.int32), ("parameters", np.float32, 3)])
+
+
+def all_steps(xp: Namespace, layer: Recurrence) -> list[Array] | None:
+    return None
 
 
 def rnn_step(xp: Namespace, step: TimeStep, recurrent: Array) -> None:
