@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-
-from gpurt.devices.cpu import CpuNamespace
-from gpurt.ops import gathering, normalization, padding, pooling, recurrent, reductions, resize, slicing
-
-from models import assert_same
 from tapes import channels_last, is_channels_last, replayed
+
+import gpurt
+from gpurt.devices.cpu import CpuNamespace
+from gpurt.ops import gathering, normalization, padding, pooling, reductions, resize, slicing
+
+from models import assert_same, graph, run_onnxruntime, session
 
 XP, SHAPE = CpuNamespace(2), (2, 12, 5, 9)
 SCALES, BY_CHANNEL = np.float32([1, 1, 2, 1.5]), np.arange(12, dtype=np.float32)
@@ -38,7 +39,16 @@ OTHERS = {
         XP, x, BY_CHANNEL, BY_CHANNEL, epsilon=1e-5, num_groups=3
     ),
     "normalize": lambda x: normalization.normalize(
-        XP, x, x[:1, :, :1, :1], None, x, axes=[1], axis=None, epsilon=0.1, centered=True, out_types=[1]
+        XP,
+        x,
+        x[:1, :, :1, :1],
+        None,
+        x,
+        axes=[1],
+        axis=None,
+        epsilon=0.1,
+        centered=True,
+        out_types=[1],
     )[0],
 }
 
@@ -61,9 +71,20 @@ def test_parts_that_do_not_fit_are_refused_on_the_tape():
         replayed(lambda *parts: XP.kernels.copy.concatenate(XP, parts, 1), *parts)
 
 
-def test_a_recurrent_layer_replays_with_other_lengths():
+def test_a_recurrent_layer_is_replayed_with_other_lengths():
     rng = np.random.default_rng(0)
-    shapes = (4, 2, 3), (1, 80, 3), (1, 80, 20), (1, 160)
-    inputs = [*(rng.standard_normal(shape, np.float32) for shape in shapes), np.int32([4, 2])]
-    want = recurrent.lstm(XP, *inputs)
-    assert_same(replayed(lambda *given: recurrent.lstm(XP, *given), *inputs), want, atol=1e-5)
+    shapes = {"w": (1, 80, 3), "r": (1, 80, 20)}
+    model = graph(
+        "g (float[4,2,3] x, int32[2] n) => (float[4,1,2,20] y) "
+        '{ y = LSTM<hidden_size=20>(x, w, r, "", n) }',
+        constants={name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()},
+    )
+    loaded = session(model, "cpu")
+    for _ in range(6):
+        feeds = {
+            "x": rng.standard_normal((4, 2, 3), np.float32),
+            "n": rng.integers(5, size=2, dtype=np.int32),
+        }
+        assert_same(loaded.run(None, feeds), run_onnxruntime(model, feeds), atol=1e-4)
+    with pytest.raises(gpurt.InputError, match="a length is outside"):
+        loaded.run(None, feeds | {"n": np.int32([1, 5])})
