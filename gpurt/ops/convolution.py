@@ -47,8 +47,8 @@ def _causal_shapes(x: Operand, w: Operand, *, dilation: int = 1) -> list[Shape]:
     return [x.shape, (*x.shape[:2], (w.shape[2] - 1) * dilation)]
 
 
-@op("Conv", fresh=True, shape=conv_shape, rows=first_axis)
-@op("FusedConv", domain=INTERNAL, fresh=True, shape=_fused_shape, rows=_fused_rows)
+@op("Conv", fresh=True, taped=True, shape=conv_shape, rows=first_axis)
+@op("FusedConv", domain=INTERNAL, fresh=True, taped=True, shape=_fused_shape, rows=_fused_rows)
 def conv(
     xp: Namespace,
     x: Array,

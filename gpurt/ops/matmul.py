@@ -53,12 +53,12 @@ def _integer_rows(a: Operand, of_a: Sequence[Any], others: Sequence[Any]) -> Row
     return [a.beside(-1)] if shared else []
 
 
-@op("MatMul", fresh=True, weights=[0, 1], shape=_shape, rows=_rows)
+@op("MatMul", fresh=True, taped=True, weights=[0, 1], shape=_shape, rows=_rows)
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.kernels.gemm.matmul(xp, a, b)
 
 
-@op("Layer", domain=INTERNAL, shape=_shape, rows=lambda x: [x.beside(-1)])
+@op("Layer", domain=INTERNAL, taped=True, shape=_shape, rows=lambda x: [x.beside(-1)])
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, *, activation: Activation) -> Array:
     return xp.kernels.gemm.layer(xp, x, weights, bias, activation)
 
@@ -87,7 +87,7 @@ def gemm(
     return evaluate(xp, _combined, y, *addend, alpha=alpha, beta=beta, dtype=a.dtype)
 
 
-_GEMM = {"fresh": True, "weights": [0, 1], "shape": gemm_shape, "rows": gemm_rows}
+_GEMM = {"fresh": True, "taped": True, "weights": [0, 1], "shape": gemm_shape, "rows": gemm_rows}
 op("Gemm", **_GEMM)(gemm)
 op("Gemm", since=29, **_GEMM)(partial(gemm, any_rank=True))
 

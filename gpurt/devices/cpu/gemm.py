@@ -1,17 +1,18 @@
-"""Matrix products on the session's threads, most of them through BLAS."""
+"""Matrix products on the session's threads, in tiles of our own or through BLAS."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpurt.devices import Array, Namespace, threads
+from gpurt.devices.cpu.support import tape
 from gpurt.devices.cpu.support.blas import single_thread
-from gpurt.devices.epilogue import Activation, finish
+from gpurt.devices.epilogue import Activation, Epilogue, finish
 from gpurt.devices.matmul import as_matrices, product_shape
 
 # Work is counted in multiply-adds.
@@ -20,92 +21,109 @@ _PER_THREAD = 1 << 22  # about what it costs to wake a thread and wait for it
 _READ_COST = 16  # fetching an element of an operand, which is all that a thin product does
 _MIN_DEPTH = 128  # shallower slices of an integer product spend their time on the partial sums
 _MANY_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
-_LAYER_ROWS, _WIDE = 16, 256  # with fewer rows or columns, BLAS is as quick
-_TALL = 256  # rows
-_TILE_WIDTH = 64  # as in `tile`, which takes Numba to import
+_MIN_ROWS = 2  # for a single one, BLAS streams the weights at the memory's speed
+_MAX_DEPTH = 1 << 16  # tiles keep a table of so many offsets
 
 
 def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) -> Array:
-    native = dtype is None and a.dtype.char in "fd"
-    if native and a.ndim == 2 == b.ndim and a.shape[1] == len(b) and len(a) * b.size <= _TINY:
+    plain = dtype is None and a.dtype.char in "fd" and a.ndim == 2 == b.ndim
+    if plain and a.shape[1] == len(b) and len(a) * b.size <= _TINY and not tape.recording():
         return a @ b
     dtype = np.result_type(a, b) if dtype is None else np.dtype(dtype)
-    a, b, shape = as_matrices(a, b)
+    a, b, shape = _as_matrices(a, b)
     if dtype.kind in "iub":
-        product = _integer_product(xp, a, b)
-    else:
-        product = _product(xp, a, b, np.promote_types(dtype, np.float32))
-    return product.astype(dtype, copy=False).reshape(shape)
+        out = tape.empty(product_shape(a, b), dtype)
+        tape.run(partial(_multiply_integers, xp), a, b, out)
+        return out.reshape(shape)
+    product = _product(xp, a, b, np.promote_types(dtype, np.float32))
+    return tape.contiguous(product, dtype).reshape(shape)
 
 
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, activation: Activation) -> Array:
-    if x.size >= _LAYER_ROWS * len(weights):  # spares a few rows the checks below
-        a, b, shape = as_matrices(x, weights)
-        if (_is_large(a, b) or _is_tall(a, b)) and (multiply := _in_tiles(xp, a, b)):
-            return multiply(bias, activation).reshape(shape)
-    return finish(xp, matmul(xp, x, weights), bias, activation)
+    a, b, shape = _as_matrices(x, weights)
+    light = b.size < _MANY_WEIGHTS and b.strides[1] == b.itemsize
+    if (light or len(a) >= _MIN_ROWS) and _suit_tiles(a, b, light and len(a) * b.size <= _TINY):
+        return _in_tiles(xp, a, b, Epilogue(bias, None, activation)).reshape(shape)
+    return finish(xp, matmul(xp, a, b).reshape(shape), bias, activation)
+
+
+def workers_for(xp: Namespace, work: int, elements: int) -> int:
+    """How many threads repay their waking, for a product that reads so many elements."""
+    return max(min(xp.threads, (work + _READ_COST * elements) // _PER_THREAD), 1)
+
+
+def through_blas(xp: Namespace, a: Array, b: Array, out: Array) -> None:
+    """Fill in `out` with the product of stacks of float matrices."""
+    a, b, work = _for_blas(a, out.dtype), _for_blas(b, out.dtype), out.size * a.shape[-1]
+    if work <= _TINY:
+        tape.run(np.matmul, a, b, out)
+    else:
+        tape.run(partial(_on_threads, xp, workers_for(xp, work, a.size + b.size)), a, b, out)
+
+
+def _on_threads(xp: Namespace, parts: int, a: Array, b: Array, out: Array) -> None:
+    with single_thread:
+        if parts <= 1 or threads.in_parallel_task():
+            np.matmul(a, b, out=out)
+        else:
+            pieces = _pieces(a, b, out, parts)
+            xp.parallel(lambda i: np.matmul(*pieces[i]), len(pieces))
+
+
+def as_rows(x: Array) -> Array:
+    """`x`, or a copy on the tape if its leading axes could not become one without."""
+    if x.ndim > 2 and not x.flags.c_contiguous:
+        axes = [axis for axis in zip(x.shape[:-1], x.strides, strict=False) if axis[0] != 1]
+        if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(axes)):
+            return tape.contiguous(x)
+    return x
+
+
+def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, tuple[int, ...]]:
+    return as_matrices(as_rows(a) if all(n == 1 for n in b.shape[:-2]) else a, b)
 
 
 def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
     a, b = _for_blas(a, dtype), _for_blas(b, dtype)
-    if _is_large(a, b) and (multiply := _in_tiles(xp, a, b)):
-        return multiply()
-    out = np.empty(product_shape(a, b), dtype)
-    work = out.size * a.shape[-1]
-    if work <= _TINY:
-        return np.matmul(a, b, out=out)
-    parts = _worthwhile_threads(xp, a, b, work)
-    with single_thread:
-        if parts <= 1 or threads.in_parallel_task():
-            return np.matmul(a, b, out=out)
-        pieces = _pieces(a, b, out, parts)
-        xp.parallel(lambda i: np.matmul(*pieces[i]), len(pieces))
+    if b.ndim == 2 and len(a) >= _MIN_ROWS and len(a) * b.size > _TINY and _suit_tiles(a, b):
+        return _in_tiles(xp, a, b, Epilogue())
+    out = tape.empty(product_shape(a, b), dtype)
+    through_blas(xp, a, b, out)
     return out
 
 
-def _worthwhile_threads(xp: Namespace, a: Array, b: Array, work: int) -> int:
-    return min(xp.threads, (work + _READ_COST * (a.size + b.size)) // _PER_THREAD)
+def _suit_tiles(a: Array, b: Array, is_tiny: bool = False) -> bool:
+    """Tiles beat BLAS with AVX-512, and anywhere if the calls take longer than the sums."""
+    unbroken = a.strides[1] == 4 and a.flags.aligned and 0 < len(b) <= _MAX_DEPTH
+    if not (a.dtype == b.dtype == np.float32 and unbroken and a.size and b.size):
+        return False
+    from gpurt.devices.cpu.support.emit.machine import VECTOR_BYTES  # LLVM takes time to load
+
+    return VECTOR_BYTES == 64 or is_tiny
 
 
-def _is_large(a: Array, b: Array) -> bool:
-    """Whether a batch meets so many weights that tiles beat BLAS."""
-    many = b.ndim == 2 and b.size >= _MANY_WEIGHTS
-    return many and len(a) >= _LAYER_ROWS and b.shape[1] >= _WIDE
+def _in_tiles(xp: Namespace, a: Array, b: Array, epilogue: Epilogue) -> Array:
+    from gpurt.devices.cpu.support.products import floats, pieces
 
-
-def _is_tall(a: Array, b: Array) -> bool:
-    """Whether tiles match BLAS, and so gain the time that it takes to finish the layer."""
-    spare_columns = -b.shape[1] % _TILE_WIDTH  # a tile computes them all the same
-    return len(a) >= _TALL and b.size > 0 and 3 * spare_columns <= b.shape[1]
-
-
-def _in_tiles(xp: Namespace, a: Array, b: Array) -> Callable[..., Array] | None:
-    """`tiled_matmul.multiply` for these matrices, if it suits them and this processor."""
-    unbroken = a.strides[1] == b.strides[1] == 4 and a.flags.aligned and b.flags.aligned
-    if a.dtype != np.float32 or not unbroken or not (multiply := _tiled_matmul()):
-        return None
-    return functools.partial(multiply, a, b, _worthwhile_threads(xp, a, b, len(a) * b.size))
-
-
-@functools.cache
-def _tiled_matmul() -> Callable[..., Array] | None:
-    from gpurt.devices.cpu.support.jit import HAS_AVX512
-
-    if not HAS_AVX512:
-        return None
-    from gpurt.devices.cpu.support.tiled_matmul import multiply
-
-    return multiply
+    out, (rows, terms) = tape.empty((len(a), b.shape[1]), np.float32), pieces.axes_of(a)
+    workers = workers_for(xp, len(a) * b.size, a.size + b.size)
+    floats.multiply(a, pieces.Gather((rows,), (1, 0), (terms,)), b, epilogue, out, workers)
+    return out
 
 
 def _for_blas(x: Array, dtype: np.dtype) -> Array:
     """numpy falls back to a slow loop over matrices whose rows and columns both have gaps."""
     if x.dtype != dtype:
-        return x.astype(dtype)
+        return tape.contiguous(x, dtype) if x.strides[-1] <= x.strides[-2] else _turned(x, dtype)
     (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
     by_rows = across == x.itemsize and down >= columns * x.itemsize
     by_columns = down == x.itemsize and across >= rows * x.itemsize
-    return x if by_rows or by_columns else np.ascontiguousarray(x)
+    return x if by_rows or by_columns else tape.contiguous(x)
+
+
+def _turned(x: Array, dtype: np.dtype) -> Array:
+    """A cast that leaves the columns unbroken."""
+    return tape.contiguous(x.swapaxes(-1, -2), dtype).swapaxes(-1, -2)
 
 
 def _pieces(a: Array, b: Array, out: Array, parts: int) -> list[tuple[Array, Array, Array]]:
@@ -124,6 +142,10 @@ def _pieces(a: Array, b: Array, out: Array, parts: int) -> list[tuple[Array, Arr
 def _cuts(length: int, parts: int, multiple: int) -> list[slice]:
     step = -(-length // (parts * multiple)) * multiple
     return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def _multiply_integers(xp: Namespace, a: Array, b: Array, out: Array) -> None:
+    out[...] = _integer_product(xp, a, b)
 
 
 def _integer_product(xp: Namespace, a: Array, b: Array) -> Array:

@@ -17,12 +17,12 @@ def _host_features() -> str:
 
 
 _NAME = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
-_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", "" if _NAME == "generic" else _host_features())
-_PRESENT = {feature[1:] for feature in _FEATURES.split(",") if feature.startswith("+")}
+_FLAGS = os.environ.get("NUMBA_CPU_FEATURES", "" if _NAME == "generic" else _host_features())
+FEATURES = {feature[1:] for feature in _FLAGS.split(",") if feature.startswith("+")}
 
 IS_ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
-CONVERTS_HALVES = IS_ARM or "f16c" in _PRESENT
-VECTOR_BYTES = 64 if "avx512bw" in _PRESENT else 32 if "avx" in _PRESENT else 16
+CONVERTS_HALVES = IS_ARM or "f16c" in FEATURES
+VECTOR_BYTES = 64 if "avx512bw" in FEATURES else 32 if "avx" in FEATURES else 16
 REGISTERS = 32 if IS_ARM or VECTOR_BYTES == 64 else 16
 
 
@@ -39,7 +39,7 @@ def _compiler() -> tuple[Any, Any, Any]:
         binding.Target.from_triple(binding.get_process_triple()),
         binding.create_context(),
     )
-    machine = target.create_target_machine(_NAME, _FEATURES, codemodel="jitdefault", jit=True)
+    machine = target.create_target_machine(_NAME, _FLAGS, codemodel="jitdefault", jit=True)
     engine = binding.create_mcjit_compiler(binding.parse_assembly("", context), machine)
     return context, machine, engine
 

@@ -1,0 +1,126 @@
+"""The inner loop of every dense layer and convolution: a tile of sums, held in registers.
+
+A *term* is four bytes: a float32, or four 8-bit integers. The left operand is gathered, with term
+`k` of row `i` at `x + starts[i] + offsets[k]`, so it may be a matrix or the windows of an image.
+The right one is a *panel*, with a row of up to WIDTH terms for each `k`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpurt.devices.cpu.support.emit.code import Code
+from gpurt.devices.cpu.support.emit.machine import VECTOR_BYTES
+from gpurt.devices.cpu.support.emit.values import Pointer, Value, minimum
+from gpurt.devices.cpu.support.products import intrinsics
+
+LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
+WIDTH, TALLEST = LANES * _VECTORS, 8
+
+# A tile's forms, as (rows, vectors), from the narrowest. The short one serves the last few rows.
+_FORMS = [*((TALLEST, n) for n in range(1, _VECTORS)), (2, _VECTORS), (6, _VECTORS)]
+_ROOMY_FORMS = [*((4, n) for n in range(1, _VECTORS)), (1, _VECTORS), (4, _VECTORS)]
+
+
+class Left(NamedTuple):
+    x: Pointer
+    starts: Pointer  # of the band's rows, and of TALLEST more
+    offsets: Pointer
+    rows: Value
+    depth: Value
+
+
+class Panel(NamedTuple):
+    terms: Pointer  # they are read in whole vectors
+    stride: Value | int
+    width: Value
+
+
+class Ahead(NamedTuple):
+    """What comes next. Tile `t` prefetches `block + t * step + lines[k]` beside its term `k`."""
+
+    block: Pointer
+    lines: Pointer
+    step: Value | int
+    tiles: Value | int  # that it takes
+
+
+class Tile(NamedTuple):
+    """Sums on their way out, in rows of WIDTH.
+
+    They pass through the first-level cache, so that one short loop can finish every form of tile.
+    """
+
+    sums: Pointer
+    top: Value  # within the band
+    height: Value
+    width: Value
+
+    def vectors(self, code: Code) -> Iterator[tuple[Value, Value]]:
+        """The first column of each vector, and the mask of its lanes."""
+        for j in code.range(0, self.width, LANES):
+            yield j, code.first_lanes(self.width - j, LANES)
+
+    def store(
+        self, code: Code, j: Value, out: Pointer, stride: Value, finish: Callable[..., Value]
+    ) -> None:
+        """Store `finish(sums, row)` down the vector at `j`. `out` is that column of the band."""
+        mask = code.first_lanes(self.width - j, LANES)
+        for i in code.range(0, self.height):
+            y = finish((self.sums + (i * WIDTH + j)).load(LANES), self.top + i)
+            target = out + (self.top + i) * stride
+            if LANES == 16:
+                target.store(y, mask)
+                continue
+            with code.when(j + LANES <= self.width):  # masks are slow before AVX-512
+                target.store(y)
+            with code.when(j + LANES > self.width):
+                target.store(y, mask)
+
+
+def multiply(
+    code: Code, left: Left, panel: Panel, ahead: Ahead, before: Callable[[Value], None]
+) -> Iterator[Tile]:
+    """The tiles of a band's product with a panel. `before` gets the first row of each."""
+    dtype = panel.terms.dtype
+    # Bytes that have to be widened need registers of their own.
+    forms = _FORMS if dtype == np.float32 or intrinsics.HAS_VNNI else _ROOMY_FORMS
+    sums = code.scratch(TALLEST * WIDTH, dtype)
+    top, count = code.variable(1, 0), code.variable(1, 0)
+    for _ in intrinsics.repeat(code, lambda: top.value < left.rows):
+        first, height = top.value, code.variable(1, 0)
+        before(first)
+        block = ahead.block + minimum(count.value, ahead.tiles - 1) * ahead.step
+        for rows, vectors in forms:
+            fits = panel.width <= vectors * LANES
+            if (rows, vectors) == forms[-2]:
+                fits = left.rows - first <= 2 * rows
+            with code.when(fits & (height.value < 1)):
+                own = left._replace(starts=left.starts + first)
+                _sum(code, own, panel, ahead._replace(block=block), sums, rows, vectors)
+                height.value = minimum(left.rows - first, rows)
+        yield Tile(sums, first, height.value, panel.width)
+        top.value, count.value = first + height.value, count.value + 1
+
+
+def _sum(
+    code: Code, left: Left, panel: Panel, ahead: Ahead, sums: Pointer, height: int, vectors: int
+) -> None:
+    add = intrinsics.multiply_add if sums.dtype == np.float32 else intrinsics.dot_add
+    rows = [left.x + left.starts[i] for i in range(height)]
+    totals = [[code.variable(LANES, 0, sums.dtype) for _ in range(vectors)] for _ in rows]
+    for k in code.range(0, left.depth):
+        if vectors > 1:  # a narrower tile has no load to spare
+            intrinsics.prefetch(ahead.block + ahead.lines[k])
+        offset, line = left.offsets[k], panel.terms + k * panel.stride
+        right = [(line + j * LANES).load(LANES) for j in range(vectors)]
+        for row, own in zip(rows, totals, strict=True):
+            term = intrinsics.cast(row + offset, sums.dtype)[0].spread(LANES)
+            for total, weights in zip(own, right, strict=True):
+                total.value = add(term, weights, total.value)
+    for i, own in enumerate(totals):
+        for j, total in enumerate(own):
+            (sums + (i * WIDTH + j * LANES)).store(total.value)
