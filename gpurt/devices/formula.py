@@ -222,7 +222,7 @@ def evaluate(
 
 def astype(xp: Namespace, x: Array, dtype: Any) -> Array:
     """`x` as another numpy dtype, with the same result on both devices; see `Term.astype`."""
-    return evaluate(xp, Term.astype, x, dtype=dtype)
+    return x if x.dtype == dtype else evaluate(xp, Term.astype, x, dtype=dtype)
 
 
 @functools.lru_cache(1024)

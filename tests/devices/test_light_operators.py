@@ -65,6 +65,28 @@ def test_a_replay_in_either_layout(name, lay_out):
         assert is_channels_last(got) if lay_out is channels_last else got.flags.c_contiguous
 
 
+@pytest.mark.parametrize("channels", [2, 12, 70])
+def test_normalising_the_planes_of_one_image_keeps_it_channels_last(channels):
+    rng = np.random.default_rng(channels)
+    x, scale = (rng.standard_normal(shape, np.float32) for shape in [(1, channels, 37), channels])
+    rules = {
+        "axes": [2],
+        "axis": None,
+        "epsilon": 0.1,
+        "centered": channels > 2,
+        "out_types": [1, 1],
+    }
+    for operator in (
+        lambda x: [
+            normalization.group_normalization(XP, x, scale, -scale, epsilon=0.1, num_groups=None)
+        ],
+        lambda x: normalization.normalize(XP, x, *x[0, :2], x, x[0, 1], **rules),
+    ):
+        got = replayed(operator, channels_last(x))
+        assert_same(list(got), list(operator(x)), atol=1e-5)
+        assert all(map(is_channels_last, got))
+
+
 def test_parts_that_do_not_fit_are_refused_on_the_tape():
     parts = np.ones((2, 3), np.float32), np.ones((1, 2), np.float32)
     with pytest.raises(ValueError, match="differ in nothing but axis 1"):

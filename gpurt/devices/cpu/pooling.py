@@ -57,15 +57,19 @@ def _widened(xp: Namespace, x: Array) -> Array:
 
 
 def _pooled(xp: Namespace, x: Array, window: Window, primitive: str, identity: float) -> Array:
-    """A plane counts as an image of one channel."""
     last, shape = orders.is_channels_last(x), (*x.shape[:2], *window.output)
-    y = layouts.empty_like(x if last else None, shape, x.dtype)
-    if y.size:
-        images = layouts.contiguous(xp, orders.to_last(x) if last else x)
-        images = images if last else images.reshape(len(x) * x.shape[1], *window.image, 1)
-        padding = tape.fixed(np.array(identity, x.dtype))
-        slide(xp, images, window, padding, x.itemsize).launch(xp, _pool, padding, y, how=primitive)
-    return y
+    if 0 in shape:
+        return tape.empty(shape, x.dtype)
+    # A plane counts as an image of one channel, which fills vectors only if its stride is 1.
+    by_plane = not last and (window.strides[-1] == 1 or x.shape[1] == 1)
+    images = layouts.contiguous(xp, x if by_plane else orders.to_last(x))
+    images = images.reshape(len(x) * x.shape[1], *window.image, 1) if by_plane else images
+    y = tape.empty((len(images), *window.output, images.shape[-1]), x.dtype)
+    padding = tape.fixed(np.array(identity, x.dtype))
+    slide(xp, images, window, padding, x.itemsize).launch(xp, _pool, padding, y, how=primitive)
+    if by_plane:
+        return y.reshape(shape)
+    return orders.from_last(y) if last else layouts.contiguous(xp, orders.from_last(y))
 
 
 def _pool(
