@@ -79,7 +79,16 @@ def test_scores(rng, dtype):
         raw = awkward(rng, (1, 500, width), "f8", 0.05) / rng.choice([1, 8], (500, 1))
         raw[0, 0], labels = 0, np.arange(2 if mirror else width) * 7
         base = rng.choice([0, 0.1], width)
-        scoring = Scoring(base, dtype, transform, mirror, labels, aggregate, rng.choice([1, 3]))
+        scoring = Scoring(
+            base,
+            dtype,
+            transform,
+            mirror,
+            labels,
+            aggregate,
+            rng.choice([1, 3]),
+            by_probability=rng.random() < 0.3,
+        )
         assert_same_prepared("scores", [scoring], raw)
 
 

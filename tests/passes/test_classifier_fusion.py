@@ -1,5 +1,6 @@
 """A network's last layer, probabilities and label become one step, with the same answers."""
 
+import numpy as np
 import pytest
 
 from models import INF, NAN, assert_same, f32, flattened, graph, i32, i64, session, step_types, text
@@ -67,3 +68,15 @@ def test_other_labels_follow_it(choice):
 )
 def test_near_misses_are_left_alone(body, outputs):
     assert "Linear" not in steps("cpu", body, outputs)
+
+
+@pytest.mark.parametrize("missing", [NAN, 0.0])
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_imputing_and_scaling_before_it_keep_every_bit(device, dtype, missing):
+    body = flattened("y = ai.onnx.ml.Scaler(ai.onnx.ml.Imputer(x))")
+    imputer = {"replaced_value_float": missing, "imputed_value_floats": [0.3, 1.7, -2.0]}
+    scaler = {"offset": [0.1, -0.7, 0.0], "scale": [1.3, 0.01, 1e-31]}
+    model = graph(f"g ({dtype}[N, 3] x) => (y) {{ {body} }}", Imputer=imputer, Scaler=scaler)
+    feeds = {"x": np.vstack([X, X[:, ::-1]]).astype(dtype.replace("float", "f4"))}
+    plain = session(model, "cpu", optimize=False)
+    assert_same(session(model, device).run(None, feeds), plain.run(None, feeds))

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 import cupy
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import Array, Namespace, formula
 from gpurt.devices.cuda.support import heap
 from gpurt.devices.cuda.support.launch import BLOCK, MAX_GRID_YZ, c_type, kernel, launch_flat
 from gpurt.devices.cuda.support.streams import error_flag
+from gpurt.devices.formula import Term
 from gpurt.ml import columns as recipes
 from gpurt.ml.columns import Action, PackedColumns, Search
 from gpurt.types import TensorType
@@ -28,6 +29,13 @@ def prepare(
     kinds = [source.dtype for source in sources]
     real = np.dtype(np.float32 if recipes.fits_float32(packed, kinds, dtype) else np.float64)
     columns, *tables = _tables(packed, real)
+    is_lone = real == dtype and list(sources) == [TensorType(real, (len(columns),))]
+    if (
+        is_lone
+        and not (packed.keys.size or packed.errors)
+        and (scale := _lone_scaler(xp, columns, tables[0]))
+    ):
+        return scale
     tables, batches = list(map(xp.upload, tables)), []
     launches = packed.columns[:, recipes.SOURCE] // _PER_LAUNCH
     for first in range(0, len(sources), _PER_LAUNCH):
@@ -77,6 +85,26 @@ def _lone_check(
         return x
 
     return check
+
+
+def _lone_scaler(
+    xp: Namespace, columns: np.ndarray, steps: np.ndarray
+) -> Callable[[Sequence[Array], int], Array] | None:
+    """A matrix that is scaled, and perhaps imputed first, can be read along its rows."""
+    count = len(steps) // max(len(columns), 1)
+    in_place = [[0, i, i * count, (i + 1) * count] for i in range(len(columns))]
+    actions = [Action.REPLACE, Action.ADD, Action.MULTIPLY][-count:] * len(columns)
+    if count < 2 or columns[:, :4].tolist() != in_place:
+        return None
+    *imputing, shifts, factors = (steps[i::count] for i in range(count))
+    if steps.view(np.int32)[:, 0].tolist() != actions or not np.isnan(imputing)[..., 1:2].all():
+        return None
+    vectors = [xp.upload(x) for x in (shifts[:, 1], factors[:, 1], *(s[:, 2] for s in imputing))]
+    return lambda inputs, _: formula.evaluate(xp, _scaled, inputs[0], *vectors)
+
+
+def _scaled(x: Term, shift: Term, factor: Term, fill: Term | None = None) -> Term:
+    return ((formula.where(formula.equal(x, x), x, fill) if fill else x) + shift) * factor
 
 
 @np.errstate(over="ignore")

@@ -23,6 +23,10 @@ def prepare(xp: Namespace, scoring: Scoring) -> Callable[[Array], tuple[Array, .
         if scoring.mirror:
             x = np.hstack([-x if scoring.mirror == Mirror.MARGIN else rounded(1 - x), x])
         scores = _transformed(x, scoring.transform, rounded).astype(scoring.dtype, order="C")
+        if scoring.by_probability:
+            if scoring.mirror:
+                scores[:, 0] = 1 - scores[:, 1]
+            x = scores
         return (scores,) if scoring.labels is None else (scoring.labels[_best(x)], scores)
 
     return finish
