@@ -33,7 +33,11 @@ def convert(name: str, type_: Type, value: Any, adopt: Adopt) -> Any:
 
 
 def _convert(type_: Type, value: Any, adopt: Adopt) -> Any:
-    if isinstance(type_, OptionalType):
+    if type(type_) is TensorType and type(value) is np.ndarray and value.dtype is type_.dtype:
+        if value.dtype.isbuiltin == 1 and value.dtype.kind in "biuf":  # nothing to convert
+            _check_shape(value.shape, type_)
+            return value
+    elif isinstance(type_, OptionalType):
         return None if value is None else _convert(type_.item, value, adopt)
     if isinstance(type_, SequenceType):
         if not isinstance(value, list | tuple):
@@ -53,8 +57,10 @@ def _convert(type_: Type, value: Any, adopt: Adopt) -> Any:
 def _check_shape(shape: tuple[int, ...], type_: TensorType) -> None:
     if type_.shape is None:
         return
-    pairs = zip(type_.shape, shape, strict=False)
-    if len(shape) != type_.rank or any(isinstance(dim, int) and dim != n for dim, n in pairs):
+    fits = len(shape) == len(type_.shape)
+    for dim, length in zip(type_.shape, shape, strict=False):
+        fits &= type(dim) is not int or dim == length
+    if not fits:
         raise InputError(f"got shape {list(shape)}")
 
 

@@ -130,7 +130,7 @@ def bindings(shapes: Iterable[Any], actual: Iterable[Iterable[Dim]]) -> dict[Ato
         dim.atom: length
         for shape, lengths in zip(shapes, actual, strict=True)
         for dim, length in zip(shape or (), lengths, strict=False)
-        if isinstance(dim, Expr) and dim.atom
+        if type(dim) is Expr and dim.atom
     }
 
 

@@ -14,6 +14,7 @@ from gpurt.devices import threads
 from gpurt.devices.protocols import Kernels
 
 Array: TypeAlias = np.ndarray  # on the GPU it is CuPy's, which has the same interface
+ARRAY_TYPES: set[type] = {np.ndarray, type(None)}  # None if omitted; the GPU adds CuPy's
 
 
 class Namespace(abc.ABC):

@@ -143,6 +143,7 @@ def _matching(shape: Shape, other: Shape) -> Shape:
     return shape
 
 
+@functools.lru_cache(1024)
 def _broadcast(*shapes: Shape) -> Shape:
     result = []
     for lengths in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):

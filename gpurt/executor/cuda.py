@@ -25,6 +25,7 @@ from gpurt.graph import Graph
 from gpurt.ops.registry import is_random
 from gpurt.passes.analyses import placement
 from gpurt.passes.analyses.rows import is_batch, trace_rows
+from gpurt.passes.fusions.views import fuse_views
 from gpurt.types import element, is_host_only
 
 _CHUNK_FEED_BYTES = 8 << 20  # enough for a copy at full speed, and few enough to stage in the cache
@@ -90,8 +91,9 @@ class CudaPlan:
 
         xp = CudaNamespace(host.threads, host.allow_tf32)
         device = Device(xp, constants, _upload, _download)
+        fused = fuse_views(core, leave=on_host) if optimize else core
         with gpu.stream_context() as context:
-            middle = compile_program(core, host, device, on_host, sides)
+            middle = compile_program(fused, host, device, on_host, sides)
             context.wait()
             gpu.pinned.free_all_blocks()
         self.programs = [compile_program(before, host), middle, compile_program(after, host)]

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from gpurt.devices import ARRAY_TYPES
 from gpurt.executor.termination import until_terminated, watched
 from gpurt.graph import Graph, Node
 from gpurt.ops.binding import FAILURES, as_results, blame
@@ -46,20 +45,23 @@ class Program:
 
 def perform(steps: Iterable[Step], values: list[Any]) -> None:
     """Call each step on the `values` in its slots."""
+    value_at = values.__getitem__
     for step in steps:
         try:
-            result = step.call(*[values[slot] for slot in step.inputs])
+            result = step.call(*map(value_at, step.inputs))
         except FAILURES as error:
             raise blame(error, step.node.label, [values[i] for i in step.inputs]) from error
-        if type(result) is np.ndarray:
+        if type(result) in ARRAY_TYPES:
             values[step.outputs[0]] = result
         else:
-            _store(values, step.outputs, as_results(result))
+            _store(values, step.outputs, result)
         del result  # or it would outlive its slot
         for slot in step.frees:
             values[slot] = None
 
 
-def _store(values: list[Any], slots: tuple[int, ...], results: tuple[Any, ...]) -> None:
+def _store(values: list[Any], slots: tuple[int, ...], results: Any) -> None:
+    if type(results) is not tuple or not {*map(type, results)} <= ARRAY_TYPES:
+        results = as_results(results)
     for slot, value in zip(slots, results, strict=False):  # an operator may compute extra outputs
         values[slot] = value

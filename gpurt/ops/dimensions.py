@@ -14,7 +14,7 @@ from gpurt.limits import REMEMBERED
 from gpurt.ops.facts import ALL, Operand
 from gpurt.ops.inference import as_array
 from gpurt.ops.registry import op, with_facts
-from gpurt.symbols import bindings, substitute
+from gpurt.symbols import Expr, bindings, substitute
 from gpurt.types import Shape, TensorType
 
 
@@ -29,13 +29,24 @@ def dimensions(
     xp: Namespace, *, shapes: Sequence[Shape], results: Sequence[TensorType]
 ) -> Callable[..., tuple[np.ndarray, ...]]:
     """The `values` of the results are expressions in the symbols of the inputs' `shapes`."""
+    # A network's layers ask for the same few lengths, so each is worked out once.
+    varying = [*dict.fromkeys(x for y in results for x in y.values or () if isinstance(x, Expr))]
+    places = {x: i for i, x in enumerate(varying)}
+    by_dtype = {y.dtype: list[Any]() for y in results}  # all their elements, end to end
+    spans = []
+    for y in results:
+        start = len(elements := by_dtype[y.dtype])
+        elements += [(places.get(x), x) for x in y.values or ()]
+        spans.append((y.dtype, slice(start, len(elements)), y.shape))
 
     @functools.lru_cache(REMEMBERED)
     def evaluated(*actual: tuple[int, ...]) -> tuple[np.ndarray, ...]:
         known = bindings(shapes, actual)
-        return tuple(
-            frozen(as_array([substitute(x, known) for x in y.values or ()], y.shape, y.dtype))
-            for y in results
-        )
+        found = [substitute(x, known) for x in varying]
+        flat = {
+            dtype: frozen(as_array([x if i is None else found[i] for i, x in own], -1, dtype))
+            for dtype, own in by_dtype.items()
+        }
+        return tuple([flat[dtype][span].reshape(shape) for dtype, span, shape in spans])
 
     return lambda *inputs: evaluated(*[x.shape for x in inputs])

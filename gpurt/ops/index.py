@@ -101,6 +101,7 @@ FILES = {
     "sorting": "TopK Unique",
     "strings": "RegexFullMatch StringConcat StringNormalizer StringSplit Tokenizer",
     "training": "Adagrad Adam Momentum NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+    "views": "View",
     "warping": "AffineGrid DeformConv GridSample",
 }
 

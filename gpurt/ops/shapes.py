@@ -100,11 +100,11 @@ def _squeezed(x: Operand, axes: Operand | None) -> Shape:
 @op("Squeeze", host=[1], reshapes=True, shape=_squeezed)
 def squeeze(xp: Namespace, x: Array, axes: Integers | None = None) -> Array:
     if axes is None or not integers(axes):
-        return x.squeeze()
+        return x.reshape([length for length in x.shape if length != 1])
     dropped = {axis_of(axis, x.ndim) for axis in integers(axes)}
     if any(x.shape[axis] != 1 for axis in dropped):
         raise InputError(f"axes {integers(axes)} of {list(x.shape)} must have length 1")
-    return x.squeeze(tuple(dropped))
+    return x.reshape([length for i, length in enumerate(x.shape) if i not in dropped])
 
 
 def _with_ones(shape: Sequence[Any], axes: list[int]) -> tuple[Any, ...]:
@@ -126,7 +126,7 @@ def _transposed(x: Operand, *, perm: Sequence[int] | None) -> Shape:
 @op("Transpose", moves=[0], views=True, shape=_transposed, rows=any_axis)
 def transpose(xp: Namespace, x: Array, *, perm: Integers | None) -> Array:
     if perm is None:
-        return x.T
+        return x.transpose([*range(x.ndim)][::-1])
     if sorted(perm) != list(range(x.ndim)):
         raise InputError(f"perm is {list(perm)}, expected an order of {x.ndim} axes")
     return x.transpose(perm)

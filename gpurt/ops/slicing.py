@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from gpurt.devices import Array, Namespace
 from gpurt.errors import InputError
+from gpurt.limits import REMEMBERED
 from gpurt.ops.axes import Integers, along, axes_of, axis_of, cut, integers, lengths_of, resized
 from gpurt.ops.facts import ALL, SIZES, Operand, Rows, Unknown, agreed, all_beside_axis, beside_axis
 from gpurt.ops.registry import op, with_facts
 from gpurt.symbols import Dim, apply, is_nonnegative, maximum, minimum
 from gpurt.types import Shape, Type
+
+_SHAPE = attrgetter("shape")
 
 
 def _filled(parts: Sequence[Operand], axis: int) -> list[Operand]:
@@ -43,16 +48,24 @@ def common_length(lengths: Sequence[Dim]) -> Dim | None:
 @op("Concat", since=4, moves=ALL, taped=True)
 @with_facts(shape=joined_shape, assumes=_last_length, rows=all_beside_axis)
 def concat(xp: Namespace, *parts: Array, axis: int) -> Array:
-    axis = axis_of(axis, parts[0].ndim)
-    if any(part.ndim != parts[0].ndim for part in parts):
-        raise InputError(f"its inputs have ranks {[part.ndim for part in parts]}")
+    axis, places = _filled_places(axis, *map(_SHAPE, parts))
+    filled = parts if len(places) == len(parts) else [parts[i] for i in places]
+    return filled[0] if len(filled) == 1 else xp.kernels.copy.concatenate(xp, filled, axis)
+
+
+@functools.lru_cache(REMEMBERED)
+def _filled_places(axis: int, *shapes: tuple[int, ...]) -> tuple[int, list[int]]:
+    """The axis counted from the front, and which parts to join."""
+    axis = axis_of(axis, len(shapes[0]))
+    if len(set(map(len, shapes))) > 1:
+        raise InputError(f"its inputs have ranks {[*map(len, shapes)]}")
     # Exporters start a cache as an empty tensor of any shape, so such parts are not checked.
-    filled = [part for part in parts if part.shape[axis]] or parts[:1]
-    first = filled[0].shape
-    for shape in {part.shape for part in filled}:
+    places = [i for i, shape in enumerate(shapes) if shape[axis]] or [0]
+    first = shapes[places[0]]
+    for shape in {shapes[i] for i in places}:
         if resized(shape, axis) != resized(first, axis):
             raise InputError(f"cannot join {list(first)} and {list(shape)} on axis {axis}")
-    return filled[0] if len(filled) == 1 else xp.kernels.copy.concatenate(xp, filled, axis)
+    return axis, places
 
 
 def _spans(

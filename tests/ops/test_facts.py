@@ -29,6 +29,7 @@ WITHOUT_ROWS = {
     "a row's result depends on where the row stands": "EyeLike MaxUnpool Range",
     "the data decides how many results a row has": "NonMaxSuppression NonZero Unique",
     "one scale comes from the whole batch": "DynamicQuantizeLinear DynamicQuantizeLSTM",
+    "it is made after every analysis": "View",
     "it updates weights, not a batch": "Adagrad Adam Momentum",
     "what it carries may change shape, or be padded to the longest row": "Loop Scan-8",
     "a sequence or an optional cannot be cut into rows": """ConcatFromSequence Optional

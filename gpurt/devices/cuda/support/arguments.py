@@ -15,8 +15,9 @@ from gpurt.windows import Window
 WIDEST = 16  # bytes that one instruction can load
 
 
+@functools.lru_cache(maxsize=1024)
 def struct(*words: int) -> np.ndarray:
-    """64-bit fields as one argument, which CuPy passes by value."""
+    """64-bit fields as one argument, which CuPy passes by value. It must not be changed."""
     return np.array(words, np.int64).view(f"V{8 * len(words)}")
 
 
@@ -40,4 +41,4 @@ def word_size(arrays: Sequence[cupy.ndarray]) -> int:
 
 def word_strides(x: cupy.ndarray, size: int) -> list[int]:
     """The array's strides in words of `size` bytes, which `word_size` has allowed."""
-    return [*(stride // size for stride in x.strides[:-1]), x.strides[-1] // x.itemsize]
+    return [stride // size for stride in x.strides[:-1]] + [x.strides[-1] // x.itemsize]

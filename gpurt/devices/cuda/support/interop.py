@@ -31,6 +31,9 @@ def _view(value: Any, dtype: np.dtype | None) -> Any:
 
 def adopt(gpu: Gpu, value: Any, dtype: np.dtype | None = None) -> Any:
     """For a GPU session. Without `dtype`, the array keeps its own."""
+    ready = type(value) is cupy.ndarray and value.data.device_id == gpu.index
+    if ready and dtype is value.dtype and dtype.isbuiltin == 1:
+        return value
     with gpu.selected():
         at = value.__dlpack_device__()[1] if hasattr(value, "__dlpack_device__") else gpu.index
         if at != gpu.index:

@@ -9,13 +9,15 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpurt.devices import Array, Namespace
+from gpurt.devices import ARRAY_TYPES, Array, Namespace
 from gpurt.devices.cuda.support import streams
 from gpurt.devices.cuda.support.launch import launch_flat
 from gpurt.devices.cuda.support.streams import error_flag
 from gpurt.devices.protocols import Kernels
 
 _MAX_ELEMENTS = 1 << 56
+
+ARRAY_TYPES.add(cupy.ndarray)
 
 
 def check_size(shape: Sequence[int]) -> None:
@@ -34,6 +36,7 @@ def _bounded(allocate: Callable[..., Array]) -> Any:
 
 class CudaNamespace(Namespace):
     kernels = Kernels("gpurt.devices.cuda")
+    reshape = staticmethod(cupy.ndarray.reshape)
 
     def __init__(self, threads: int = 1, allow_tf32: bool = False) -> None:
         super().__init__(cupy, threads, allow_tf32)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,11 +26,11 @@ class Layout:
     @classmethod
     def of(cls, arrays: Sequence[Any], alignment: int = 1) -> Layout:
         """Wider elements come first, so that no padding is needed beyond `alignment`."""
-        offsets, end = {}, 0
-        for i in sorted(range(len(arrays)), key=lambda i: -arrays[i].dtype.itemsize):
-            offsets[i] = end + -end % alignment
-            end = offsets[i] + math.prod(arrays[i].shape) * arrays[i].dtype.itemsize
-        return cls(tuple((a.shape, a.dtype, offsets[i]) for i, a in enumerate(arrays)), end)
+        entries, end = list[Any](arrays), 0
+        for _, i in sorted([(-x.itemsize, i) for i, x in enumerate(arrays)]):
+            entries[i] = arrays[i].shape, arrays[i].dtype, (offset := end + -end % alignment)
+            end = offset + arrays[i].nbytes
+        return cls(tuple(entries), end)
 
     def host_views(self, memory: Any) -> list[np.ndarray]:
         buffer = np.frombuffer(memory, np.uint8, self.nbytes) if self.nbytes else bytearray()
@@ -39,7 +38,7 @@ class Layout:
 
     def device_views(self, memory: cupy.cuda.MemoryPointer) -> list[cupy.ndarray]:
         return [
-            cupy.ndarray(shape, dtype, memory + offset if math.prod(shape) else None)
+            cupy.ndarray(shape, dtype, None if 0 in shape else memory + offset)
             for shape, dtype, offset in self.entries
         ]
 

@@ -123,7 +123,7 @@ class StreamContext:
             return list(values)
         if self.capture:
             raise NotCapturableError
-        return substitute(values, cupy.ndarray, (view.copy() for view in self.fetch(arrays)))
+        return substitute(values, cupy.ndarray, map(np.ndarray.copy, self.fetch(arrays)))
 
     def fetch(self, arrays: Sequence[cupy.ndarray]) -> list[np.ndarray]:
         """Wait for the run so far, raise its error if any, and return the arrays, pinned."""
@@ -208,18 +208,19 @@ def error_flag(xp: Namespace, *messages: str) -> tuple[cupy.ndarray, np.int32]:
     return context.status, np.int32(context.errors[texts])
 
 
-def flatten(values: Sequence[Any]) -> Iterator[Any]:
+def flatten(values: Sequence[Any]) -> Sequence[Any]:
     """The values, with sequences opened up."""
-    for value in values:
-        yield from flatten(value) if type(value) is list else (value,)
+    if list not in map(type, values):
+        return values
+    return [x for value in values for x in (flatten(value) if type(value) is list else [value])]
 
 
 def substitute(values: Sequence[Any], kind: type, replacements: Iterator[Any]) -> list[Any]:
     """The values, with each of type `kind` replaced in the order of `flatten`."""
-
-    def replaced(value: Any) -> Any:
+    replaced = list(values)
+    for i, value in enumerate(values):
         if type(value) is list:
-            return substitute(value, kind, replacements)
-        return next(replacements) if isinstance(value, kind) else value
-
-    return list(map(replaced, values))
+            replaced[i] = substitute(value, kind, replacements)
+        elif isinstance(value, kind):
+            replaced[i] = next(replacements)
+    return replaced
