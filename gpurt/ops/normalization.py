@@ -104,9 +104,17 @@ def normalize(
     out_types: Sequence[Any],
 ) -> tuple[Array, Array | None]:
     """`x + bias + residual`, normalised over `axes` or else from `axis` on; and that sum itself."""
-    if bias is not None and (bias.shape != x.shape[-1:] or not _is_last(x, axes, axis)):
+    row, last = x.shape[-1:], _is_last(x, axes, axis)
+    by_column = {p.shape for p in (scale, shift, bias) if p is not None} <= {row}
+    if last and by_column and x.size > 1 and (residual is None or residual.shape == x.shape):
+        # As in every layer of a transformer, which should not pay for the other cases.
+        added: Any = {"bias": bias, "residual": residual, "keep_sums": any(out_types[1:])}
+        how = Normalization(epsilon, centered, scale, shift, **added)
+        y, sums, _, _ = xp.kernels.normalize.normalize(xp, xp.reshape(x, (-1, *row)), how)
+        return y.reshape(x.shape), None if sums is None else sums.reshape(x.shape)
+    if bias is not None and (bias.shape != row or not last):
         x, bias = _combined(xp, operator.add, x, bias), None
-    if residual is not None and (residual.shape != x.shape or not _is_last(x, axes, axis)):
+    if residual is not None and (residual.shape != x.shape or not last):
         x = _combined(xp, operator.add, _rescaled(xp, x, None, bias), residual)
         residual = bias = None
     how = Normalization(epsilon, centered, scale, shift, bias=bias, residual=residual)
