@@ -87,3 +87,18 @@ def repeat(code: Code, condition: Callable[[], Value]) -> Iterator[None]:
     yield
     builder.branch(head)
     builder.position_at_end(after)
+
+
+def apart(code: Code, write: Callable[..., None], *given: Value | Pointer) -> None:
+    """Write a loop as a function of its own, which then has all the registers to itself."""
+    module, type_ = code.builder.module, ir.FunctionType(ir.VoidType(), [x.raw.type for x in given])
+    function = ir.Function(module, type_, module.get_unique_name("apart"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder, body = ir.IRBuilder(function.append_basic_block()), function.append_basic_block()
+    builder.branch(body)  # the first block is for variables
+    builder.position_at_end(body)
+    pairs = zip(given, function.args, strict=True)
+    write(Code(builder), *(type(x)(builder, raw, x.dtype) for x, raw in pairs))
+    builder.ret_void()
+    code.builder.call(function, [x.raw for x in given])

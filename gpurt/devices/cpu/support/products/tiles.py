@@ -8,6 +8,7 @@ The right one is a *panel*, with a row of up to WIDTH terms for each `k`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
 WIDTH, TALLEST = LANES * _VECTORS, 8
 
 # A tile's forms, as (rows, vectors), from the narrowest. The short one serves the last few rows.
-_FORMS = [*((TALLEST, n) for n in range(1, _VECTORS)), (2, _VECTORS), (6, _VECTORS)]
+_FORMS = [*[(TALLEST, 1), (TALLEST, 2), (6, 3)][: _VECTORS - 1], (2, _VECTORS), (6, _VECTORS)]
 _ROOMY_FORMS = [*((4, n) for n in range(1, _VECTORS)), (1, _VECTORS), (4, _VECTORS)]
 
 
@@ -35,7 +36,7 @@ class Left(NamedTuple):
 
 class Panel(NamedTuple):
     terms: Pointer  # they are read in whole vectors
-    stride: Value | int
+    stride: Value
     width: Value
 
 
@@ -99,28 +100,41 @@ def multiply(
             if (rows, vectors) == forms[-2]:
                 fits = left.rows - first <= 2 * rows
             with code.when(fits & (height.value < 1)):
-                own = left._replace(starts=left.starts + first)
-                _sum(code, own, panel, ahead._replace(block=block), sums, rows, vectors)
+                operands = left.x, left.starts + first, left.offsets, left.depth, *panel[:2]
+                write = partial(_sum, height=rows, vectors=vectors)
+                intrinsics.apart(code, write, *operands, block, ahead.lines, sums)
                 height.value = minimum(left.rows - first, rows)
         yield Tile(sums, first, height.value, panel.width)
         top.value, count.value = first + height.value, count.value + 1
 
 
 def _sum(
-    code: Code, left: Left, panel: Panel, ahead: Ahead, sums: Pointer, height: int, vectors: int
+    code: Code,
+    x: Pointer,
+    starts: Pointer,
+    offsets: Pointer,
+    depth: Value,
+    panel: Pointer,
+    stride: Value,
+    coming: Pointer,
+    lines: Pointer,
+    sums: Pointer,
+    *,
+    height: int,
+    vectors: int,
 ) -> None:
     add = intrinsics.multiply_add if sums.dtype == np.float32 else intrinsics.dot_add
-    rows = [left.x + left.starts[i] for i in range(height)]
+    rows = [x + starts[i] for i in range(height)]
     totals = [[code.variable(LANES, 0, sums.dtype) for _ in range(vectors)] for _ in rows]
-    for k in code.range(0, left.depth):
-        if vectors > 1:  # a narrower tile has no load to spare
-            intrinsics.prefetch(ahead.block + ahead.lines[k])
-        offset, line = left.offsets[k], panel.terms + k * panel.stride
+    for k in code.range(0, depth):
+        offset, line = offsets[k], panel + k * stride
         right = [(line + j * LANES).load(LANES) for j in range(vectors)]
         for row, own in zip(rows, totals, strict=True):
             term = intrinsics.cast(row + offset, sums.dtype)[0].spread(LANES)
             for total, weights in zip(own, right, strict=True):
                 total.value = add(term, weights, total.value)
+        if height < TALLEST:  # or else there is no register to spare
+            intrinsics.prefetch(coming + lines[k])
     for i, own in enumerate(totals):
         for j, total in enumerate(own):
             (sums + (i * WIDTH + j * LANES)).store(total.value)
