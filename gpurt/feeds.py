@@ -67,7 +67,8 @@ def _check_shape(shape: tuple[int, ...], type_: TensorType) -> None:
 def _host(value: Any, dtype: np.dtype) -> np.ndarray:
     if value is None or isinstance(value, Mapping):
         raise InputError(f"got {'None' if value is None else 'a dict'}")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    is_plain = type(value) is np.ndarray  # which spares importing numpy.ma
+    if not is_plain and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InputError("got masked values; fill them first")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value)

@@ -134,7 +134,7 @@ def _fold_chains(splits: BinnedSplits, roots: np.ndarray) -> None:
     head[lower] = upper
     while not np.array_equal(head, further := head[head]):
         head = further
-    tails = np.setdiff1d(lower, upper)
+    tails = np.setdiff1d(lower, upper, assume_unique=True)
     splits.children[head[tails], 1] = outside[tails]
     splits.children[lower] = -1  # nothing leads to these any more
     splits.set_split = head[splits.set_split]

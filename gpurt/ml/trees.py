@@ -120,9 +120,10 @@ def from_node_lists(attributes: Mapping[str, Any], prefix: str, targets: int) ->
     tree, node, feature, modes, threshold, yes, no = _lists(attributes, "nodes", names)
     missing = _missing_flags(attributes, len(tree))
     votes = _lists(attributes, prefix, ["treeids", "nodeids", "ids", "weights"])
-    if unknown := set(modes).difference(_MODES):
-        raise ModelError(f"a tree node has mode {min(unknown)!r}, expected one of {list(_MODES)}")
-    mode = np.fromiter(map(_MODES.__getitem__, modes), np.int64, len(modes))
+    try:
+        mode = np.fromiter(map(_MODES.__getitem__, modes.tolist()), np.int64, len(modes))
+    except KeyError as unknown:
+        raise ModelError(f"a tree node has mode {unknown}, expected one of {[*_MODES]}") from None
 
     index = _NodeIndex(tree, node)
     is_split = mode != _LEAF
@@ -132,7 +133,7 @@ def from_node_lists(attributes: Mapping[str, Any], prefix: str, targets: int) ->
     on_leaf = voters < 0  # old converters also wrote votes for splits, which never count
 
     # A tree's root is its first node that is no one's child; without one, it has a cycle.
-    has_parent = np.isin(np.arange(len(tree)), below)
+    has_parent = np.bincount(below.ravel(), minlength=len(tree)) > 0
     by_tree = np.lexsort((has_parent, tree))
     roots = by_tree[np.unique(tree[by_tree], return_index=True)[1]]
     return Trees(
@@ -217,15 +218,17 @@ class _NodeIndex:
 
     def __init__(self, tree: np.ndarray, node: np.ndarray) -> None:
         self._tree, self._node = tree, node
-        self._tree_ids, self._node_ids = np.unique(tree), np.unique(node)
+        small = all(0 <= ids.min(initial=0) <= ids.max(initial=0) < 2**31 for ids in (tree, node))
+        self._ids = None if small else (np.unique(tree), np.unique(node))
         self._keys, self._positions = np.unique(self._key(tree, node), return_index=True)
         if len(self._keys) < len(tree):
             at = np.setdiff1d(np.arange(len(tree)), self._positions)[0]
             raise ModelError(f"tree {tree[at]} has two nodes with id {node[at]}")
 
     def _key(self, tree: np.ndarray, node: np.ndarray) -> np.ndarray:
-        ranks = np.searchsorted(self._tree_ids, tree), np.searchsorted(self._node_ids, node)
-        return ranks[0] * len(self._node_ids) + ranks[1]
+        if self._ids:  # their ranks fit where they do not
+            tree, node = np.searchsorted(self._ids[0], tree), np.searchsorted(self._ids[1], node)
+        return tree * 2**31 + node
 
     def find(self, tree: np.ndarray, node: np.ndarray, who: str) -> np.ndarray:
         if len(tree) and not len(self._keys):
