@@ -39,6 +39,14 @@ def dequantize(xp: Namespace, x: Array, scale: Array, zero_point: Array | None) 
     return f.evaluate(xp, _dequantized, x, scale, *_present(zero_point), dtype=dtypes.FLOAT32)
 
 
+def recode(
+    xp: Namespace, rule: f.Rule | None, x: Array, *parameters: Array | None, **settings: Any
+) -> Array:
+    """`rule` between two codings in one pass, given each one's scalar scale and zero point."""
+    scalars = [xp.zeros((), x.dtype) if p is None else p.reshape(()) for p in parameters]
+    return f.evaluate(xp, _recoded, x, *scalars, inner=rule, **settings)
+
+
 def along(parameter: A, shape: tuple[int, ...], axis: int) -> A:
     """A scale or zero point (or None), per tensor or per axis, made to broadcast to `shape`."""
     if parameter is None or parameter.size == 1:
@@ -79,6 +87,12 @@ def _dequantized(x: Term, scale: Term, zero_point: Term | None = None, *, dtype:
         exact = np.int64 if x.dtype == dtypes.INT32 else np.float32
         x = x.astype(exact) - zero_point.astype(exact)
     return converted(x.astype(np.float32) * scale.astype(np.float32), dtype)
+
+
+def _recoded(x: Term, *parameters: Term, inner: f.Rule | None, **settings: Any) -> Term:
+    real = _dequantized(x, *parameters[:2], dtype=dtypes.FLOAT32)
+    y = inner(real, **settings) if inner else real
+    return _quantized(y, *parameters[2:], dtype=parameters[3].dtype)
 
 
 @dataclass(frozen=True)
@@ -148,7 +162,13 @@ def _rows(x: Operand, *parameters: Operand | None, axis: int = 1, block_size: in
     return [] if block_size else [x.beside(axis)]
 
 
-_FACTS: dict[str, Any] = {"prepared": True, "exact": True, "shape": same_shape, "rows": _rows}
+_FACTS: dict[str, Any] = {
+    "prepared": True,
+    "exact": True,
+    "taped": True,
+    "shape": same_shape,
+    "rows": _rows,
+}
 
 
 op("QuantizeLinear", **_FACTS)(_Linear(quantize_linear))

@@ -22,6 +22,7 @@ from gpurt.ops.registry import op
 
 _BINARY: dict[str, Any] = {
     "domain": DOMAIN,
+    "taped": True,
     "types": partial(like_first, 2),
     "shape": lambda a, *rest: broadcast_shape(a, rest[2]),
     "rows": lambda a, *rest: any_axis(a, None, None, rest[2], None, None),

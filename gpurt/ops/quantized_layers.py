@@ -17,11 +17,12 @@ from gpurt.devices.formula import Term
 from gpurt.dtypes import FLOAT32, INT32
 from gpurt.errors import InputError, ModelError
 from gpurt.ops import facts
+from gpurt.ops.activations import leaky_relu
 from gpurt.ops.facts import Operand, Rows, any_axis, first_axis, same_shape
 from gpurt.ops.matmul import gemm_rows, gemm_shape
 from gpurt.ops.normalization import softmax
 from gpurt.ops.pooling import average_pool, global_average_pool, pooled_shape
-from gpurt.ops.quantize import along, dequantize, dynamic_quantize_linear, quantize
+from gpurt.ops.quantize import along, dequantize, dynamic_quantize_linear, quantize, recode
 from gpurt.ops.recurrent import LSTM_KEYWORDS, layer_shapes, lstm
 from gpurt.ops.registry import op, with_facts
 from gpurt.ops.slicing import concat, joined_shape
@@ -52,7 +53,7 @@ def like_first(count: int, types: Sequence[Any], _: Mapping[str, Any]) -> list[T
     return [TensorType(types[0].dtype)]
 
 
-_UNARY = {"domain": DOMAIN, "types": partial(like_first, 1), "shape": same_shape}
+_UNARY = {"domain": DOMAIN, "types": partial(like_first, 1), "shape": same_shape, "taped": True}
 
 
 def _softmax_rows(x: Operand, *, axis: int = -1, opset: int = 13) -> Rows:
@@ -76,14 +77,12 @@ def _coded(
 
 @op("QLinearSigmoid", rows=lambda x: any_axis(x), **_UNARY)
 def qlinear_sigmoid(xp: Namespace, *inputs: Array) -> Array:
-    y = formula.evaluate(xp, formula.sigmoid, _real(xp, *inputs[:3]))
-    return _coded(xp, y, inputs[0], *inputs[3:])
+    return recode(xp, formula.sigmoid, inputs[0], *(*inputs, None)[1:5])
 
 
 @op("QLinearLeakyRelu", rows=lambda x: any_axis(x), **_UNARY)
 def qlinear_leaky_relu(xp: Namespace, *inputs: Array, alpha: float = 0.01) -> Array:
-    x = _real(xp, *inputs[:3])
-    return _coded(xp, xp.where(x < 0, x * np.float32(alpha), x), inputs[0], *inputs[3:])
+    return recode(xp, leaky_relu, inputs[0], *(*inputs, None)[1:5], alpha=alpha)
 
 
 @op("QLinearSoftmax", rows=_softmax_rows, **_UNARY)
@@ -102,13 +101,14 @@ def _concat_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ty
     return [TensorType(types[1].dtype)]
 
 
-@op("QLinearConcat", domain=DOMAIN, types=_concat_type)
+@op("QLinearConcat", domain=DOMAIN, types=_concat_type, taped=True)
 @with_facts(shape=lambda *inputs, axis: joined_shape(*inputs[2::3], axis=axis), rows=_concat_rows)
 def qlinear_concat(
     xp: Namespace, scale: Array, zero_point: Array, *inputs: Array, axis: int
 ) -> Array:
-    parts = [_real(xp, *inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
-    return _coded(xp, concat(xp, *parts, axis=axis), zero_point, scale, zero_point)
+    tensors = (inputs[i : i + 3] for i in range(0, len(inputs), 3))
+    parts = [recode(xp, None, *tensor, scale, zero_point) for tensor in tensors]
+    return concat(xp, *parts, axis=axis)
 
 
 def _gemm_type(types: Sequence[Any], attributes: Mapping[str, Any]) -> list[Type]:

@@ -216,6 +216,15 @@ def test_values_inside_a_layer_can_be_asked_for(device):
         assert_close(fused.run(names, feeds), plain.run(names, feeds))
 
 
+@pytest.mark.parametrize(("weight", "count"), [(0, 1), (-100, 2)])
+def test_a_bias_near_the_limit_stays_an_integer_unless_sums_could_wrap(device, weight, count):
+    k, whole, scales = CONSTANTS["k"].copy(), CONSTANTS["whole"].copy(), SCALES.copy()
+    k[2], whole[2], scales[2] = weight, -(2**31) + 1000, 1e-9
+    body = f"{FILTERS}; {BIAS}; s = Conv(r, m, c); {CODED}"
+    constants = {"k": k, "whole": whole, "ws": scales, "bs": scales * CONSTANTS["xs"]}
+    assert len(check(device, IMAGES, body, **constants)) == count
+
+
 def test_weights_are_not_copied():
     loaded = session(build(*ONE_LAYER["Conv"]), "cpu")
     (node,) = loaded._engine.plan(loaded._engine.outputs).graph.nodes

@@ -331,6 +331,16 @@ def quantised():
         case(f"TRANSPOSE_CONV {name}", *inputs, options=conv, to=y(0.05))
         dense = options("FullyConnected")
         case(f"FULLY_CONNECTED {name}", q(3, 8), *layer(5, 8), options=dense, to=y(0.05))
+        if dtype is np.int8:
+            w = Tensor(np.arange(-60, 60, 3, dtype).reshape(5, 8), scale=0.01, zero_point=0)
+            adjoint = options("BatchMatMul", adjointRhs=True)
+            case(
+                "BATCH_MATMUL int8",
+                fed(w.data[None], scale=0.02, zero_point=zero),
+                w,
+                options=adjoint,
+                to=y(0.05),
+            )
         case(f"ADD {name}", q(4, 5), q(5, scale=0.01), options=options("Add"), to=y(0.03))
         case(f"MEAN {name}", q(2, 4, 4, 3), [1, 2], options=options("Reducer"), to=y(0.01))
         case(f"PAD {name}", q(2, 3), [[1, 0], [0, 2]], to=y())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from numba import float32, int32, uint8, uint32
+from numpy import float32, int32, uint8, uint32
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu.support import tape
@@ -15,7 +15,8 @@ _PER_THREAD = 1 << 18  # elements; fewer are not worth waking a thread twice
 
 
 def over_range(xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
-    codes, scale, zero = map(tape.empty, (x.shape, 1, 1), (np.uint8, np.float32, np.uint8))
+    codes = tape.empty(x.shape, np.uint8)
+    scale, zero = tape.empty(1, np.float32), tape.empty(1, np.uint8)
     arguments = flat(tape.contiguous(x)), codes.reshape(-1), scale, zero
     parts = min(xp.threads, x.size // _PER_THREAD)
     tape.run(partial(_in_parts, xp, parts) if parts > 1 else _whole, *arguments)
@@ -37,7 +38,7 @@ def _whole(x: Array, codes: Array, scale: Array, zero: Array) -> None:
 
 
 @jit
-def _extremes(x: Array) -> tuple[float, float]:
+def _extremes(x: Array) -> tuple[np.float32, np.float32]:
     """The smallest and the largest value, counting zero. Integers let this loop be vectorised.
 
     As signed integers the bits of positive floats are in order, and as unsigned ones those of
@@ -63,8 +64,8 @@ def _encode(x: Array, scale: float, zero: int, codes: Array) -> None:
 
 
 @inner
-def _code(x: float, scale: float, zero: int) -> int:
+def _code(x: float, scale: float, zero: int) -> np.uint8:
     """A NaN gives 0."""
-    y = np.rint(x / scale) + float32(zero)
+    y: float32 = np.rint(x / scale) + float32(zero)
     y = y if y > float32(0) else float32(0)
     return uint8(int32(y if y < float32(255) else float32(255)))

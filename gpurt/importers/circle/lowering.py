@@ -186,7 +186,8 @@ def _scale_of(tensor: Tensor | None) -> Quantisation | None:
 def _is_integer_layer(op: Operator) -> bool:
     """Whether it multiplies an input by weights, and both are in eight bits."""
     in_bytes = all(t and t.quantisation and t.dtype.itemsize == 1 for t in op.inputs[:2])
-    return in_bytes and op.name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+    layers = "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"
+    return in_bytes and op.name in layers
 
 
 def _is_mislabelled_int8(op: Operator, role: str, tensor: Tensor) -> bool:

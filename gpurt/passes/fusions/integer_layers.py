@@ -60,7 +60,7 @@ def _of_sums(patterns: Patterns, node: Node) -> _Found | None:
     """MatMulInteger and ConvInteger."""
     x, w, x_zero, w_zero = (*node.inputs, "", "")[:4]
     layer = _layer(patterns, node, _codes(patterns, w), "", w_zero)
-    return layer and _Found(replace(layer, dtype=INT32), x, "", x_zero)
+    return _Found(replace(layer, dtype=INT32), x, "", x_zero) if layer else None
 
 
 def _of_codes(patterns: Patterns, node: Node) -> _Found | None:
@@ -72,10 +72,10 @@ def _of_codes(patterns: Patterns, node: Node) -> _Found | None:
         values = _bias(patterns, node, bias, layer.filters)
         layer = None if values is None else replace(layer, integer_bias=values)
     if not layer or not result[0]:
-        return layer and _Found(layer, x, x_scale, x_zero)
+        return _Found(layer, x, x_scale, x_zero) if layer else None
     given, wanted = coding(patterns, x, x_scale, x_zero), coding(patterns, *node.outputs, *result)
     layer = requantized(layer, given.scale, wanted) if given and wanted else None
-    return layer and _Found(layer, x, "", x_zero)
+    return _Found(layer, x, "", x_zero) if layer else None
 
 
 def _of_reals(patterns: Patterns, node: Node) -> _Found | None:

@@ -32,7 +32,12 @@ def finish_integer_layers(graph: Graph) -> Graph:
 
 
 def sums_may_wrap(layer: IntegerLayer, bias: Any = 0) -> bool:
-    return not np.all(np.abs(bias) + layer.weights[0, 0].size * 255**2 < 2**31)
+    """Quantisers give a dead filter a bias near the limit, but also next to no weights."""
+    room = np.broadcast_to(2.0**31 - np.abs(bias), layer.filters)
+    (doubtful,) = np.nonzero(room <= layer.weights[0, 0].size * 255**2)
+    weights = layer.weights[np.divmod(doubtful, layer.weights.shape[1])]
+    reach = 255 * np.abs(weights - layer.zero_points[doubtful, None, None]).sum((1, 2), np.int64)
+    return bool((reach >= room[doubtful]).any())
 
 
 @np.errstate(all="ignore")
@@ -80,7 +85,7 @@ def _merged(patterns: Patterns, node: Node, reader: Node) -> Node | None:
         is_dense = node.attributes["sliding"] is None
         new = replace(layer, activation=activation) if is_dense or not activation.gelu else None
     attributes = node.attributes | {"layers": (new,)}
-    return new and replace(node, inputs=(x, scale, zero_point), attributes=attributes)
+    return replace(node, inputs=(x, scale, zero_point), attributes=attributes) if new else None
 
 
 def _scaled(patterns: Patterns, node: Node, factor: str) -> tuple[IntegerLayer | None, str]:

@@ -14,7 +14,7 @@ from gpurt.graph import Graph, Node
 from gpurt.ops.builder import Builder
 from gpurt.ops.registry import moved_inputs, operator_of
 from gpurt.passes.matching.patterns import Patterns
-from gpurt.passes.matching.quantization import Coding, coding_of, constant
+from gpurt.passes.matching.quantization import Coding, coding_of
 from gpurt.passes.rewrites.identities import drop_identities
 
 
@@ -30,11 +30,13 @@ def keep_codes(graph: Graph) -> Graph:
     if not any(node.op_type == "DequantizeLinear" for node in graph.nodes):
         return graph
     patterns, coded = Patterns(graph), dict[str, _Coded]()
+    fixed = {"", *graph.constants}  # weights are left where layers look for them
     for node in graph.nodes:
         source = coded.get(node.inputs[0]) if node.inputs else None
-        if node.op_type == "DequantizeLinear":
-            is_weights = constant(patterns, node.inputs[0]) is not None
-            if not is_weights and (coding := coding_of(patterns, node)):
+        if fixed.issuperset(node.inputs):
+            fixed.update(node.outputs)
+        elif node.op_type == "DequantizeLinear":
+            if coding := coding_of(patterns, node):
                 coded[node.outputs[0]] = _Coded(node.inputs[0], coding, node)
         elif source and _undoes(patterns, node, source):
             patterns.replace(node, node).emit("Identity", [source.codes], *node.outputs)

@@ -8,7 +8,7 @@ import pytest
 
 from circle_cases import CASES, normal
 from circle_models import RELU, TANH, Net, Tensor, fed, options, out, pack, run_litert, single
-from models import assert_same, bools, i8, i32, session
+from models import assert_same, bools, i8, i32, session, step_types
 
 # These also run on a simulated device in CI.
 VITAL = {"CONV_2D int8", "ONE_HOT -1", "STRIDED_SLICE shrink fed", "RESIZE_BILINEAR plain 9"}
@@ -34,6 +34,15 @@ def check_against_litert(net, device):
 )
 def test_matches_litert(title, device):
     check_against_litert(CASES[title], device)
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["CONV_2D int8", "DEPTHWISE_CONV_2D uint8", "FULLY_CONNECTED uint8", "BATCH_MATMUL int8"],
+)
+def test_a_quantised_layer_keeps_its_integers(title):
+    steps = step_types(session(CASES[title].tflite(), "cpu"))
+    assert [name for name in steps if name != "Transpose"] == ["IntegerLayer"]
 
 
 def behind_transposes(net):
