@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -47,5 +48,5 @@ def joined(layers: Sequence[IntegerLayer]) -> IntegerLayer:
     if len(layers) == 1:
         return layers[0]
     names = "zero_points", "integer_bias", "scales", "bias"
-    vectors = {name: np.concatenate([getattr(x, name) for x in layers]) for name in names}
+    vectors: dict[str, Any] = {n: np.concatenate([getattr(x, n) for x in layers]) for n in names}
     return replace(layers[0], weights=np.concatenate([x.weights for x in layers], 1), **vectors)

@@ -62,8 +62,8 @@ def _keep_batch(patterns: Patterns, product: Node) -> None:
         patterns.replace(restore, product).emit("MatMul", [x, matrix], *restore.outputs)
     elif target is not None and target.all() and target[-1] > 0:
         builder = patterns.replace(restore, product, restore)
-        target = graph.add_constant("shape", np.append(target[:-1], len(weights)))
-        (x,) = builder.like(restore, [x, target], [None])
+        lengths = graph.add_constant("shape", np.append(target[:-1], len(weights)))
+        (x,) = builder.like(restore, [x, lengths], [None])
         builder.emit("MatMul", [x, matrix], *restore.outputs)
 
 
