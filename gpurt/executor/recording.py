@@ -23,6 +23,7 @@ from gpurt.graph import frozen
 from gpurt.ops.registry import operator_of
 
 _MAX_COPIED = 256 << 10  # bytes; a step that reads more has little to gain from the tape
+_COPIED_PER_STEP = 32 << 10  # bytes of feeds, which take less to copy than a step to call
 _MAX_KEPT = 64 << 10  # bytes of a step's results; more would undo the thrift of narrow weights
 _LINE = 64
 
@@ -92,7 +93,8 @@ class _Recorder:
         self.values[2 : 2 + len(inputs)] = inputs
         self._blank, self._replayed = program.slots.copy(), list[Any]()
         self._inputs = set(range(2, 2 + len(inputs)))
-        self._loose = self._inputs.copy()
+        self._loose, fed = self._inputs.copy(), sum(x.nbytes for x in _arrays(inputs))
+        self._light_feeds = fed <= _COPIED_PER_STEP * len(program.steps)
         self._held = dict[int, set[int]]()  # for each live slot, the blocks that it may lie in
         self._copies = dict[int, int]()  # the slot of each loose value's copy
         self._blocks, self._calls, self._kept_bytes = blocks, list[Call](), 0
@@ -112,7 +114,7 @@ class _Recorder:
             may_tape
             and operator.taped
             and not any(position in operator.host for position in varying)
-            and all(_can_copy(self.values[slot]) for slot in self._uncopied(step))
+            and all(map(self._can_copy, self._uncopied(step)))
         ):
             self._tape(step)
         else:
@@ -175,6 +177,11 @@ class _Recorder:
         for _, (_, _, slot) in copying:
             self._held.pop(self._copies.pop(slot))
 
+    def _can_copy(self, slot: int) -> bool:
+        if type(x := self.values[slot]) is not np.ndarray or x.dtype.hasobject:
+            return False
+        return x.nbytes <= _MAX_COPIED or (self._light_feeds and slot in self._inputs)
+
     def _uncopied(self, step: Step) -> set[int]:
         return self._loose.intersection(step.inputs) - self._copies.keys()
 
@@ -206,10 +213,6 @@ def _put(place: np.ndarray, values: list[Any], slot: int) -> None:
     if (x := values[slot]).shape != place.shape:
         raise ShapeChangedError
     place[...] = x
-
-
-def _can_copy(x: Any) -> bool:
-    return type(x) is np.ndarray and x.nbytes <= _MAX_COPIED and not x.dtype.hasobject
 
 
 def _results(step: Step) -> list[int]:

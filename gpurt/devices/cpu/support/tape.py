@@ -17,6 +17,8 @@ from numpy.typing import DTypeLike
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
+_LINE, _LARGE = 64, 32 << 10  # bytes
+
 
 class Tape(NamedTuple):
     allocate: Callable[[int], np.ndarray]  # so many bytes
@@ -32,6 +34,15 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike) -> np.ndarray:
         return np.empty(shape, dtype)
     size = math.prod(shape) if isinstance(shape, Sequence) else shape
     return tape.allocate(size * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+
+
+def aligned(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    """As `empty`, but a large array starts on a cache line even when nothing is recorded."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if nbytes < _LARGE or recording():
+        return empty(shape, dtype)
+    room = np.empty(nbytes + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE)
 
 
 def run(function: Callable[..., Any], *arguments: Any) -> None:
