@@ -105,7 +105,7 @@ def _suit_tiles(a: Array, b: Array, is_tiny: bool = False) -> bool:
 def _in_tiles(xp: Namespace, a: Array, b: Array, epilogue: Epilogue) -> Array:
     from gpurt.devices.cpu.support.products import floats, pieces
 
-    out, (rows, terms) = tape.empty((len(a), b.shape[1]), np.float32), pieces.axes_of(a)
+    out, (rows, terms) = tape.aligned((len(a), b.shape[1]), np.float32), pieces.axes_of(a)
     workers = workers_for(xp, len(a) * b.size, a.size + b.size)
     floats.multiply(a, pieces.Gather((rows,), (1, 0), (terms,)), b, epilogue, out, workers)
     return out

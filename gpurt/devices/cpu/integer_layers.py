@@ -27,15 +27,15 @@ def prepare(xp: Namespace, layer: IntegerLayer) -> Run:
         layer.dtype,
         layer.weights.size,
     )
-    summing = integers.pack(_summing(layer)) if packed.zero_points.any() else None
+    summing = integers.pack(_summing(layer)) if packed.needs_row_sums else None
 
     def run(x: Array, scale: Array, zero_point: Array, window: Window | None) -> Array:
         if window is None:
             x, gather = _rows(x)
         else:
-            x, gather = _windows(x, zero_point, window, groups)
+            x, gather = _windows(xp, x, zero_point, window, groups)
         shape = tuple(length for length, _ in gather.rows)
-        y, row_sums = tape.empty((*shape, filters), dtype), None
+        y, row_sums = tape.aligned((*shape, filters), dtype), None
         work = y.size * channels * taps // _BYTES_TO_A_TERM
         workers = gemm.workers_for(xp, work, (x.size + size) // _BYTES_TO_A_TERM)
         if summing:
@@ -65,13 +65,15 @@ def _rows(x: Array) -> tuple[Array, Gather]:
     return x, Gather(axes_of(x)[:-1], (1, 0), ((quads, _BYTES_TO_A_TERM),))
 
 
-def _windows(x: Array, zero_point: Array, window: Window, groups: int) -> tuple[Array, Gather]:
+def _windows(
+    xp: Namespace, x: Array, zero_point: Array, window: Window, groups: int
+) -> tuple[Array, Gather]:
     """The same for an image's channels, with its padding."""
     channels = x.shape[1] // groups
     if images.is_inside(window) and (groups == 1 or channels % _BYTES_TO_A_TERM == 0):
         x = from_last(_rows(to_last(x))[0])
     else:
-        x, window, memory = images.padded(x, window, zero_point)
+        x, window, memory = images.padded(xp, x, window, zero_point)
         if x.dtype == np.int8:
             tape.run(np.bitwise_xor, memory.view(np.uint8), _SIGN, memory.view(np.uint8))
     outputs, _, taps = images.windows_of(x, window)

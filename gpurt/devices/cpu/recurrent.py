@@ -38,7 +38,9 @@ def all_steps(xp: Namespace, layer: Recurrence) -> list[Array] | None:
     if not all(x.size and x.dtype == np.float32 for x in given):
         return None
     batch, weights = layer.x.shape[1], layer.r[0].size
-    suits = weights <= _MANY_WEIGHTS and (batch <= _FEW_SEQUENCES or batch * weights <= _FEW_WEIGHTS)
+    suits = weights <= _MANY_WEIGHTS and (
+        batch <= _FEW_SEQUENCES or batch * weights <= _FEW_WEIGHTS
+    )
     return recurrent_loop.run(xp, layer) if suits else None
 
 

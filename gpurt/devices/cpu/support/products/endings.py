@@ -1,4 +1,4 @@
-"""Activations for a product's tiles. The loop tells them apart, so that one serves a network."""
+"""The last step of a product's tiles. A loop knows every activation, so one serves a network."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpurt.devices.cpu.support.emit.code import Code
-from gpurt.devices.cpu.support.emit.values import Pointer, Value, call, equal, where
-from gpurt.devices.cpu.support.products.tiles import Tile
+from gpurt.devices.cpu.support.emit.values import Value, call, equal, where
+from gpurt.devices.cpu.support.products.tiles import Column
 from gpurt.devices.epilogue import LINEAR, Activation
 
 PLAIN, _CLAMPED, _GELU = range(3)
+_ROUNDER = 3 << 22  # adding this leaves the nearest integer in the low bits
 
 
 def numbers_of(activation: Activation) -> tuple[int, float, float, float]:
@@ -21,15 +21,9 @@ def numbers_of(activation: Activation) -> tuple[int, float, float, float]:
 
 
 def store_activated(
-    code: Code,
-    tile: Tile,
-    j: Value,
-    out: Pointer,
-    stride: Value,
-    total: Callable[[Value, Value], Value],
-    numbers: tuple[Value, ...],
+    column: Column, total: Callable[[Value, Value], Value], numbers: tuple[Value, ...]
 ) -> None:
-    """As `Tile.store`, for the activation of `total(sums, row)`."""
+    """Store the activation of `total(sums, row)`."""
     slope, low, high = (x.astype(np.float32) for x in numbers[1:])
 
     def clamped(sums: Value, row: Value) -> Value:
@@ -40,5 +34,13 @@ def store_activated(
 
     ways = {PLAIN: total, _CLAMPED: clamped, _GELU: lambda *x: call("gelu", total(*x))}
     for kind, finish in ways.items():
-        with code.when(equal(numbers[0], kind)):
-            tile.store(code, j, out, stride, finish)
+        with column.code.when(equal(numbers[0], kind)):
+            column.store(finish)
+
+
+def coded(x: Value, zero: Value, low: Value, high: Value) -> Value:
+    """In its low byte, `rint(x) + zero`. The bounds are those of `x`."""
+    low, high = low.astype(np.float32), high.astype(np.float32)
+    x = where(x > low, x, low)
+    x = where(x < high, x, high)
+    return call("reinterpret", x + _ROUNDER, dtype=np.dtype(np.int32)) + zero.astype(np.int32)

@@ -18,7 +18,7 @@ from gpurt.devices.cpu.support.emit.code import Code
 from gpurt.devices.cpu.support.emit.values import Pointer, Value, equal, minimum, not_equal, where
 from gpurt.devices.cpu.support.products import endings, intrinsics, pieces, tiles
 from gpurt.devices.cpu.support.products.pieces import Gather, Layout, Piece
-from gpurt.devices.cpu.support.products.tiles import LANES, TALLEST, WIDTH
+from gpurt.devices.cpu.support.products.tiles import LANES, TALLEST, WIDTH, Column, Matrix
 from gpurt.devices.epilogue import Epilogue
 
 _DEPTH = 128 if LANES == 16 else 256  # rows of a panel, which stays in the first-level cache
@@ -37,24 +37,16 @@ def multiply(
     `weights` are [terms, groups * filters]. No array is empty, and `x` is aligned.
     """
     if 4 not in weights.strides or not weights.flags.aligned:
-        weights = aligned(tape.contiguous(weights))
+        tape.run(np.copyto, copy := tape.empty(weights.shape, weights.dtype), weights)
+        weights = copy
     down, across = (stride // 4 for stride in weights.strides)
     bias, residual, activation = epilogue
     bias = None if bias is None else tape.contiguous(bias)
     addends = [(_ZEROS, 0) if y is None else (y, 1) for y in (bias, residual)]
     layout = pieces.layout_of(gather, out.shape[-1] // gather.groups[0], workers)
     right = weights, down, across, *_lines_ahead(down, across)
-    arguments = x, right, *addends, _ZEROS, endings.numbers_of(activation), out
+    arguments = x, right, *addends, endings.numbers_of(activation), out
     pieces.launch(_product, layout, *arguments, by_rows=across == 1)
-
-
-def aligned(x: Array) -> Array:
-    """`x`, or a copy if its strides are not whole elements."""
-    if x.flags.aligned:
-        return x
-    copy = tape.empty(x.shape, x.dtype)
-    tape.run(np.copyto, copy, x)
-    return copy
 
 
 @functools.lru_cache(256)
@@ -75,7 +67,6 @@ def _product(
     right: tuple,
     bias: tuple[Pointer, Value],
     residual: tuple[Pointer, Value],
-    zeros: Pointer,
     activation: tuple[Value, ...],
     out: Pointer,
     *,
@@ -86,60 +77,44 @@ def _product(
     room, packed = code.scratch(_DEPTH * WIDTH, np.float32), code.variable(1, -1)
     stride = layout.groups * layout.filters
     for piece, following in claimed:
-        corner = piece.top * stride + piece.column
+        corner, own = piece.top * stride + piece.column, x + piece.group * layout.group_step
+        target, shifts = Matrix(out + corner, stride), bias[0] + piece.column * bias[1]
         for k in code.range(0, layout.depth, _DEPTH):
             depth, last = minimum(layout.depth - k, _DEPTH), k + _DEPTH >= layout.depth
-            place = k * down + piece.column * across
+            place, name = k * down + piece.column * across, k * stride + piece.column
             in_place = (layout.rows <= _FEW_ROWS * by_rows) & equal(piece.width & (LANES - 1), 0)
-            with code.when(~in_place & not_equal(packed.value, k * stride + piece.column)):
+            with code.when(~in_place & not_equal(packed.value, name)):
                 pack = _pack_rows if by_rows else _pack_columns
                 pack(code, weights + place, down if by_rows else across, depth, piece.width, room)
-                packed.value = k * stride + piece.column
+                packed.value = name
             terms = room.unless(in_place, weights + place)
             panel = tiles.Panel(terms, where(in_place, down, WIDTH), piece.width)
             coming = weights + where(last, following.column * across, place + _DEPTH * down)
 
-            own = x + piece.group * layout.group_step
             left = tiles.Left(own, piece.starts, layout.offsets + k, piece.rows, depth)
-            shifts = zeros.unless(last, bias[0] + piece.column * bias[1])
-            addend = (residual[0] + corner * residual[1]).unless(k > 0, out + corner)
-            addend_stride = where(k > 0, stride, stride * residual[1])
-            early = functools.partial(_fetch, code, addend, out + corner, stride, left, panel)
+            start = (residual[0] + corner * residual[1]).unless(k > 0, target.start)
+            addend = Matrix(start, where(k > 0, stride, stride * residual[1]))
+            wanted = (addend.stride > 0, addend), (k < 1, target)
+            early = functools.partial(_fetch, code, depth >= _DEEP, wanted)
+            ending = where(last, activation[0], endings.PLAIN), *activation[1:]
             for tile in tiles.multiply(code, left, panel, tiles.Ahead(coming, *prefetching), early):
-                ending = (where(last, activation[0], endings.PLAIN), *activation[1:])
-                _finish(code, tile, shifts, (addend, addend_stride), ending, (out + corner, stride))
+                for column in tile.columns(code, target):
+                    shift = (shifts + column.j).load(LANES, column.mask & last)
+                    total = functools.partial(_total, column, shift, addend)
+                    endings.store_activated(column, total, ending)
 
 
-def _fetch(
-    code: Code,
-    addend: Pointer,
-    out: Pointer,
-    stride: Value,
-    left: tiles.Left,
-    panel: tiles.Panel,
-    top: Value,
-) -> None:
-    with code.when(left.depth >= _DEEP):
-        for j in code.range(0, panel.width, _LINE):
-            for i in range(TALLEST):
-                intrinsics.prefetch(out + ((top + i) * stride + j))
+def _total(column: Column, shift: Value, addend: Matrix, sums: Value, row: Value) -> Value:
+    return sums + shift + (addend.row(row) + column.j).load(LANES, column.mask)
 
 
-def _finish(
-    code: Code,
-    tile: tiles.Tile,
-    shifts: Pointer,
-    addend: tuple[Pointer, Value],
-    ending: tuple[Value, ...],
-    out: tuple[Pointer, Value],
-) -> None:
-    for j, mask in tile.vectors(code):
-        shift = (shifts + j).load(LANES, mask)
-
-        def total(sums: Value, row: Value) -> Value:
-            return sums + shift + (addend[0] + (row * addend[1] + j)).load(LANES, mask)  # noqa: B023
-
-        endings.store_activated(code, tile, j, out[0] + j, out[1], total, ending)
+def _fetch(code: Code, deep: Value, wanted: tuple[tuple[Value, Matrix], ...], top: Value) -> None:
+    """Let what a tile's ending touches arrive during its sums."""
+    for condition, matrix in wanted:
+        with code.when(deep & condition):
+            for i in code.range(top, top + TALLEST):
+                for j in range(0, WIDTH, _LINE):
+                    intrinsics.prefetch(matrix.row(i) + j)
 
 
 def _pack_rows(

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpurt.devices import Array
-from gpurt.devices.cpu.support import tape
+from gpurt.devices import Array, Namespace
+from gpurt.devices.cpu.support import layouts, tape
 from gpurt.devices.cpu.support.products.pieces import Axis, axes_of
 from gpurt.devices.orders import from_last
 from gpurt.windows import Window
@@ -25,7 +25,7 @@ def is_inside(window: Window) -> bool:
 
 
 def padded(
-    x: Array, window: Window, fill: Array | int, channels_last: bool = True
+    xp: Namespace, x: Array, window: Window, fill: Array, channels_last: bool = True
 ) -> tuple[Array, Window, Array]:
     """A copy of `x` with its padding, the window over that, and all of the memory that it is in.
 
@@ -37,7 +37,7 @@ def padded(
     lengths = taps if sparse else reaches
     pitch = channels + _LINE // x.itemsize * (channels * x.itemsize % _ALIASING == 0)
     shape = (images, *lengths, pitch) if channels_last else (images, channels, *lengths)
-    memory = tape.empty(math.prod(shape) + 3, x.dtype)
+    memory = tape.aligned([math.prod(shape) + 3], x.dtype)
     copy = memory[:-3].reshape(shape)
     if channels_last:
         copy = from_last(copy[..., :channels])
@@ -48,7 +48,7 @@ def padded(
         tape.run(_copy_taps, copy, x, window)
         return copy, replace(unpadded, strides=window.kernel, dilations=(1,) * len(taps)), memory
     inside = copy[..., *map(slice, window.before, np.add(window.before, window.image).tolist())]
-    tape.run(inside.__setitem__, ..., x[..., *map(slice, inside.shape[2:])])
+    layouts.assign(xp, inside, x[..., *map(slice, inside.shape[2:])])
     return copy, unpadded, memory
 
 

@@ -26,6 +26,14 @@ _FORMS = [*[(TALLEST, 1), (TALLEST, 2), (6, 3)][: _VECTORS - 1], (2, _VECTORS), 
 _ROOMY_FORMS = [*((4, n) for n in range(1, _VECTORS)), (1, _VECTORS), (4, _VECTORS)]
 
 
+class Matrix(NamedTuple):
+    start: Pointer
+    stride: Value
+
+    def row(self, index: Value) -> Pointer:
+        return self.start + index * self.stride
+
+
 class Left(NamedTuple):
     x: Pointer
     starts: Pointer  # of the band's rows, and of TALLEST more
@@ -60,30 +68,36 @@ class Tile(NamedTuple):
     height: Value
     width: Value
 
-    def vectors(self, code: Code) -> Iterator[tuple[Value, Value]]:
-        """The first column of each vector, and the mask of its lanes."""
+    def columns(self, code: Code, out: Matrix) -> Iterator[Column]:
         for j in code.range(0, self.width, LANES):
-            yield j, code.first_lanes(self.width - j, LANES)
+            yield Column(code, self, j, code.first_lanes(self.width - j, LANES), out)
 
-    def store(
-        self, code: Code, j: Value, out: Pointer, stride: Value, finish: Callable[..., Value]
-    ) -> None:
-        """Store `finish(sums, row)` down the vector at `j`. `out` is that column of the band."""
-        mask = code.first_lanes(self.width - j, LANES)
-        for i in code.range(0, self.height):
-            y = finish((self.sums + (i * WIDTH + j)).load(LANES), self.top + i)
-            target = out + (self.top + i) * stride
+
+class Column(NamedTuple):
+    """One vector's width of a tile, and the band of the result that it goes to."""
+
+    code: Code
+    tile: Tile
+    j: Value
+    mask: Value
+    out: Matrix
+
+    def store(self, finish: Callable[[Value, Value], Value]) -> None:
+        """Store `finish(sums, row)` in each row."""
+        code, (sums, top, height, width), j, mask, out = self
+        for i in code.range(0, height):
+            y, target = finish((sums + (i * WIDTH + j)).load(LANES), top + i), out.row(top + i) + j
             if LANES == 16:
                 target.store(y, mask)
                 continue
-            with code.when(j + LANES <= self.width):  # masks are slow before AVX-512
+            with code.when(j + LANES <= width):  # masks are slow before AVX-512
                 target.store(y)
-            with code.when(j + LANES > self.width):
+            with code.when(j + LANES > width):
                 target.store(y, mask)
 
 
 def multiply(
-    code: Code, left: Left, panel: Panel, ahead: Ahead, before: Callable[[Value], None]
+    code: Code, left: Left, panel: Panel, ahead: Ahead, before: Callable[..., None] | None = None
 ) -> Iterator[Tile]:
     """The tiles of a band's product with a panel. `before` gets the first row of each."""
     dtype = panel.terms.dtype
@@ -93,7 +107,8 @@ def multiply(
     top, count = code.variable(1, 0), code.variable(1, 0)
     for _ in intrinsics.repeat(code, lambda: top.value < left.rows):
         first, height = top.value, code.variable(1, 0)
-        before(first)
+        if before:
+            before(first)
         block = ahead.block + minimum(count.value, ahead.tiles - 1) * ahead.step
         for rows, vectors in forms:
             fits = panel.width <= vectors * LANES
