@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 # Past these an expression is given up for a new symbol, so that no model can make one explode.
 _MAX_TERMS, _MAX_DEPTH, _MAX_NUMBER = 64, 64, 1 << 64
 _ENDLESS = 1 << 56  # no array is this long
+_NO_SYMBOLS: frozenset[Atom] = frozenset()
 
 
 @dataclass(eq=False)
@@ -47,7 +48,7 @@ class Expr:
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms, self._key = terms, frozenset(terms.items())
         atoms = [atom for monomial in terms for atom, _ in monomial]
-        self.symbols = frozenset[Atom]().union(*(atom.symbols for atom in atoms))
+        self.symbols = _NO_SYMBOLS.union(*[atom.symbols for atom in atoms])
         self.depth = max(atom.depth for atom in atoms)
         self.atom = atoms[0] if terms == {frozenset([(atoms[0], 1)]): 1} else None  # if it is one
 
@@ -98,7 +99,7 @@ def symbol(label: str = "", signed: bool = False, after: Iterable[Any] = ()) -> 
 
 
 def symbols_in(values: Iterable[Any]) -> frozenset[Atom]:
-    return frozenset[Atom]().union(*(x.symbols for x in values if isinstance(x, Expr)))
+    return _NO_SYMBOLS.union(*[x.symbols for x in values if isinstance(x, Expr)])
 
 
 def substitute(value: Any, known: dict[Atom, Any]) -> Any:
@@ -167,6 +168,8 @@ def quotient(a: Dim, b: Dim) -> Dim | None:
     """`a / b`, if `b` is one term that divides each term of `a`."""
     if len(_terms(b)) != 1 or b == 0:
         return None
+    if a == b:
+        return 1
     ((divisor, factor),) = _terms(b).items()
     powers, terms = Counter(dict(divisor)), [(Counter(dict(m)), n) for m, n in _terms(a).items()]
     if not all(own >= powers and n % factor == 0 for own, n in terms):
@@ -218,7 +221,8 @@ def broadcast(*lengths: Dim) -> Dim:
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], signed: bool) -> Expr:
-    atom = _calls.setdefault((function, arguments), Atom(signed, "", False, function, arguments))
+    key = function, arguments
+    atom = _calls.get(key) or _calls.setdefault(key, Atom(signed, "", False, function, arguments))
     return atom.expr if atom.depth <= _MAX_DEPTH else symbol(signed=signed, after=arguments)
 
 
@@ -227,9 +231,9 @@ def _terms(dim: Dim) -> Mapping[Monomial, int]:
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
-    sums = Counter[Monomial]()
+    sums: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
-        sums[monomial] += coefficient
+        sums[monomial] = sums.get(monomial, 0) + coefficient
     kept = {monomial: n for monomial, n in sums.items() if n}
     if not any(kept):
         return sum(kept.values())

@@ -63,7 +63,8 @@ def infer(node: Node, graph: Graph) -> Exception | None:
     if not operator.formals and not operator.random and all(_is_small(n, graph) for n in names):
         try:
             for name, values in zip(names, _values(node, graph, operands), strict=False):
-                graph.types[name] = replace(graph.tensor(name), values=tuple(values))
+                type_ = graph.tensor(name)
+                graph.types[name] = TensorType(type_.dtype, type_.shape, tuple(values))
         except (Unknown, *MISFITS):
             pass
     return misfit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -24,14 +25,20 @@ def with_defaults(node: NodeProto, schema: OpSchema | None) -> dict[str, Attribu
     given = {attribute.name: attribute for attribute in node.attribute}
     if schema is None:
         return given
-    formals: dict[str, Any] = schema.attributes
+    formals = _formals(schema)
     if unknown := [name for name in given if name not in formals]:
         raise ModelError(f"version {schema.since_version} has no attribute '{unknown[0]}'")
-    for name, formal in formals.items():
-        _check(given.get(name), name, formal.type.name, formal.required)
-        if name not in given and formal.default_value.type:
-            given[name] = formal.default_value
+    for name, (kind, required, default) in formals.items():
+        _check(given.get(name), name, kind, required)
+        if name not in given and default.type:
+            given[name] = default
     return given
+
+
+@functools.lru_cache(1024)  # onnx builds all of this anew each time that it is asked
+def _formals(schema: OpSchema) -> dict[str, tuple[str, bool, AttributeProto]]:
+    formals: dict[str, Any] = schema.attributes
+    return {name: (x.type.name, x.required, x.default_value) for name, x in formals.items()}
 
 
 def check_against(functions: Iterable[Callable[..., Any]], given: Mapping[str, Any]) -> None:

@@ -73,7 +73,7 @@ class GraphImporter:
     def __init__(self, model: ModelProto, reader: TensorReader, double_scores: bool) -> None:
         self._model, self._reader, self._double_scores = model, reader, double_scores
         self._functions = functions.local_functions(model)
-        self._budget = limits.MAX_NODES
+        self._budget, self._output_types = limits.MAX_NODES, schemas.KnownTypes()
         self.narrowed_scores = False  # whether an ML operator turned doubles into floats
 
     def import_main(self) -> tuple[Graph, dict[str, np.ndarray]]:
@@ -175,7 +175,7 @@ class GraphImporter:
         if operator.types or schema is None:
             found = operator.types(types, decoded) if operator.types else []
         else:
-            found = schemas.output_types(proto, schema, scope.opsets, types)
+            found = self._output_types(proto, schema, scope.opsets, types)
         _check_count(proto, len(found))
         outputs = tuple(map(scope.define, proto.output, found))
         builder.add(Node(proto.op_type, tuple(inputs), outputs, decoded, domain, version))

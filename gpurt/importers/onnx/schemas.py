@@ -41,6 +41,27 @@ def check_node(node: NodeProto, schema: OpSchema) -> None:
             raise ModelError(f"keepdims is {attribute.i}, expected 0 or 1")
 
 
+class KnownTypes:
+    """`output_types` for one model, whose layers ask the same few questions again and again."""
+
+    def __init__(self) -> None:
+        self._answers: dict[object, list[Type | None]] = {}
+
+    def __call__(
+        self,
+        node: NodeProto,
+        schema: OpSchema,
+        opsets: Mapping[str, int],
+        types: Sequence[Type | None],
+    ) -> list[Type | None]:
+        settings = [attribute.SerializeToString() for attribute in node.attribute]
+        kinds = [type_ and with_shape(type_) for type_ in types]
+        key = schema, *opsets.items(), *settings, *kinds, *map(bool, node.output)
+        if key not in self._answers:
+            self._answers[key] = output_types(node, schema, opsets, types)
+        return self._answers[key]
+
+
 def output_types(
     node: NodeProto, schema: OpSchema, opsets: Mapping[str, int], types: Sequence[Type | None]
 ) -> list[Type | None]:
