@@ -158,7 +158,7 @@ def _rescaled(xp: Namespace, y: Array, scale: Array | None, shift: Array | None)
     return y if shift is None else _combined(xp, operator.add, y, shift)
 
 
-def _combined(xp: Namespace, rule: formula.Rule, x: Array, y: Array) -> Array:
+def _combined(xp: Namespace, rule: Any, x: Array, y: Array) -> Array:
     """As a formula, which is taped, unless numpy's rules for types are needed."""
     return formula.evaluate(xp, rule, x, y) if x.dtype == y.dtype != np.float16 else rule(x, y)
 

@@ -19,9 +19,8 @@ from gpurt.windows import Window
 def convolve(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
     bias, residual, activation = epilogue
     sliding = _slide(xp, x, w.shape[1], window, tape.fixed(np.zeros((), x.dtype)), x.itemsize)
-    weights = sliding.by_channel(
-        xp, layouts.contiguous(xp, w.transpose(2, 0, 1)).reshape(w.shape[2], -1)
-    )
+    by_tap = layouts.contiguous(xp, w.transpose(2, 0, 1))
+    weights = sliding.by_channel(xp, by_tap.reshape(len(by_tap), -1))
     bias = None if bias is None else sliding.by_channel(xp, bias)
     residual = None if residual is None else layouts.contiguous(xp, orders.to_last(residual))
     y = tape.empty((len(x), *window.output, len(w) * w.shape[1]), x.dtype)

@@ -143,7 +143,7 @@ def _gelu(x: Array, out: Array | None = None) -> Array:
 def _erf(x: Array, out: Array | None = None) -> Array:
     result = np.array(x, order="C")
     if x.size <= _FEW:
-        result.flat = list(map(math.erf, result.flat))
+        result.flat[:] = list(map(math.erf, result.flat))
     else:
         from gpurt.devices.cpu.support.float_loops import erf_of_doubles
 

@@ -46,7 +46,7 @@ def run(xp: Namespace, formula: Formula, spare: tuple[int, ...], inputs: Sequenc
         else:
             tape.run(work, *operands, out)
         values[number] = out
-    return out
+    return values[formula.result]
 
 
 def _in_parallel(xp: Namespace, function: Callable[..., Array], *arrays: Array) -> None:

@@ -42,9 +42,8 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-_new_builtin = ctypes.PYFUNCTYPE(*[ctypes.py_object, ctypes.c_void_p] * 2)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+_MAKER = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_new_builtin = _MAKER(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def launch(

@@ -75,12 +75,11 @@ def slide(xp: Namespace, x: Array, window: Window, padding: Array, itemsize: int
         # Neighbours fill up the vectors. They cannot each test for an edge, so there is none.
         span = min(width, 2 * VECTOR_BYTES // itemsize // channels)
         if before or reach > x.shape[-2]:
-            padded = tape.empty(
-                (*x.shape[:-2], max(reach, before + x.shape[-2]), channels), x.dtype
-            )
+            length = max(reach, before + x.shape[-2])
+            padded = tape.empty((*x.shape[:-2], length, channels), x.dtype)
             layouts.assign(xp, padded, padding)
             layouts.assign(xp, padded[..., before : before + x.shape[-2], :], x)
-            x, window = padded, _padded(window, padded.shape[-2])
+            x, window = padded, _padded(window, length)
     geometry, tile, cycles = _plan(window, channels, span, itemsize)
     return Sliding(x, geometry, tile, len(x) * geometry.height * geometry.segments, cycles)
 
@@ -94,19 +93,15 @@ def _padded(window: Window, length: int) -> Window:
 def _plan(window: Window, channels: int, span: int, itemsize: int) -> tuple[Geometry, Tile, int]:
     rows, width = tape.fixed(sweep_of(window).rows), window.output[-1]
     axes = window.kernel, window.strides, window.dilations, window.before, window.image
-    last = (
-        *(int(lengths[-1]) for lengths in axes),
-        int(width),
-        -(-int(width) // _SEGMENT),
-        int(span),
-    )
+    numbers = [*rows.shape, window.pixels, channels, *(lengths[-1] for lengths in axes), width]
+    geometry = Geometry(rows, *map(int, [*numbers, -(-width // _SEGMENT), span]))
     lanes = min(VECTOR_BYTES // itemsize, 1 << (channels * span).bit_length() - 1)
     count = -(-channels * span // lanes)
     choices = (3, 2, 1) if REGISTERS > 16 else (2, 1)
     vectors = min(choices, key=lambda n: -(-count // n) * (n + 1))  # a tile's overhead is about 1
     tile = Tile(4 if width > 2 * span else 1, vectors, lanes)
     cycles = 2 * window.taps * count * -(-min(width, _SEGMENT) // span)
-    return Geometry(rows, *rows.shape, int(window.pixels), channels, *last), tile, cycles
+    return geometry, tile, cycles
 
 
 def sweep(
