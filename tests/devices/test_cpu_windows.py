@@ -106,3 +106,18 @@ def test_pooling_keeps_the_layout(seed):
     if x.dtype == np.float32:
         got = replayed(lambda x: pooling.average(XP, x, window, True), x)
         assert_same(got, unfolded(x, window, 0).mean(2))
+
+
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_pooling_by_a_window_that_is_mostly_padding(dilation):
+    x = np.random.default_rng(0).standard_normal((2, 5, 2, 4), np.float32)
+    window = slide((2, 4), (3, 9), strides=(1, 2), dilations=(1, dilation), pads=(3, 26, 1, 30))
+    got = pooling.maximum(XP, x, window, -np.inf, False)[0]
+    np.testing.assert_array_equal(got, unfolded(x, window, -np.inf).max(2))
+
+
+def test_a_vast_window_costs_only_its_taps_inside_the_image():
+    taps = 1 << 20
+    window = slide((2,), (taps,), pads=(taps - 1, taps - 1))
+    got = pooling.sums(XP, np.float32([[[1, 2]]]), window)
+    np.testing.assert_array_equal(got[0, 0], np.r_[1, np.full(taps - 1, 3), 2])

@@ -40,6 +40,8 @@ def _in_one_loop(xp: Namespace, q: Array, k: Array, v: Array, how: ScoreMod) -> 
     def mask(x: Array | None, dtype: type) -> Strided | None:
         if x is None:
             return None
+        if any(n not in (1, m) for n, m in zip(x.shape, (*q.shape[:3], keys), strict=True)):
+            raise ValueError(f"a mask of shape {list(x.shape)} does not fit the scores")
         x = astype(xp, x, dtype)
         if alone:
             return _strided(xp, layouts.contiguous(xp, x, (*x.shape[:3], keys)))

@@ -66,7 +66,9 @@ def _pooled(xp: Namespace, x: Array, window: Window, primitive: str, identity: f
     images = images.reshape(len(x) * x.shape[1], *window.image, 1) if by_plane else images
     y = tape.empty((len(images), *window.output, images.shape[-1]), x.dtype)
     padding = tape.fixed(np.array(identity, x.dtype))
-    slide(xp, images, window, padding, x.itemsize).launch(xp, _pool, padding, y, how=primitive)
+    mostly_padding = window.taps > 2 * window.pixels
+    sliding = slide(xp, images, window, padding, x.itemsize, clipped=mostly_padding)
+    sliding.launch(xp, _pool, padding, y, how=primitive)
     if by_plane:
         return y.reshape(shape)
     return orders.from_last(y) if last else layouts.contiguous(xp, orders.from_last(y))

@@ -24,8 +24,8 @@ def empty_like(x: Array | None, shape: Sequence[int], dtype: DTypeLike) -> Array
 
 
 def assign(xp: Namespace, out: Array, x: Array) -> None:
-    """`out[...] = x`, on the tape, for arrays of one dtype. numpy is slow on short rows."""
-    if x.dtype.kind in "biuf" and (tape.recording() or out.size >= _MANY):
+    """`out[...] = x`, on the tape. numpy is slow on short rows."""
+    if x.dtype == out.dtype and x.dtype.kind in "biuf" and (tape.recording() or out.size >= _MANY):
         from gpurt.devices.cpu.support.emit.formula_loop import copy  # which loads LLVM
 
         copy(xp, out, x)

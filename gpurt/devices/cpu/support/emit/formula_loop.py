@@ -61,6 +61,9 @@ def _merged_axes(
 ) -> tuple[Shape, list[Shape]]:
     """As few axes as can be, outermost first: their lengths, and each array's steps along them."""
     shape, leading = layouts[0]
+    for own, _ in layouts:
+        if any(n not in (1, length) for n, length in zip(own[::-1], shape[::-1], strict=False)):
+            raise ValueError(f"shape {list(own)} does not broadcast to {list(shape)}")
     lengths, steps = list[int](), list[list[int]]()
     for axis in sorted(range(-len(shape), 0), key=lambda axis: -abs(leading[axis])):
         if (length := shape[axis]) == 1:

@@ -16,7 +16,7 @@ from gpurt.devices.cpu.support import layouts, tape
 from gpurt.devices.cpu.support.emit import kernel
 from gpurt.devices.cpu.support.emit.code import Code
 from gpurt.devices.cpu.support.emit.machine import REGISTERS, VECTOR_BYTES
-from gpurt.devices.cpu.support.emit.values import Pointer, Value, minimum
+from gpurt.devices.cpu.support.emit.values import Pointer, Value, maximum, minimum, where
 from gpurt.devices.cpu.support.sweep import sweep_of
 from gpurt.windows import Window
 
@@ -28,6 +28,7 @@ class Tile(NamedTuple):
     outputs: int
     vectors: int
     lanes: int
+    clipped: bool = False  # whether taps in the padding are skipped, which pooling may do
 
 
 class Geometry(NamedTuple):
@@ -67,11 +68,13 @@ class Sliding(NamedTuple):
         return layouts.contiguous(xp, values[..., None, :], shape)
 
 
-def slide(xp: Namespace, x: Array, window: Window, padding: Array, itemsize: int) -> Sliding:
+def slide(
+    xp: Namespace, x: Array, window: Window, padding: Array, itemsize: int, clipped: bool = False
+) -> Sliding:
     """For a contiguous `x`, and sums of `itemsize` bytes. `padding` is a scalar."""
     channels, width, span = x.shape[-1], window.output[-1], 1
     reach, before = width + (window.kernel[-1] - 1) * window.dilations[-1], window.before[-1]
-    if channels <= _FEW_CHANNELS and window.strides[-1] == 1 and reach < 2 * width:
+    if channels <= _FEW_CHANNELS and window.strides[-1] == 1 and reach < 2 * width and not clipped:
         # Neighbours fill up the vectors. They cannot each test for an edge, so there is none.
         span = min(width, 2 * VECTOR_BYTES // itemsize // channels)
         if before or reach > x.shape[-2]:
@@ -81,6 +84,7 @@ def slide(xp: Namespace, x: Array, window: Window, padding: Array, itemsize: int
             layouts.assign(xp, padded[..., before : before + x.shape[-2], :], x)
             x, window = padded, _padded(window, length)
     geometry, tile, cycles = _plan(window, channels, span, itemsize)
+    tile = tile._replace(outputs=1, clipped=True) if clipped else tile
     return Sliding(x, geometry, tile, len(x) * geometry.height * geometry.segments, cycles)
 
 
@@ -104,6 +108,13 @@ def _plan(window: Window, channels: int, span: int, itemsize: int) -> tuple[Geom
     return geometry, tile, cycles
 
 
+def _inside(g: Geometry, column: Value, pixel: Value) -> tuple[Value, Value]:
+    """The range of an output's taps that fall within the row that starts at `pixel`."""
+    ahead = g.before - column * g.stride + (g.dilation - 1)
+    first, end = (divmod(maximum(ahead + edge, 0), g.dilation)[0] for edge in (0, g.length))
+    return first, where(pixel < 0, 0, minimum(end, g.taps))
+
+
 def sweep(
     code: Code,
     pieces: tuple[Value, Value],
@@ -120,7 +131,7 @@ def sweep(
     `start(channel)` is the first sum, `step(sum, pixel, place among [taps, C])` the next one, and
     `finish(sum, channel, place in the result)` stores the last.
     """
-    g, (outputs, vectors, lanes) = Geometry(*geometry), tile
+    g, (outputs, vectors, lanes, clipped) = Geometry(*geometry), tile
     breadth, outside = g.channels * g.span, code.scratch(vectors * lanes, x.dtype)
     outside.store(padding.spread(vectors * lanes))
 
@@ -132,7 +143,7 @@ def sweep(
             pixel = g.rows[row_tap * g.height + row]
             line = x + ((image * g.pixels + pixel) * g.channels + channels[0])
             edge = (g.length * g.channels * (pixel >= 0).astype("i8")).astype("u8")
-            for tap in code.range(0, g.taps):
+            for tap in code.range(*_inside(g, columns[0], pixel) if clipped else (0, g.taps)):
                 weights = (row_tap * g.taps + tap) * breadth
                 for corner, own in zip(corners, sums, strict=True):
                     at = corner + tap * (g.dilation * g.channels)
