@@ -1,4 +1,6 @@
-// Exact products of integer matrices. Sums are unsigned, so that overflow wraps around.
+// Exact products of wider integers than tensor cores take.
+//
+// Sums are unsigned, so that overflow wraps around.
 #include "tiles.cuh"
 
 // compile: integer_gemm<i16, i8, i32>

@@ -1,59 +1,74 @@
-// Pooling in any number of dimensions. A thread takes one output.
-#include "window.cuh"
+// Pooling in any number of dimensions, and in either layout.
+#include "images.cuh"
 
-// The first greatest value, a NaN above all, and, unless `indices` is null, its index in flat x.
-// compile: max_pool<float, 2>
-// compile: max_pool<u8, 3>
-template <class T, int RANK>
-__global__ void max_pool(i64 count, const T* __restrict__ x, Window<RANK> window,
-                         T* __restrict__ y, float lowest, i64* indices) {
+// The first greatest value, a NaN above all, and, if INDEXED, its index in flat x, channels first.
+// compile: max_pool<false, float, Sweep<2, true, 4, 3>>
+// compile: max_pool<true, u8, Sweep<3, false, 1, 0>>
+template <bool INDEXED, class T, class Sweep>
+__global__ void max_pool(i64 count, Sweep sweep, const T* x, T* y, float lowest, i64* indices) {
+    constexpr int WIDTH = Sweep::WIDTH;
     for (i64 i : grid_range(count)) {
-        const i64 plane = i / window.positions;
-        const T* source = x + plane * window.pixels;
-        Wide<T> best = Wide<T>(lowest);
-        i32 found = -1;
-        window.for_each_tap(i - plane * window.positions, [&](i32, i32 pixel) {
-            if (pixel < 0) return;
-            const Wide<T> value = Wide<T>(source[pixel]);
-            if (found < 0 || (best == best && !(value <= best))) best = value, found = pixel;
+        const auto place = sweep.place(i);
+        Wide<T> best[WIDTH];
+        u32 found[WIDTH];
+        bool seen = false;
+        sweep.for_each_tap(x, place, T(), [&](u32, bool inside, u32 pixel, auto values) {
+#pragma unroll
+            for (int c = 0; c < WIDTH; ++c) {
+                const Wide<T> value = Wide<T>(values[c]);
+                if (!seen | (inside & (best[c] == best[c]) & !(value <= best[c])))
+                    best[c] = value, found[c] = pixel;
+            }
+            seen |= inside;
         });
-        y[i] = T(best);
-        if (indices) indices[i] = found < 0 ? -1 : plane * window.pixels + found;
+        const i64 plane = place.image * sweep.bundles.value * WIDTH + place.channel;
+        Vector<T, WIDTH> results;
+#pragma unroll
+        for (int c = 0; c < WIDTH; ++c) {
+            results[c] = T(seen ? best[c] : Wide<T>(lowest));
+            const i64 index = (plane + c) * sweep.images.window.pixels + found[c];
+            if (INDEXED) indices[i * WIDTH + c] = seen ? index : -1;
+        }
+        results.store(y + i * WIDTH);
     }
 }
 
-// compile: average_pool<float, 2>
-// compile: average_pool<half, 1>
-template <class T, int RANK>
-__global__ void average_pool(i64 count, const T* __restrict__ x, Window<RANK> window,
-                             T* __restrict__ y, bool count_padding) {
+// Write `result(sum, position, taps inside the image)` for each window's sum of `term(value)`.
+template <class T, class Sweep, class Term, class Result>
+__device__ void sum_windows(i64 count, const Sweep& sweep, const T* x, T* y, Term term,
+                            Result result) {
+    constexpr int WIDTH = Sweep::WIDTH;
     for (i64 i : grid_range(count)) {
-        const i64 plane = i / window.positions;
-        const i32 position = i - plane * window.positions;
-        const T* source = x + plane * window.pixels;
-        Wide<T> sum = 0;
+        const auto place = sweep.place(i);
+        Wide<T> sums[WIDTH] = {};
         i32 taps = 0;
-        window.for_each_tap(position, [&](i32, i32 pixel) {
-            if (pixel >= 0) sum += Wide<T>(source[pixel]), ++taps;
+        sweep.for_each_tap(x, place, T(), [&](u32, bool inside, u32, auto values) {
+            if (!inside) return;
+            ++taps;
+#pragma unroll
+            for (int c = 0; c < WIDTH; ++c) sums[c] += term(Wide<T>(values[c]));
         });
-        y[i] = T(sum / max(count_padding ? window.padded_taps(position) : taps, 1));
+        Vector<T, WIDTH> results;
+#pragma unroll
+        for (int c = 0; c < WIDTH; ++c) results[c] = T(result(sums[c], place.position, taps));
+        results.store(y + i * WIDTH);
     }
 }
 
-// compile: lp_pool<float, 2>
-template <class T, int RANK>
-__global__ void lp_pool(i64 count, const T* __restrict__ x, Window<RANK> window,
-                        T* __restrict__ y, float order) {
+// compile: average_pool<float, Sweep<2, true, 4, 2>>
+// compile: average_pool<half, Sweep<1, false, 1, 0>>
+template <class T, class Sweep>
+__global__ void average_pool(i64 count, Sweep sweep, const T* x, T* y, bool count_padding) {
+    const auto mean = [&](Wide<T> sum, u32 position, i32 taps) {
+        return sum / max(count_padding ? sweep.images.window.padded_taps(position) : taps, 1);
+    };
+    sum_windows(count, sweep, x, y, [](Wide<T> value) { return value; }, mean);
+}
+
+// compile: lp_pool<float, Sweep<2, false, 1, 0>>
+template <class T, class Sweep>
+__global__ void lp_pool(i64 count, Sweep sweep, const T* x, T* y, float order) {
     const Wide<T> p = order;
-    for (i64 i : grid_range(count)) {
-        const i64 plane = i / window.positions;
-        const T* source = x + plane * window.pixels;
-        Wide<T> sum = 0;
-        window.for_each_tap(i - plane * window.positions, [&](i32, i32 pixel) {
-            if (pixel < 0) return;
-            const Wide<T> value = fabs(Wide<T>(source[pixel]));
-            sum += p == 2 ? value * value : pow(value, p);
-        });
-        y[i] = T(pow(sum, 1 / p));
-    }
+    const auto power = [=](Wide<T> value) { return p == 2 ? value * value : pow(fabs(value), p); };
+    sum_windows(count, sweep, x, y, power, [=](Wide<T> sum, u32, i32) { return pow(sum, 1 / p); });
 }

@@ -3,23 +3,26 @@
 // Places within one plane (one channel of one image) are 32-bit, which the host has checked.
 #ifndef GPURT_WINDOW_CUH
 #define GPURT_WINDOW_CUH
-#include "half.cuh"
-
-// The type in which a window's elements are summed and compared.
-template <class T> struct Widened { using type = T; };
-template <> struct Widened<half> { using type = float; };
-template <class T> using Wide = typename Widened<T>::type;
+#include "divisor.cuh"
 
 template <int RANK> struct Window {
-    i32 image[RANK], output[RANK], kernel[RANK], strides[RANK], dilations[RANK];
-    i32 before[RANK], after[RANK];
-    i32 pixels, positions, taps;
+    Divisor output[RANK], kernel[RANK], positions;
+    i32 image[RANK], strides[RANK], dilations[RANK], before[RANK], after[RANK];
+    i32 pixels, taps;
 
-    // Call `visit(tap, pixel)` for each tap of an output, in order. `pixel` is -1 in the padding.
-    template <class Visit> __device__ void for_each_tap(i32 position, Visit visit) const {
-        i32 corner[RANK];
-        locate(position, corner);
-        walk<0>(corner, 0, 0, visit);
+    // Where an output's first tap lies, which may be in the padding.
+    __device__ void locate(u32 position, i32 (&corner)[RANK]) const {
+        unravel(position, output, corner);
+#pragma unroll
+        for (int axis = 0; axis < RANK; ++axis)
+            corner[axis] = corner[axis] * strides[axis] - before[axis];
+    }
+
+    // How far a tap lies from the first.
+    __device__ void reach(u32 tap, i32 (&distance)[RANK]) const {
+        unravel(tap, kernel, distance);
+#pragma unroll
+        for (int axis = 0; axis < RANK; ++axis) distance[axis] *= dilations[axis];
     }
 
     // Call `visit(tap, position)` for each tap of each output that reads `pixel`.
@@ -36,41 +39,20 @@ template <int RANK> struct Window {
 #pragma unroll
         for (int axis = 0; axis < RANK; ++axis) {
             const i32 room = image[axis] + after[axis] - corner[axis];
-            count *= min(kernel[axis], (room - 1) / dilations[axis] + 1);
+            count *= min(i32(kernel[axis].value), (room - 1) / dilations[axis] + 1);
         }
         return count;
     }
 
 private:
-    __device__ static void unravel(u32 index, const i32* shape, i32* place) {
+    template <class Length>
+    __device__ static void unravel(u32 index, const Length* shape, i32* place) {
 #pragma unroll
         for (int axis = RANK - 1; axis > 0; --axis) {
-            place[axis] = index % u32(shape[axis]);
-            index /= u32(shape[axis]);
+            place[axis] = index % shape[axis];
+            index = index / shape[axis];
         }
         place[0] = index;
-    }
-
-    __device__ void locate(i32 position, i32* corner) const {
-        unravel(position, output, corner);
-#pragma unroll
-        for (int axis = 0; axis < RANK; ++axis)
-            corner[axis] = corner[axis] * strides[axis] - before[axis];
-    }
-
-    template <int AXIS, class Visit>
-    __device__ void walk(const i32* corner, i32 tap, i32 pixel, Visit& visit) const {
-        if constexpr (AXIS == RANK) {
-            visit(tap, pixel);
-        } else {
-#pragma unroll 1
-            for (i32 k = 0; k < kernel[AXIS]; ++k) {
-                const i32 at = corner[AXIS] + k * dilations[AXIS];
-                const bool inside = pixel >= 0 && u32(at) < u32(image[AXIS]);
-                const i32 next = inside ? pixel * image[AXIS] + at : -1;
-                walk<AXIS + 1>(corner, tap * kernel[AXIS] + k, next, visit);
-            }
-        }
     }
 
     template <int AXIS, class Visit>
@@ -78,13 +60,14 @@ private:
         if constexpr (AXIS == RANK) {
             visit(tap, position);
         } else {
+            const i32 taps_along = kernel[AXIS].value, outputs = output[AXIS].value;
 #pragma unroll 1
-            for (i32 k = 0; k < kernel[AXIS]; ++k) {
+            for (i32 k = 0; k < taps_along; ++k) {
                 const i32 corner = place[AXIS] + before[AXIS] - k * dilations[AXIS];
                 const i32 at = corner / strides[AXIS];
-                if (corner < 0 || at * strides[AXIS] != corner || at >= output[AXIS]) continue;
-                const i32 next = position * output[AXIS] + at;
-                walk_back<AXIS + 1>(place, tap * kernel[AXIS] + k, next, visit);
+                if (corner < 0 || at * strides[AXIS] != corner || at >= outputs) continue;
+                const i32 next = position * outputs + at;
+                walk_back<AXIS + 1>(place, tap * taps_along + k, next, visit);
             }
         }
     }

@@ -55,7 +55,7 @@ class ConvolutionKernels(Protocol):
 
     def working_dtype(self, dtype: np.dtype) -> np.dtype: ...
     def dense(self, xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-        """Convolve with `w`, of shape [groups, filters of a group, channels of a group * taps]."""
+        """Convolve with `w`, of shape [groups, filters of a group, channels of a group, taps]."""
 
     def depthwise(
         self, xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue

@@ -16,6 +16,7 @@ from gpurt.ops.registry import operator_of
 from gpurt.passes.analyses.placement import host_nodes
 
 HOST, DEVICE, EITHER = "host", "device", "either"  # EITHER: known only at run time, or no matter
+Order = tuple[int, ...] | None  # an array's axes as they lie in memory, if not as they are numbered
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Device:
     """What the compiler needs of a GPU. The transfers leave alone what is already in place."""
 
     xp: Namespace
-    constant: Callable[[np.ndarray], Any]
+    constant: Callable[[np.ndarray, Order], Any]
     upload: Callable[..., tuple[Any, ...]]
     download: Callable[..., tuple[Any, ...]]
 
@@ -63,6 +64,12 @@ def _side_of_input(node: Node, position: int, side: str) -> str:
     return HOST if position in operator.host else side
 
 
+def _orders(node: Node, graph: Graph) -> dict[int, Order]:
+    """How the constants among a node's inputs had best lie on the device, by position."""
+    rule = operator_of(node).orders
+    return rule(*map(graph.constants.get, node.inputs), **node.attributes) if rule else {}
+
+
 class _Slots:
     """Gives a slot to each value on each side that it is needed on."""
 
@@ -83,7 +90,7 @@ class _Slots:
         self.names.append(name)
         return len(self.values) - 1
 
-    def find(self, name: str, side: str) -> int:
+    def find(self, name: str, side: str, order: Order = None) -> int:
         """The slot of a value that needs no transfer to be on `side`."""
         if not name:
             return OMITTED
@@ -91,7 +98,10 @@ class _Slots:
         if name in self._graph.constants:
             array = self._graph.constants[name]
             if side == DEVICE and self._device:
-                return copies.get(DEVICE) or self.add(name, DEVICE, self._device.constant(array))
+                place = f"{DEVICE} {order}" if order else DEVICE
+                return copies.get(place) or self.add(
+                    name, place, self._device.constant(array, order)
+                )
             return copies.get(HOST) or self.add(name, HOST, array)
         return copies.get(side) or next(iter(copies.values()))
 
@@ -101,7 +111,8 @@ class _Slots:
         if self._device:
             self._transfer(node, wanted, HOST, "download", self._device.download)
             self._transfer(node, wanted, DEVICE, "upload", self._device.upload)
-        return tuple(self.find(name, where) for name, where in wanted)
+        orders = _orders(node, self._graph) if side == DEVICE else {}
+        return tuple(self.find(*value, orders.get(i)) for i, value in enumerate(wanted))
 
     def _transfer(
         self, node: Node, wanted: list[tuple[str, str]], side: str, place: str, call: Any

@@ -17,7 +17,7 @@ from gpurt.devices.cuda.support.namespace import CudaNamespace
 from gpurt.errors import OutOfMemoryError
 from gpurt.executor import replay
 from gpurt.executor.chunks import Chunking, Footprint, feed_row_bytes, run_in_chunks
-from gpurt.executor.compiler import DEVICE, HOST, Device, compile_program
+from gpurt.executor.compiler import DEVICE, HOST, Device, Order, compile_program
 from gpurt.executor.job import Job
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
@@ -38,12 +38,15 @@ class Constants:
     """A session's constants on the device. Plans that share one share its copy."""
 
     def __init__(self) -> None:
-        self._copies = weakref.WeakValueDictionary[int, Any]()
+        self._copies = weakref.WeakValueDictionary[tuple[int, Order], Any]()
 
-    def __call__(self, array: np.ndarray) -> Any:
-        if (copy := self._copies.get(id(array))) is None:
-            copy = self._copies[id(array)] = cupy.empty(array.shape, array.dtype)
-            copy.set(np.asarray(array, order="C"))
+    def __call__(self, array: np.ndarray, order: Order = None) -> Any:
+        if (copy := self._copies.get((id(array), order))) is None:
+            stored = np.asarray(array.transpose(order) if order else array, order="C")
+            copy = cupy.empty(stored.shape, array.dtype)
+            copy.set(stored)
+            copy = copy.transpose(np.argsort(order).tolist()) if order else copy
+            self._copies[id(array), order] = copy
             weakref.finalize(copy, lambda _: None, array)  # while it lives, the id stays taken
         return copy
 

@@ -47,8 +47,17 @@ def _causal_shapes(x: Operand, w: Operand, *, dilation: int = 1) -> list[Shape]:
     return [x.shape, (*x.shape[:2], (w.shape[2] - 1) * dilation)]
 
 
+def _weights_order(x: Any, w: Array | None, *_: Any, group: int = 1, **__: Any) -> dict[int, Ints]:
+    """A GPU reads neighbouring channels together, or neighbouring filters if each has but one."""
+    if w is None or w.ndim < 3:
+        return {}
+    taps = range(2, w.ndim)
+    return {1: (1, *taps, 0) if _is_depthwise(w, group) else (0, *taps, 1)}
+
+
 @op("Conv", fresh=True, taped=True, shape=conv_shape, rows=first_axis)
 @op("FusedConv", domain=INTERNAL, fresh=True, taped=True, shape=_fused_shape, rows=_fused_rows)
+@with_facts(orders=_weights_order)
 def conv(
     xp: Namespace,
     x: Array,
@@ -81,8 +90,13 @@ def _convolve(
         y = _filled_with(xp, bias, (len(x), len(w), *window.output), x.dtype)
         return finish(xp, y, residual, activation)
     kernels = xp.kernels.convolution
-    convolve = kernels.depthwise if group > 1 and w.shape[1] == 1 else kernels.dense
-    return convolve(xp, x, w.reshape(group, len(w) // group, -1), window, epilogue)
+    if _is_depthwise(w, group):
+        return kernels.depthwise(xp, x, w.reshape(group, -1, window.taps), window, epilogue)
+    return kernels.dense(xp, x, w.reshape(group, -1, w.shape[1], window.taps), window, epilogue)
+
+
+def _is_depthwise(w: Array, group: int) -> bool:
+    return group > 1 and w.shape[1] == 1
 
 
 @op("ConvTranspose", fresh=True, shape=_transposed_shape, rows=first_axis)

@@ -56,6 +56,7 @@ class Operator:
     generates: bool = False  # small inputs can give a large result, which is made on the device
     views: bool = False  # its results usually share the first input's memory
     fresh: bool = False  # its result never shares memory, so a later node may overwrite it
+    orders: Rule | None = None  # how the axes of its constant inputs lie on a GPU, by position
 
     # What it does.
     random: bool = False  # never folded or replayed

@@ -30,6 +30,7 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
+    w = w.reshape(*w.shape[:2], -1)
     (groups, filters, depth), (bias, residual, activation) = w.shape, epilogue
     y = tape.aligned((len(x), *window.output, groups * filters), x.dtype)
     in_tiles = x.dtype == np.float32 and (HAS_AVX2 or filters <= _FEW_FILTERS)

@@ -1,23 +1,24 @@
-"""Convolution on the GPU: unfold, multiply by cuBLAS, and finish, in chunks of bounded size."""
+"""Convolution on the GPU. Products leave the channels last in memory."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from struct import pack
 
 import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cuda.support.arguments import window_struct
-from gpurt.devices.cuda.support.launch import c_bits, c_type, launch_flat
-from gpurt.devices.epilogue import LINEAR, Epilogue
+from gpurt.devices.cuda.support import filters, images, products, tilings
+from gpurt.devices.cuda.support.arguments import WIDEST
+from gpurt.devices.cuda.support.launch import c_type, launch_flat
+from gpurt.devices.cuda.support.tilings import Multiplier
+from gpurt.devices.epilogue import LINEAR, Activation, Epilogue
 from gpurt.windows import Window
 
 WORKSPACE_BYTES = 256 << 20
 
-_FILE = "convolution.cu"
-_BUNDLE = 4  # as in convolution.cu
-_SMALL_PLANE = 128  # positions; a product for each image would leave cuBLAS's tiles part empty
+_DEEP = 1024  # bytes of terms; from here cuBLAS repays the pass that finishes its sums
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
@@ -25,55 +26,88 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-    (images, channels), (groups, filters, depth) = x.shape[:2], w.shape
-    x, shape = cupy.ascontiguousarray(x), (images, groups * filters, *window.output)
-    finishing, total = _finishing(epilogue), images * window.positions
-
-    def finish(sums: object, start: int, width: int, y: Array) -> None:
-        sizes = map(np.int64, (start, width, groups * filters, window.positions))
-        count = _threads(groups * filters, width)
-        launch_flat(_FILE, f"finish<{c_type(y.dtype)}>", count, sums, *sizes, *finishing, y)
-
-    if window.is_pointwise and groups == 1 and (images == 1 or window.positions >= _SMALL_PLANE):
-        y = xp.kernels.gemm.matmul(xp, w[0], x.reshape(images, depth, window.positions))
-        y = cupy.ascontiguousarray(y).reshape(shape)
-        if any(part is not None for part in epilogue[:2]) or epilogue.activation != LINEAR:
-            finish(None, 0, total, y)
-        return y
-
-    y, unfold = xp.empty(shape, x.dtype), f"unfold<{c_bits(x.dtype)}, {len(window.image)}>"
-    step = max(1, WORKSPACE_BYTES // (groups * (depth + filters) * x.itemsize))
-    for start in range(0, total, step):
-        width = min(step, total - start)
-        columns = xp.empty((groups, depth, width), x.dtype)
-        sizes = map(np.int64, (start, width, channels))
-        count = _threads(channels, width)
-        launch_flat(_FILE, unfold, count, x, window_struct(window), *sizes, columns)
-        finish(cupy.ascontiguousarray(xp.kernels.gemm.matmul(xp, w, columns)), start, width, y)
-        del columns  # so that the next chunk takes its place
+    groups, count, _, _ = w.shape
+    lines = cupy.ascontiguousarray(w.swapaxes(2, 3)).reshape(groups, count, -1)
+    bias, residual = _addends(epilogue, channels_last=True)
+    multiplier = _multiplier(x.dtype, tilings.card().capability, xp.allow_tf32)
+    # Few outputs leave our tiles part empty, and their patches are smaller than the weights.
+    few = len(x) * window.positions <= count and not multiplier.on_tensor_cores
+    if groups == 1 and lines.shape[2] * x.itemsize >= _DEEP and (window.is_pointwise or few):
+        finishing = Epilogue(bias, residual, epilogue.activation)
+        return _through_cublas(xp, _patches(x, window), lines[0], finishing)
+    y = images.empty((len(x), groups * count, *window.output), x.dtype)
+    filters.multiply(x, lines, window, multiplier, _epilogue(y, bias, residual, epilogue[2]))
     return y
 
 
 def depthwise(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-    channels, multiplier, _ = w.shape
-    y = xp.empty((len(x), channels * multiplier, *window.output), x.dtype)
-    name = f"depthwise<{c_type(x.dtype)}, {len(window.image)}>"
-    inputs = cupy.ascontiguousarray(x), cupy.ascontiguousarray(w), window_struct(window)
-    width, filters = len(x) * window.positions, y.shape[1]
-    sizes = map(np.int64, (width, filters, multiplier))
-    launch_flat(_FILE, name, _threads(filters, width), *inputs, *sizes, *_finishing(epilogue), y)
+    channels, multiplier, taps = w.shape
+    sweep = images.sweep(images.form(x), window, multiplier)
+    y = images.empty((len(x), channels * multiplier, *window.output), x.dtype, sweep.channels_last)
+    by_tap = _aligned(w.transpose(2, 0, 1)).reshape(taps, -1)
+    bias, residual = _addends(epilogue, sweep.channels_last)
+    filters.depthwise(x, by_tap, sweep, y.size, _epilogue(y, bias, residual, epilogue.activation))
     return y
 
 
 def fold(xp: Namespace, columns: Array, window: Window, out: Array) -> None:
     name = f"fold<{c_type(out.dtype)}, {len(window.image)}>"
-    launch_flat(_FILE, name, out.size, cupy.ascontiguousarray(columns), window_struct(window), out)
+    arguments = cupy.ascontiguousarray(columns), images.by_value(images.window_fields(window)), out
+    launch_flat("convolution.cu", name, out.size, *arguments)
 
 
-def _threads(channels: int, columns: int) -> int:
-    return -(-channels // _BUNDLE) * columns
+def _patches(x: Array, window: Window) -> Array:
+    if window.is_pointwise:
+        return x.transpose(0, *range(2, x.ndim), 1)
+    return products.unfolded(filters.readable(x), window)
 
 
-def _finishing(epilogue: Epilogue) -> list[Any]:
-    addends = [None if x is None else cupy.ascontiguousarray(x) for x in epilogue[:2]]
-    return [*addends, *map(np.float64, epilogue.activation[:3])]
+def _through_cublas(xp: Namespace, patches: Array, w: Array, epilogue: Epilogue) -> Array:
+    """From [images, *outputs, terms] and [filters, terms]."""
+    to_first = 0, -1, *range(1, patches.ndim - 1)
+    if epilogue.bias is None and epilogue.residual is None and epilogue.activation == LINEAR:
+        return xp.kernels.gemm.matmul(xp, patches, w.T).transpose(to_first)
+    sums = xp.kernels.gemm.matmul(xp, patches, w.T, _sum_type(w.dtype))
+    y = sums if sums.dtype == w.dtype else cupy.ndarray(sums.shape, w.dtype)
+    name, struct = _epilogue(y, *epilogue)
+    products.Finish(y.size, len(w), images.vector_width(len(w), y.dtype), name)(sums, struct)
+    return y.transpose(to_first)
+
+
+def _addends(epilogue: Epilogue, channels_last: bool) -> tuple[Array | None, Array | None]:
+    """The bias and the residual as kernels read them. They must be held until the launch."""
+    bias, residual, _ = epilogue
+    residual = None if residual is None else images.dense(residual, channels_last)
+    return None if bias is None else _aligned(bias), residual
+
+
+def _aligned(x: Array) -> Array:
+    return x if x.flags.c_contiguous and x.data.ptr % WIDEST == 0 else x.copy()
+
+
+def _epilogue(
+    y: Array, bias: Array | None, residual: Array | None, activation: Activation
+) -> tuple[str, np.ndarray]:
+    addresses = [0 if array is None else array.data.ptr for array in (y, bias, residual)]
+    fields = pack("3Q", *addresses) + _activation(activation, y.dtype)
+    return f"FloatEpilogue<{c_type(y.dtype)}", images.by_value(fields)
+
+
+@functools.lru_cache(256)
+@np.errstate(over="ignore")
+def _activation(activation: Activation, dtype: np.dtype) -> bytes:
+    numbers = np.array(activation[:3], _sum_type(dtype)).tobytes()
+    return numbers + bytes(len(numbers) % 8)
+
+
+def _sum_type(dtype: np.dtype) -> np.dtype:
+    return np.promote_types(dtype, np.float32)
+
+
+@functools.cache
+def _multiplier(dtype: np.dtype, capability: int, allow_tf32: bool) -> Multiplier:
+    if dtype == np.float16 and capability >= 75:
+        return products.on_tensor_cores("half", "half", dtype.itemsize)
+    if dtype == np.float32 and capability >= 80 and allow_tf32:
+        return products.on_tensor_cores("tf32", "tf32", dtype.itemsize)
+    return Multiplier(f"Lanes<{c_type(dtype)}", dtype.itemsize, _sum_type(dtype))

@@ -1,4 +1,4 @@
-"""Matrix products: floats through cuBLAS, integers through our own kernel."""
+"""Matrix products: floats through cuBLAS, integers through our own kernels."""
 
 from __future__ import annotations
 
@@ -10,14 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cuda.support import cublas
+from gpurt.devices.cuda.support import cublas, integer_gemm
 from gpurt.devices.cuda.support.cublas import Matrices
-from gpurt.devices.cuda.support.launch import BLOCK, blocks_for, c_type, kernel
 from gpurt.devices.cuda.support.strides import form_of
 from gpurt.devices.epilogue import Activation, finish
 from gpurt.devices.matmul import as_matrices, product_shape
 
-TILE = 64  # as in tiles.cuh
 _MAX_KNOWN = 4096
 
 # How operands of each form were multiplied, if cuBLAS took them as they lay.
@@ -40,7 +38,7 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) ->
     result = cupy.ndarray(shape, dtype)
     out = result.reshape(product_shape(first, second))
     if dtype.kind in "iub":
-        _integer_product(_stacked(first, out), _stacked(second, out), out)
+        integer_gemm.multiply(first, second, out, _stacked)
         return result
     operands = common if (common, dtype) == (np.float16, np.float32) else dtype
     left, right = [_stacked(x.astype(operands, copy=False), out) for x in (first, second)]
@@ -85,15 +83,3 @@ def _described(x: Array) -> Matrices | None:
     if (down == 1 or rows == 1) and (across >= rows or columns == 1):
         return Matrices(x, True, across if columns > 1 else rows, stride)
     return None
-
-
-def _integer_product(a: Matrices, b: Matrices, out: Array) -> None:
-    (rows, columns), depth = out.shape[-2:], a.array.shape[-1]
-    tiles = out.size // (rows * columns) * -(-rows // TILE) * -(-columns // TILE)
-    arguments: list[object] = [*map(np.int64, (tiles, rows, columns, depth))]
-    for x in (a, b):
-        steps = (1, x.leading) if x.transposed else (x.leading, 1)
-        arguments += [x.array, *map(np.int64, (x.stride, *steps))]
-    types = ", ".join(c_type(x.dtype) for x in (a.array, b.array, out))
-    launch = kernel("integer_gemm.cu", f"integer_gemm<{types}>")
-    launch((blocks_for(tiles, 1),), (BLOCK,), (*arguments, out))

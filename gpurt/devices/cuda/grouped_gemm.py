@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cuda.gemm import TILE
+from gpurt.devices.cuda.support.integer_gemm import TILE
 from gpurt.devices.cuda.support.launch import BLOCK, MAX_GRID_YZ, c_type, kernel, launch_flat
 from gpurt.devices.cuda.support.streams import error_flag
 from gpurt.errors import InputError

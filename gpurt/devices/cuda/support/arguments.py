@@ -1,16 +1,13 @@
-"""Put numbers, windows and strided arrays in the forms that kernels take."""
+"""Put numbers and strided arrays in the forms that kernels take."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import astuple
 
 import cupy
 import numpy as np
-
-from gpurt.windows import Window
 
 WIDEST = 16  # bytes that one instruction can load
 
@@ -19,14 +16,6 @@ WIDEST = 16  # bytes that one instruction can load
 def struct(*words: int) -> np.ndarray:
     """64-bit fields as one argument, which CuPy passes by value. It must not be changed."""
     return np.array(words, np.int64).view(f"V{8 * len(words)}")
-
-
-@functools.lru_cache(maxsize=256)
-def window_struct(window: Window) -> np.ndarray:
-    """The `Window<RANK>` of `window.cuh`."""
-    per_axis = [value for field in astuple(window) for value in field]
-    fields = np.array([*per_axis, window.pixels, window.positions, window.taps], np.int32)
-    return fields.view([("fields", np.int32, fields.shape)])
 
 
 def word_size(arrays: Sequence[cupy.ndarray]) -> int:

@@ -14,6 +14,7 @@ from gpurt.devices.cuda.support import sources
 WARP, BLOCK = 32, 256
 MAX_BLOCKS = 1 << 16  # flat kernels stride over the rest
 MAX_GRID_YZ = 65535
+_SMALL_BLOCK = 64  # the least that can fill a multiprocessor
 
 _C_TYPES = {
     "bool": "bool",
@@ -73,6 +74,14 @@ def launch_flat(file: str, name: str, count: int, *arguments: Any) -> None:
     """
     if count:
         kernel(file, name)((blocks_for(count),), (BLOCK,), (np.int64(count), *arguments))
+
+
+def launch_spread(file: str, name: str, count: int, *arguments: Any) -> None:
+    """The same in small blocks, so that a few busy threads reach every multiprocessor."""
+    if count:
+        blocks = -(-count // _SMALL_BLOCK)
+        grid = (blocks if blocks < MAX_BLOCKS else MAX_BLOCKS,)
+        kernel(file, name)(grid, (_SMALL_BLOCK,), (np.int64(count), *arguments))
 
 
 @cupy.memoize(for_each_device=True)
