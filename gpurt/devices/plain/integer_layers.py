@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def _run(
     xp: Namespace, layer: IntegerLayer, x: Array, scale: Array, zero: Array, window: Window | None
 ) -> Array:
     groups, filters, channels, taps = layer.weights.shape
-    exact = np.float32 if channels * taps * 255**2 <= 2**24 else np.float64
+    exact: Any = np.float32 if channels * taps * 255**2 <= 2**24 else np.float64
     x, w = x.astype(exact) - zero, layer.weights.astype(exact).reshape(groups, filters, -1)
     w -= layer.zero_points.astype(exact).reshape(groups, filters, 1)
     if window is None:
