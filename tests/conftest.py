@@ -21,7 +21,7 @@ ALSO_PLAIN = {
     f"test_{name}.py"
     for name in (
         *("classical", "encoders", "trees", "attention", "convolution", "integer_layer_kernels"),
-        *("matmul", "normalization", "pooling", "quantize", "resize", "warping"),
+        *("matmul", "normalization", "pooling", "quantize", "recurrent", "resize", "warping"),
     )
 }
 

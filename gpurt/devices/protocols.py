@@ -432,8 +432,8 @@ class Kernels:
         )  # fmt: skip
         from gpurt.devices.plain import (
             attention, columns, convolution, counters, distances, elementwise, forest, gemm,
-            integer_layers, linear, lookup, normalize, pooling, quantize, resampling, scores,
-            softmax, svm, top_k, vocabulary,
+            integer_layers, linear, lookup, normalize, pooling, quantize, recurrent, resampling,
+            scores, softmax, svm, top_k, vocabulary,
         )  # fmt: skip
     else:
 

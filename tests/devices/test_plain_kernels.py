@@ -1,6 +1,7 @@
 """The plain kernels of tabular models give the very bits of the compiled ones."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -89,7 +90,8 @@ def test_scores(rng, dtype):
             rng.choice([1, 3]),
             by_probability=rng.random() < 0.3,
         )
-        assert_same_prepared("scores", [scoring], raw)
+        for each in scoring, replace(scoring, by_probability=True):
+            assert_same_prepared("scores", [each], raw)
 
 
 @pytest.mark.parametrize("source", [*map(np.dtype, ("f4", "f8", "i8"))], ids=str)
