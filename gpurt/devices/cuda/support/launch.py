@@ -27,6 +27,7 @@ _C_TYPES = {
     "uint32": "u32",
     "uint64": "u64",
     "float16": "half",
+    "bfloat16": "bfloat16",
     "float32": "float",
     "float64": "double",
 }
@@ -87,3 +88,9 @@ def launch_spread(file: str, name: str, count: int, *arguments: Any) -> None:
 @cupy.memoize(for_each_device=True)
 def multiprocessors() -> int:
     return cupy.cuda.Device().attributes["MultiProcessorCount"]
+
+
+@cupy.memoize(for_each_device=True)
+def capability() -> int:
+    """75 for sm_75. Tensor cores take bfloat16 and TF32 from 80 on."""
+    return int(cupy.cuda.Device().compute_capability)
