@@ -1,15 +1,17 @@
-// How attention turns the product of a query and a key into a score; see `score_mod.py`.
+// How attention turns the product of a query and a key into a score; see `devices/attention.py`.
 #ifndef GPURT_SCORING_CUH
 #define GPURT_SCORING_CUH
 #include "rows.cuh"
 
-// An array of [batch, heads, rows, columns]. An axis that is broadcast has a stride of 0.
+template <class T> __device__ T* advanced(T* x, i64 bytes) { return (T*)((char*)x + bytes); }
+
+// An array of [batch, heads, rows, columns]. Strides are in bytes, and 0 where it is broadcast.
 template <class T> struct View {
     T* data;
     i64 strides[4];
 
     __device__ T* row(i64 sample, i64 head, i64 index) const {
-        return data + sample * strides[0] + head * strides[1] + index * strides[2];
+        return advanced(data, sample * strides[0] + head * strides[1] + index * strides[2]);
     }
 };
 
@@ -37,30 +39,36 @@ template <class T> struct ScoreMod {
         bool keep_if;
         R scale, softcap, fill;
 
-        // Turn into scores the products with N keys, from `key` on and STEP apart. Each option is
-        // looked at once for all of them.
-        template <int STEP, int N> __device__ void apply(i64 key, R (&scores)[N]) const {
-            const int low = min(max(first - key, 0ll), i64(N * STEP));
-            const int high = min(max(end - key, 0ll), i64(N * STEP));
-            const auto sees = [&](int i) { return low <= i * STEP && i * STEP < high; };
+        // Turn into scores the products with N keys, which lie from `key` on in runs of RUN that
+        // start STEP apart. Each option is looked at once for all of them.
+        template <int STEP, int RUN = 1, int N>
+        __device__ void apply(i64 key, R (&scores)[N]) const {
+            constexpr int SPAN = (N / RUN - 1) * STEP + RUN;
+            const int low = min(max(first - key, 0ll), i64(SPAN));
+            const int high = min(max(end - key, 0ll), i64(SPAN));
+            const auto place = [](int i) { return i / RUN * STEP + i % RUN; };
+            const auto in_bounds = [&](int i) { return u32(min(place(i), high - 1)); };
 #pragma unroll
-            for (int i = 0; i < N; ++i) scores[i] = sees(i) ? scores[i] * scale : -infinity();
+            for (R& score : scores) score *= scale;
             if (softcap > 0) {
 #pragma unroll
-                for (int i = 0; i < N; ++i)
-                    if (sees(i)) scores[i] = soft_cap(scores[i], softcap);
+                for (R& score : scores) score = soft_cap(score, softcap);
             }
-            if (choices) {
+            if (choices && high) {
                 const bool* choice = choices + key * choice_step;
 #pragma unroll
-                for (int i = 0; i < N; ++i, choice += STEP * choice_step)
-                    if (sees(i) && *choice != keep_if) scores[i] = fill;
+                for (int i = 0; i < N; ++i)
+                    scores[i] = choice[in_bounds(i) * choice_step] == keep_if ? scores[i] : fill;
             }
-            if (biases) {
-                const T* bias = biases + key * bias_step;
+            if (biases && high) {
+                const T* bias = advanced(biases, key * bias_step);
 #pragma unroll
-                for (int i = 0; i < N; ++i, bias += STEP * bias_step)
-                    if (sees(i)) scores[i] += R(*bias);
+                for (int i = 0; i < N; ++i) scores[i] += R(*advanced(bias, in_bounds(i) * bias_step));
+            }
+            if (low || high < SPAN) {
+#pragma unroll
+                for (int i = 0; i < N; ++i)
+                    scores[i] = low <= place(i) && place(i) < high ? scores[i] : -infinity();
             }
         }
 

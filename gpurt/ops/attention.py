@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from gpurt.ops.matmul import product_shape
 from gpurt.ops.normalization import softmax
 from gpurt.ops.registry import op
 from gpurt.types import Shape
+
+Lengths = tuple[int, ...]
 
 _WIDEST_WINDOW = 2**60  # as good as no limit, and safe to add to a position
 
@@ -194,6 +196,9 @@ def fused_attention(
     """`softmax(where(choice == keep_if, q @ kt * scale, fill) + bias, axis) @ v`."""
     blank = Blank.ANY if zero_nans else Blank.NONE
     score_mod = ScoreMod(scale, choice=choice, keep_if=keep_if, fill=fill, bias=bias, blank=blank)
+    masks = None if choice is None else choice.shape, None if bias is None else bias.shape
+    if axis in (-1, 3) and _is_by_heads(q.shape, kt.shape, v.shape, *masks):
+        return xp.kernels.attention.attend(xp, q, kt.swapaxes(2, 3), v, score_mod)
     if (batch := _batch_of(q, kt, v, [choice, bias])) is None or axis not in (-1, q.ndim - 1):
         # Shapes are not known when the fusion is made, and these are not those of attention.
         scores = score_mod.masked(xp, score_mod.capped(xp, xp.kernels.gemm.matmul(xp, q, kt)))
@@ -206,6 +211,19 @@ def fused_attention(
     choice, bias = (x if x is None else _by_heads(xp, x, batch) for x in (choice, bias))
     y = attend(xp, q, kt.swapaxes(2, 3), v, replace(score_mod, choice=choice, bias=bias))
     return y.reshape(batch + y.shape[2:])
+
+
+@lru_cache(256)
+def _is_by_heads(q: Lengths, kt: Lengths, v: Lengths, *masks: Lengths | None) -> bool:
+    """Whether the kernels take arrays of these shapes as they are, as they nearly always do."""
+    if not len(q) == len(kt) == len(v) == 4 or 0 in q + v or kt != (*q[:2], q[3], v[2]):
+        return False
+    scores = (*q[:3], v[2])
+    return v[:2] == q[:2] and all(
+        len(mask) == 4 and all(n in (1, whole) for n, whole in zip(mask, scores, strict=True))
+        for mask in masks
+        if mask is not None
+    )
 
 
 def _batch_of(q: Array, kt: Array, v: Array, masks: list[Array | None]) -> tuple[int, ...] | None:
