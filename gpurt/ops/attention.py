@@ -165,9 +165,16 @@ def scores_at_stage(xp: Namespace, q: Array, k: Array, score_mod: ScoreMod, mode
     return score_mod.masked(xp, scores) if mode == 2 else scores
 
 
-def _fused_shape(q: Operand, kt: Operand, v: Operand, *masks: Operand | None) -> Shape:
-    scores = broadcast_shapes(product_shape(q.shape, kt.shape), *(x.shape for x in masks if x))
-    return product_shape(scores, v.shape)
+def _fused_shape(
+    q: Operand, kt: Operand, v: Operand, *masks: Operand | None, group: int = 1
+) -> Shape:
+    keys, values = (_repeated_shape(x.shape, group) for x in (kt, v))
+    scores = broadcast_shapes(product_shape(q.shape, keys), *(x.shape for x in masks if x))
+    return product_shape(scores, values)
+
+
+def _repeated_shape(shape: Shape, group: int) -> Any:
+    return shape if group == 1 else (shape[0], shape[1] * group, *shape[2:])
 
 
 def _fused_rows(q: Operand, kt: Operand, v: Operand, *masks: Operand | None, axis: int) -> Rows:
@@ -192,13 +199,19 @@ def fused_attention(
     axis: int,
     flatten: bool,
     zero_nans: bool,
+    group: int = 1,
 ) -> Array:
-    """`softmax(where(choice == keep_if, q @ kt * scale, fill) + bias, axis) @ v`."""
+    """`softmax(where(choice == keep_if, q @ kt * scale, fill) + bias, axis) @ v`.
+
+    Each head of `kt` and `v` stands for a `group` of equal ones, along the second of four axes.
+    """
     blank = Blank.ANY if zero_nans else Blank.NONE
     score_mod = ScoreMod(scale, choice=choice, keep_if=keep_if, fill=fill, bias=bias, blank=blank)
     masks = None if choice is None else choice.shape, None if bias is None else bias.shape
-    if axis in (-1, 3) and _is_by_heads(q.shape, kt.shape, v.shape, *masks):
+    if axis in (-1, 3) and _is_by_heads(q.shape, kt.shape, v.shape, group, *masks):
         return xp.kernels.attention.attend(xp, q, kt.swapaxes(2, 3), v, score_mod)
+    if group > 1:
+        kt, v = kt.repeat(group, 1), v.repeat(group, 1)
     if (batch := _batch_of(q, kt, v, [choice, bias])) is None or axis not in (-1, q.ndim - 1):
         # Shapes are not known when the fusion is made, and these are not those of attention.
         scores = score_mod.masked(xp, score_mod.capped(xp, xp.kernels.gemm.matmul(xp, q, kt)))
@@ -214,12 +227,12 @@ def fused_attention(
 
 
 @lru_cache(256)
-def _is_by_heads(q: Lengths, kt: Lengths, v: Lengths, *masks: Lengths | None) -> bool:
+def _is_by_heads(q: Lengths, kt: Lengths, v: Lengths, group: int, *masks: Lengths | None) -> bool:
     """Whether the kernels take arrays of these shapes as they are, as they nearly always do."""
-    if not len(q) == len(kt) == len(v) == 4 or 0 in q + v or kt != (*q[:2], q[3], v[2]):
+    if not len(q) == len(kt) == len(v) == 4 or 0 in q + v or kt != (*v[:2], q[3], v[2]):
         return False
     scores = (*q[:3], v[2])
-    return v[:2] == q[:2] and all(
+    return (v[0], v[1] * group) == q[:2] and all(
         len(mask) == 4 and all(n in (1, whole) for n, whole in zip(mask, scores, strict=True))
         for mask in masks
         if mask is not None

@@ -23,6 +23,7 @@ from gpurt.passes.fusions.lone_trees import join_lone_trees
 from gpurt.passes.fusions.matmuls import merge_products, merge_small_products, plain_products
 from gpurt.passes.fusions.norms import fuse_norms
 from gpurt.passes.fusions.packed_products import fuse_packed_products
+from gpurt.passes.fusions.shared_heads import share_heads
 from gpurt.passes.fusions.softmax import fuse_softmax
 from gpurt.passes.rewrites.batch_norm import lower_batch_norm
 from gpurt.passes.rewrites.codes import keep_codes
@@ -52,6 +53,7 @@ FUSIONS: list[Pass] = [
     multiply_packed,
     fuse_softmax,
     fuse_attention,
+    share_heads,
     fuse_gelu,
     finish_integer_layers,
     fuse_norms,

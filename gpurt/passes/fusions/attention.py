@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 
-from gpurt.dtypes import FLOAT16, FLOAT32
+import numpy as np
+
+from gpurt.dtypes import FLOAT32, to_onnx
 from gpurt.graph import Graph, Node
 from gpurt.ops.builder import Builder
-from gpurt.passes.matching.patterns import Patterns, either_way, rewritten
+from gpurt.passes.matching.patterns import HALVES, Patterns, either_way, rewritten
 
 _MAX_STEPS = 8  # between the product and the softmax
 _SCALES = (1e-12, 1e12)  # beyond these, the order of the multiplications decides what overflows
@@ -41,28 +43,46 @@ def _fuse(patterns: Patterns, mix: Node) -> None:
     softmax, zero_nans = _softmax_behind(patterns, weights)
     if not softmax or not (scores := _scores(patterns, softmax.inputs[0], _MAX_STEPS)):
         return
-    dtype = patterns.dtype(mix.outputs[0])
-    if any(patterns.dtype(name) != dtype for name in (*scores.product.outputs, *scores.biases)):
-        return
-
     draft = Builder(patterns.graph, softmax.origins, nodes=[])
+    dtype = patterns.dtype(scores.product.outputs[0])
+    v, *biases = (_in_type(patterns, x, dtype, draft) for x in (mix.inputs[1], *scores.biases))
+    if not all([v, *biases]):
+        return
     (q, q_scale), (kt, k_scale) = (_unscaled(patterns, x, draft) for x in scores.product.inputs)
     scale = scores.scale * q_scale * k_scale
     if not _SCALES[0] < abs(scale) < _SCALES[1]:
         return
     for step in scores.late_scales:  # the queries are far fewer than the scores
         q = draft.emit(step.op_type, [q, step.inputs[1]])
-    bias, *others = scores.biases or [""]
+    bias, *others = biases or [""]
     for other in others:
         bias = draft.emit("Add", [bias, other])
     builder = patterns.replace(mix, softmax, scores.product, mix)
     builder.nodes += draft.nodes
     settings = {"scale": scale, "keep_if": scores.keep_if, "fill": scores.fill}
     settings |= {"axis": softmax.attributes["axis"], "flatten": softmax.version < 13}
-    inputs, y = [q, kt, mix.inputs[1], scores.choice, bias], None if blanking else mix.outputs[0]
-    y = builder.emit("FusedAttention", inputs, y, **settings, zero_nans=zero_nans)
+    y = builder.emit(
+        "FusedAttention", [q, kt, v, scores.choice, bias], **settings, zero_nans=zero_nans
+    )
+    if (wanted := patterns.dtype(mix.outputs[0])) != dtype:
+        y = builder.emit("Cast", [y], wanted, to=to_onnx(wanted))
     if blanking:
-        builder.like(blanking, [*blanking.inputs[:2], y], mix.outputs)
+        builder.like(blanking, [*blanking.inputs[:2], y], [wanted])
+    builder.nodes[-1] = replace(builder.nodes[-1], outputs=mix.outputs)
+
+
+def _in_type(patterns: Patterns, name: str, dtype: np.dtype, builder: Builder) -> str:
+    """The same numbers in the type of the queries, or "". PyTorch's mask widens all that follows."""
+    if patterns.dtype(name) == dtype:
+        return name
+    if dtype not in HALVES or patterns.dtype(name) != FLOAT32:
+        return ""
+    if cast := patterns.producer(name, "Cast"):
+        return cast.inputs[0] if patterns.dtype(cast.inputs[0]) == dtype else ""
+    where = patterns.producer(name, "Where")
+    if where and {patterns.scalar(x, 1) for x in where.inputs[1:]} <= {0, -math.inf}:
+        return builder.emit("Cast", [name], dtype, to=to_onnx(dtype))
+    return ""
 
 
 def _row_blanking(patterns: Patterns, mix: Node) -> Node | None:
@@ -88,9 +108,10 @@ def _softmax_behind(patterns: Patterns, name: str) -> tuple[Node | None, bool]:
 
 
 def _uncast(patterns: Patterns, name: str) -> str:
-    """Float16 models take the softmax in float32, as the kernels do anyway."""
+    """16-bit models take the softmax in float32, as the kernels do anyway."""
     while cast := patterns.private_producer(name, "Cast"):
-        if {patterns.dtype(name), patterns.dtype(cast.inputs[0])} != {FLOAT16, FLOAT32}:
+        types = {patterns.dtype(name), patterns.dtype(cast.inputs[0])}
+        if FLOAT32 not in types or types.isdisjoint(HALVES):
             break
         name = cast.inputs[0]
     return name

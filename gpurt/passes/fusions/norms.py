@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
 from gpurt.passes.matching.algebra import Polynomial, expand, is_formula, sources, uses, variable
-from gpurt.passes.matching.patterns import Patterns, either_way, rewritten
+from gpurt.passes.matching.patterns import HALVES, Patterns, either_way, rewritten
 from gpurt.passes.rewrites.prune import prune
 
 _MEANS = ("ReduceMean", "GlobalAveragePool")
@@ -68,7 +69,7 @@ def _last_use(
         constants = sorted(value.names().intersection(patterns.graph.constants))
         for scale, shift in itertools.permutations([*constants[:2], "", ""], 2):
             expected = normal * variable(scale) if scale else normal
-            if value.matches(expected + variable(shift) if shift else expected, 8):
+            if value.matches(expected + variable(shift) if shift else expected, dtypes.FLOAT64):
                 found = node, scale, shift
         if found and found[0] is node and not patterns.is_private(node.outputs[0]):
             break  # going further would compute this value twice
@@ -76,20 +77,32 @@ def _last_use(
 
 
 def _absorb_casts(patterns: Patterns, norm: Node) -> None:
-    """Float16 models widen the input of a norm and narrow its result, as its kernel does anyway."""
+    """16-bit models widen the input of a norm and narrow its result, as its kernel does anyway."""
     widen = patterns.producer(norm.inputs[0], "Cast")
     last = patterns.only_reader(norm.outputs[0], "Cast")
     if not widen or not last or any(norm.inputs[1:]):
         return
-    stages = [patterns.dtype(name) for name in (widen.inputs[0], *norm.outputs, *last.outputs)]
-    if stages != [dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT16]:
+    x = widen.inputs[0]
+    before, wide, after = (patterns.dtype(name) for name in (x, *norm.outputs, *last.outputs))
+    if before != after or before not in HALVES or wide in HALVES:
         return
+    if not norm.attributes["centered"] and (whole := _uncentered(patterns, x, norm)):
+        x, norm = whole, replace(norm, attributes=norm.attributes | {"centered": True})
     affine = {"Mul": "", "Add": ""}
     for op_type in affine:
         node = patterns.only_reader(last.outputs[0], op_type)
         if node and (constants := [x for x in node.inputs if x in patterns.graph.constants]):
             last, affine[op_type] = node, constants[0]
-    patterns.replace(last).like(norm, [widen.inputs[0], *affine.values()], last.outputs)
+    patterns.replace(last).like(norm, [x, *affine.values()], last.outputs)
+
+
+def _uncentered(patterns: Patterns, name: str, norm: Node) -> str | None:
+    """The `x` of `x - mean(x)`. PyTorch takes off the mean before it widens."""
+    difference = patterns.producer(name, "Sub")
+    mean = difference and patterns.producer(difference.inputs[1], *_MEANS)
+    if not difference or not mean or mean.inputs[0] != difference.inputs[0]:
+        return None
+    return mean.inputs[0] if patterns.reduced_axes(mean) == norm.attributes["axes"] else None
 
 
 def _absorb_additions(patterns: Patterns, norm: Node) -> None:

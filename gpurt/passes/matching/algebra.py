@@ -11,6 +11,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
+from gpurt.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from gpurt.graph import Node
 from gpurt.passes.matching.patterns import Patterns
 
@@ -19,7 +22,7 @@ Monomial = frozenset[tuple[str, int]]  # values and their powers, which may be n
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Pow", "Reciprocal")
 _DEPTH = 6  # nodes; no formula that is looked for lies deeper
 _MAX_TERMS = 16
-_TOLERANCES = {2: 1e-3, 4: 2e-5, 8: 1e-14}  # of a coefficient, by the size of the float
+_TOLERANCES = {BFLOAT16: 8e-3, FLOAT16: 1e-3, FLOAT32: 2e-5, FLOAT64: 1e-14}  # of a coefficient
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,9 @@ class Polynomial:
     def names(self) -> set[str]:
         return {name for monomial in self.terms for name, _ in monomial}
 
-    def matches(self, other: Polynomial, itemsize: int) -> bool:
+    def matches(self, other: Polynomial, dtype: np.dtype) -> bool:
         return self.terms.keys() == other.terms.keys() and all(
-            math.isclose(value, other.terms[monomial], rel_tol=_TOLERANCES[itemsize])
+            math.isclose(value, other.terms[monomial], rel_tol=_TOLERANCES[dtype])
             for monomial, value in self.terms.items()
         )
 
@@ -106,7 +109,7 @@ def is_formula(patterns: Patterns, name: str, expected: Polynomial, like: str) -
     """Whether the value is `expected`. Its variables have the rank and dtype of `like`."""
     type_ = patterns.graph.tensor(like)
     found = expand(patterns, name, expected.names(), type_.rank)
-    return found.matches(expected, type_.dtype.itemsize)
+    return found.matches(expected, type_.dtype)
 
 
 def sources(patterns: Patterns, name: str) -> Iterator[str]:

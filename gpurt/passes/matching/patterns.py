@@ -16,8 +16,9 @@ from gpurt.graph import Graph, Node
 from gpurt.ops.builder import Builder
 from gpurt.types import TensorType
 
-# A narrow type is rounded after every node, which a fused one would skip.
-FLOATS = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
+# A fused node skips the roundings between its parts, which shorter types could not bear.
+HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
+FLOATS = (*HALVES, dtypes.FLOAT32, dtypes.FLOAT64)
 
 
 class Patterns:
