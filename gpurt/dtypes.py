@@ -18,6 +18,7 @@ BOOL = np.dtype(np.bool_)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HALVES = FLOAT16, BFLOAT16
 
 _DTYPES = {
     code: np.dtype(helper.tensor_dtype_to_np_dtype(code))

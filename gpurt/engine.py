@@ -119,6 +119,8 @@ class Engine:
         self._ready = {name: _ready_form(type_) for name, type_ in self._inputs.items()}
         elements = {name: element(type_) for name, type_ in graph.types.items()}
         self._narrow = {name: dtype for name, dtype in elements.items() if dtypes.is_narrow(dtype)}
+        fuses = self._level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        self._in_words = fuses and self.gpu is not None and self.gpu.has_bfloat16
         self.outputs = tuple(graph.outputs)
 
     def with_graph(self, graph: Graph) -> Engine:
@@ -174,7 +176,9 @@ class Engine:
             return CpuPlan(graph, self._host, tuned)
 
         from gpurt.executor.cuda import Constants, CudaPlan
+        from gpurt.passes.rewrites.words import hold_in_words
 
+        graph = hold_in_words(graph) if self._in_words else graph
         self._constants = self._constants or Constants()
         cuda_graphs = bool(self.request.options.cuda_graphs)
         host = PlainNamespace(self.threads, self._host.allow_tf32)  # for strings and shapes
@@ -231,6 +235,9 @@ class Engine:
         return tuple(name for name in self._inputs if name in given or name in self._required)
 
     def _convert(self, name: str, value: Any, on_gpu: list[bool]) -> Any:
+        type_ = self._inputs[name]
+        words = self._in_words and isinstance(type_, TensorType) and type_.dtype == dtypes.BFLOAT16
+
         def adopt(array: Any, dtype: np.dtype) -> Any:
             try:
                 from gpurt.devices.cuda.support import interop
@@ -239,9 +246,10 @@ class Engine:
             if self.gpu is None:
                 return interop.bring_to_host(array, dtype)
             on_gpu.append(True)
-            return interop.adopt(self.gpu, array, dtype)
+            return interop.adopt(self.gpu, array, dtype, widen=not words)
 
-        return feeds.convert(name, self._inputs[name], value, adopt)
+        value = feeds.convert(name, type_, value, adopt, widen=not words)
+        return value.view(np.uint16) if words else value
 
 
 def _guard(graph: Graph) -> Callable[..., bool]:
@@ -273,4 +281,8 @@ def _as(dtype: np.dtype | None, value: Any) -> Any:
     """A result in its narrow type, if it has one."""
     if dtype is None or value is None:
         return value
-    return [_as(dtype, item) for item in value] if type(value) is list else value.astype(dtype)
+    if type(value) is list:
+        return [_as(dtype, item) for item in value]
+    if value.dtype == np.uint16:  # words, which come down as every narrow result does
+        return (value if isinstance(value, np.ndarray) else value.get()).view(dtype)
+    return value.astype(dtype)

@@ -24,15 +24,15 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
-def convert(name: str, type_: Type, value: Any, adopt: Adopt) -> Any:
-    """The feed as a run holds it."""
+def convert(name: str, type_: Type, value: Any, adopt: Adopt, widen: bool = True) -> Any:
+    """The feed as a run holds it. Unless told to `widen` it, a tensor keeps its narrow type."""
     try:
-        return _convert(type_, value, adopt)
+        return _convert(type_, value, adopt, widen)
     except (InputError, ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
         raise InputError(f"input '{name}' must be {describe(type_)}: {error}") from error
 
 
-def _convert(type_: Type, value: Any, adopt: Adopt) -> Any:
+def _convert(type_: Type, value: Any, adopt: Adopt, widen: bool = True) -> Any:
     if type(type_) is TensorType and type(value) is np.ndarray and value.dtype is type_.dtype:
         if value.dtype.isbuiltin == 1 and value.dtype.kind in "biuf":  # nothing to convert
             _check_shape(value.shape, type_)
@@ -49,7 +49,7 @@ def _convert(type_: Type, value: Any, adopt: Adopt) -> Any:
         keys, items = _host(list(value), type_.key), _host(list(value.values()), element(type_))
         return dict(zip(keys.tolist(), items.tolist(), strict=True))
     on_gpu = type(value) is not np.ndarray and is_on_gpu(value)
-    array = adopt(value, type_.dtype) if on_gpu else _host(value, type_.dtype)
+    array = adopt(value, type_.dtype) if on_gpu else _host(value, type_.dtype, widen)
     _check_shape(array.shape, type_)
     return array
 
@@ -64,7 +64,7 @@ def _check_shape(shape: tuple[int, ...], type_: TensorType) -> None:
         raise InputError(f"got shape {list(shape)}")
 
 
-def _host(value: Any, dtype: np.dtype) -> np.ndarray:
+def _host(value: Any, dtype: np.dtype, widen: bool = True) -> np.ndarray:
     if value is None or isinstance(value, Mapping):
         raise InputError(f"got {'None' if value is None else 'a dict'}")
     is_plain = type(value) is np.ndarray  # which spares importing numpy.ma
@@ -77,7 +77,8 @@ def _host(value: Any, dtype: np.dtype) -> np.ndarray:
     array = np.asarray(value)
     if dtype.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
         array = np.array(value, dtype=object)  # numpy has rounded any large integers among floats
-    return dtypes.widen(array if array.dtype == dtype else _numbers(array, dtype))
+    array = array if array.dtype == dtype else _numbers(array, dtype)
+    return dtypes.widen(array) if widen else array
 
 
 def _strings(value: Any) -> np.ndarray:

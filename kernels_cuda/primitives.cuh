@@ -83,6 +83,7 @@ template <class T> __device__ T gelu(T x) {
     return T(0.5) * x * (T(1) + ::erf(x * T(0.70710678118654752440)));
 }
 template <class T> __device__ T sigmoid(T x) { return T(1) / (T(1) + ::exp(-x)); }
+template <class T> __device__ T round_to_bfloat16(T x) { return bfloat16(x); }
 template <class T> __device__ T where(bool condition, T a, T b) { return condition ? a : b; }
 template <class T> __device__ T maximum(T a, T b) { return greater(a, b) || a != a ? a : b; }
 template <class T> __device__ T minimum(T a, T b) { return less(a, b) || a != a ? a : b; }
@@ -103,8 +104,8 @@ template <class To, class From> __device__ To truncate(From x) {
 
 template <class To, class From> __device__ To convert(From x) {
     if constexpr (is_same<To, From>) return x;
-    else if constexpr (is_same<From, half>) return convert<To>(float(x));
-    else if constexpr (is_same<To, half>) return half(x);
+    else if constexpr (is_same<From, half> || is_same<From, bfloat16>) return convert<To>(float(x));
+    else if constexpr (is_same<To, half> || is_same<To, bfloat16>) return To(x);
     else if constexpr (is_same<To, bool>) return not_equal(x, From(0));
     else if constexpr (is_same<To, float>) return exact::to_float(x);
     else if constexpr (is_same<To, double>) return exact::to_double(x);

@@ -191,6 +191,13 @@ class Formula:
         dtypes = tuple(term.dtype for term in inputs)
         return cls(dtypes, tuple(literals.values()), tuple(steps), numbers[result])
 
+    def applied(self, inputs: Sequence[Term]) -> Term:
+        """The result for these inputs, to be part of another formula."""
+        terms = [*inputs, *(Term(x.dtype, value=x) for x in self.literals)]
+        for primitive, operands, dtype, origin in self.steps:
+            terms.append(Term(dtype, primitive, tuple(terms[i] for i in operands), origin=origin))
+        return terms[self.result]
+
     @cached_property
     def dtypes(self) -> list[np.dtype]:
         return [*self.inputs, *(x.dtype for x in self.literals), *(s.dtype for s in self.steps)]

@@ -13,7 +13,7 @@ from gpurt.devices import Namespace
 from gpurt.devices.plain import PlainNamespace
 from gpurt.errors import MISFITS, Error, InputError, ModelError, OutOfMemoryError
 from gpurt.graph import Graph, Node
-from gpurt.ops.narrow import round_to
+from gpurt.ops.narrow import WORDS, round_to
 from gpurt.ops.registry import operator_of
 from gpurt.types import TensorType, Type
 
@@ -36,6 +36,8 @@ def bind(
     except FAILURES as error:
         raise blame(error, node.label, default=ModelError) from error
 
+    if "words" in node.attributes:
+        return _on_words(call, node.attributes["words"], _tensor_dtypes(out_types))
     if operator.widen_half and dtypes.FLOAT16 in _tensor_dtypes([*in_types, *out_types]):
         call = _in_float32(call, xp, operator.host, _tensor_dtypes(out_types))
     if not operator.exact and any(map(_is_narrow_float, _tensor_dtypes(out_types))):
@@ -99,6 +101,21 @@ def _in_float32(
         return tuple(astype(y, dtype) if dtype == np.float16 else y for y, dtype in results)
 
     return widened
+
+
+def _on_words(
+    call: Callable[..., Any], words: Collection[int], out_dtypes: list[np.dtype]
+) -> Callable[..., Any]:
+    """The operator sees arrays of bfloat16 itself; see `passes/rewrites/words.py`."""
+
+    def viewed(*inputs: Any) -> tuple[Any, ...]:
+        results = call(*[x.view(dtypes.BFLOAT16) if i in words else x for i, x in enumerate(inputs)])
+        pairs = zip(results if type(results) is tuple else [results], out_dtypes, strict=False)
+        return tuple(
+            [y.astype(dtypes.BFLOAT16, copy=False).view(d) if d == WORDS else y for y, d in pairs]
+        )
+
+    return viewed
 
 
 def _rounded(

@@ -79,8 +79,8 @@ def gemm(
     if b.ndim != 2 or (a.ndim != 2 and not any_rank):
         raise InputError(f"A and B have ranks {a.ndim} and {b.ndim}, expected matrices")
     a, b = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b
-    # Float16 is rounded once, at the end.
-    y = xp.kernels.gemm.matmul(xp, a, b, np.float32 if a.dtype == np.float16 else None)
+    # 16-bit floats are rounded once, at the end.
+    y = xp.kernels.gemm.matmul(xp, a, b, np.float32 if a.dtype in dtypes.HALVES else None)
     addend = [] if c is None or beta == 0 else [c]
     if alpha == 1 and not addend and y.dtype == a.dtype:
         return y

@@ -18,6 +18,7 @@ from gpurt.ops.axes import check_choice
 from gpurt.ops.registry import op, with_facts
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+WORDS = np.dtype(np.uint16)  # the bits of bfloat16 values
 _MIN_STORED = 1 << 16  # elements; fewer are not worth widening in every run
 
 
@@ -59,7 +60,7 @@ def _widened_shape(words: Any, *, dtype: np.dtype) -> tuple[Any, ...]:
 def widen(xp: Namespace, *, dtype: np.dtype) -> Callable[[Array], Array]:
     """From what `as_stored` gives to the storage dtype."""
     if (width := dtypes.bits(dtype)) == 16:
-        return partial(f.evaluate, xp, _from_bfloat16)
+        return partial(f.evaluate, xp, from_words)
     return _look_up(xp, dtypes.widen((_codes_of_bytes(width) ^ _sign_bit(dtype)).view(dtype)))
 
 
@@ -77,8 +78,13 @@ def _look_up(xp: Namespace, values: np.ndarray) -> Callable[[Array], Array]:
     return lambda words: table.take(words).view(values.dtype)
 
 
-def _from_bfloat16(words: Term) -> Term:
-    return f.call("left_shift", words.astype(np.uint32), 16).view(np.float32)
+def from_words(words: Term) -> Term:
+    return (words.astype(np.uint32) * 2**16).view(np.float32)
+
+
+def to_words(x: Term) -> Term:
+    """`x` is a float32 that bfloat16 holds exactly."""
+    return f.call("right_shift", x.view(np.uint32), 16).astype(WORDS)
 
 
 def round_to(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
@@ -96,6 +102,8 @@ def converted(
     if storage.kind != "f":
         return _few_bits(x, ml_dtypes.iinfo(dtype)).astype(storage)
     x = x.astype(np.result_type(x.dtype, np.float32))  # wide enough to round only once
+    if (x.dtype, dtype) == (dtypes.FLOAT32, dtypes.BFLOAT16):
+        return f.call("round_to_bfloat16", x)
     if dtype == E8M0:
         return _power_of_two(x, saturate, round_mode).astype(storage)
     return _rounded(x, dtype, saturate and dtype.itemsize == 1).astype(storage)

@@ -80,12 +80,11 @@ def rms_normalization(
     axis: int,
     epsilon: float,
     stash_type: int,
-    out_types: Sequence[Any],
 ) -> Array:
     _check_fit(x, scale)
     x = x.astype(np.promote_types(x.dtype, scale.dtype), copy=False)
     y = _over_last_axes(xp, x, axis, Normalization(epsilon, centered=False, scale=scale))[0]
-    return y.astype(dtypes.storage(out_types[0].dtype), copy=False)
+    return y.astype(scale.dtype, copy=False)
 
 
 @op("Normalize", domain=INTERNAL, taped=True, shape=_sum_shapes, rows=_rows)

@@ -76,7 +76,7 @@ def elementwise(
 
 
 def widened(x: Term) -> Term:
-    return x.astype(dtypes.FLOAT32) if x.dtype == dtypes.FLOAT16 else x
+    return x.astype(dtypes.FLOAT32) if x.dtype in dtypes.HALVES else x
 
 
 def _fused_shape(*inputs: Operand, formula: Formula) -> Shape:

@@ -15,6 +15,7 @@ from gpurt.devices.cuda.support.cublas import Matrices
 from gpurt.devices.cuda.support.strides import form_of
 from gpurt.devices.epilogue import Activation, finish
 from gpurt.devices.matmul import as_matrices, product_shape
+from gpurt.dtypes import HALVES
 
 _MAX_KNOWN = 4096
 
@@ -40,7 +41,7 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) ->
     if dtype.kind in "iub":
         integer_gemm.multiply(first, second, out, _stacked)
         return result
-    operands = common if (common, dtype) == (np.float16, np.float32) else dtype
+    operands = common if common in HALVES and dtype == np.float32 else dtype
     left, right = [_stacked(x.astype(operands, copy=False), out) for x in (first, second)]
     product = cublas.product(left, right, out, xp.allow_tf32)
     product(*(addresses := (left.array.data.ptr, right.array.data.ptr)), out.data.ptr)

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpurt.dtypes import FLOAT32, to_onnx
+from gpurt.dtypes import FLOAT32, HALVES, to_onnx
 from gpurt.graph import Graph, Node
 from gpurt.ops.builder import Builder
-from gpurt.passes.matching.patterns import HALVES, Patterns, either_way, rewritten
+from gpurt.passes.matching.patterns import Patterns, either_way, rewritten
 
 _MAX_STEPS = 8  # between the product and the softmax
 _SCALES = (1e-12, 1e12)  # beyond these, the order of the multiplications decides what overflows

@@ -51,6 +51,13 @@ def fuse_elementwise(graph: Graph) -> Graph:
     return result
 
 
+def as_formula(node: Node, graph: Graph) -> Node | None:
+    """An elementwise node as an `Elementwise`, if a formula can stand for it."""
+    if node.op_type == "Elementwise":
+        return node
+    return _merged(_Chain([node]), graph, set()) if _can_fuse(node, graph) else None
+
+
 def _find_chains(
     graph: Graph, host: set[Node], readers: dict[str, list[Node]]
 ) -> dict[Node, _Chain]:

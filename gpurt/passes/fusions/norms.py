@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpurt import dtypes
 from gpurt.graph import Graph, Node
 from gpurt.passes.matching.algebra import Polynomial, expand, is_formula, sources, uses, variable
-from gpurt.passes.matching.patterns import HALVES, Patterns, either_way, rewritten
+from gpurt.passes.matching.patterns import Patterns, either_way, rewritten
 from gpurt.passes.rewrites.prune import prune
 
 _MEANS = ("ReduceMean", "GlobalAveragePool")
@@ -84,7 +84,7 @@ def _absorb_casts(patterns: Patterns, norm: Node) -> None:
         return
     x = widen.inputs[0]
     before, wide, after = (patterns.dtype(name) for name in (x, *norm.outputs, *last.outputs))
-    if before != after or before not in HALVES or wide in HALVES:
+    if before != after or before not in dtypes.HALVES or wide in dtypes.HALVES:
         return
     if not norm.attributes["centered"] and (whole := _uncentered(patterns, x, norm)):
         x, norm = whole, replace(norm, attributes=norm.attributes | {"centered": True})

@@ -17,8 +17,7 @@ from gpurt.ops.builder import Builder
 from gpurt.types import TensorType
 
 # A fused node skips the roundings between its parts, which shorter types could not bear.
-HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
-FLOATS = (*HALVES, dtypes.FLOAT32, dtypes.FLOAT64)
+FLOATS = (*dtypes.HALVES, dtypes.FLOAT32, dtypes.FLOAT64)
 
 
 class Patterns:

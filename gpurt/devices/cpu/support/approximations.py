@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.devices.formula import Formula, Term, call, clamp, copysign, minimum, traced, where
+from gpurt.devices.formula import Formula, Term, call, clamp, copysign, equal, minimum, traced, where
 
 # Highest power first. The two for erf are minimax fits, with errors under 4e-8.
 # For |x| < 1, erf(x) = x + x * P(x * x).
@@ -88,7 +88,14 @@ def gelu(x: Term) -> Term:
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
-_RULES = {rule.__name__: rule for rule in (erf, exp, expm1, gelu, sigmoid, tanh)}
+def round_to_bfloat16(x: Term) -> Term:
+    """Exact. Ties go to even."""
+    bits = x.view(np.uint32)
+    rounded = (bits + 0x7FFF + (call("right_shift", bits, 16) & 1)) & 0xFFFF0000
+    return where(equal(x, x), rounded.view(np.float32), np.nan)
+
+
+_RULES = {f.__name__: f for f in (erf, exp, expm1, gelu, round_to_bfloat16, sigmoid, tanh)}
 
 
 def approximation(primitive: str, dtype: np.dtype) -> Formula | None:

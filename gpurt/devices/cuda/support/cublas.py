@@ -16,7 +16,7 @@ import cupy
 from gpurt.devices.cuda.support import driver, streams
 from gpurt.errors import DeviceError, InputError, OutOfMemoryError
 
-_DATA_TYPES = {"f": 0, "d": 1, "e": 2}  # cudaDataType, by numpy's character for the dtype
+_DATA_TYPES = {"f": 0, "d": 1, "e": 2, "E": 14}  # cudaDataType, by numpy's character; E is bfloat16
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
 _FULL_PRECISION_REDUCTION = 16  # a math mode: partial sums of float16 stay in float32

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpurt.devices.cuda.support import current
 from gpurt.devices.cuda.support.graph_cache import GraphCache
-from gpurt.devices.cuda.support.launch import launch_flat
+from gpurt.devices.cuda.support.launch import capability, launch_flat
 from gpurt.devices.cuda.support.pool import Pool
 from gpurt.devices.cuda.support.streams import KernelError, StreamContext
 from gpurt.errors import DeviceError, Error, InputError, OutOfMemoryError
@@ -50,6 +50,7 @@ class Gpu:
         with self.stream_context() as context:
             launch_flat("status.cu", "require_all", 1, context.status, context.status, np.int32(0))
             context.wait()
+            self.has_bfloat16 = capability() >= 80
 
     @contextmanager
     def selected(self) -> Iterator[None]:

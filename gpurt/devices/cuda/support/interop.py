@@ -29,7 +29,7 @@ def _view(value: Any, dtype: np.dtype | None) -> Any:
     return value
 
 
-def adopt(gpu: Gpu, value: Any, dtype: np.dtype | None = None) -> Any:
+def adopt(gpu: Gpu, value: Any, dtype: np.dtype | None = None, widen: bool = True) -> Any:
     """For a GPU session. Without `dtype`, the array keeps its own."""
     ready = type(value) is cupy.ndarray and value.data.device_id == gpu.index
     if ready and dtype is value.dtype and dtype.isbuiltin == 1:
@@ -40,7 +40,7 @@ def adopt(gpu: Gpu, value: Any, dtype: np.dtype | None = None) -> Any:
             raise InputError(f"it is on cuda:{at}, and the session is on cuda:{gpu.index}")
         array = _view(value, dtype)
         dtype = dtypes.storage(array.dtype if dtype is None else dtype)
-        if array.dtype == dtype:
+        if array.dtype == dtype or not widen:
             return array
         if dtypes.is_narrow(array.dtype):
             array = array.astype(dtypes.storage(array.dtype))
