@@ -40,8 +40,10 @@ template <class T> struct alignas(16) Chunk {
         } else {
 #pragma unroll
             for (int i = 0; i < SIZE; ++i) {
-                const auto* element = (const Bits<sizeof(T)>*)advanced(row, (column + i) * x.strides[3]);
-                if (column + i < width) chunk.words[i * 4 / SIZE] |= u32(*element) << i * 128 / SIZE % 32;
+                if (column + i >= width) continue;
+                const T* element = advanced(row, (column + i) * x.strides[3]);
+                const u32 bits = *reinterpret_cast<const Bits<sizeof(T)>*>(element);
+                chunk.words[i * 4 / SIZE] |= bits << i * 128 / SIZE % 32;
             }
         }
         return chunk;
@@ -67,9 +69,10 @@ template <class T, int ROWS, int WIDTH, int PADDING = 1> struct Tile {
                 const int c = threadIdx.x % LANES + j * LANES, column = c * Chunk<T>::SIZE;
 #if GPURT_ARCH >= 800
                 if constexpr (ALIGNED) {
+                    const T* source = column < columns ? start + column : x.data;
                     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                                  :: "r"(shared_address(&at[r][c])),
-                                    "l"(__cvta_generic_to_global(column < columns ? start + column : x.data)),
+                                    "l"(__cvta_generic_to_global(source)),
                                     "r"(column < columns ? 16 : 0) : "memory");
                     continue;
                 }
@@ -138,7 +141,9 @@ template <class T, int ROWS, int KEYS> struct Work {
     __device__ auto rules(u32 row) const {
         return problem.score_mod.query(sample, head(row), token(row), problem.keys);
     }
-    __device__ const T* query(u32 row) const { return problem.q.row(sample, head(row), token(row)); }
+    __device__ const T* query(u32 row) const {
+        return problem.q.row(sample, head(row), token(row));
+    }
 
     // Start to load the keys or the values from `start` on.
     template <bool ALIGNED, class Tile>
@@ -165,12 +170,14 @@ template <class T, int ROWS, int KEYS> struct Work {
             return;
         }
         const bool blank = problem.score_mod.is_blank(total);
-        const auto result = [&, inverse = 1 / total](int i) { return blank ? 0 : sum(i) * inverse; };
+        const float inverse = 1 / total;
+        const auto result = [&](int i) { return blank ? 0 : sum(i) * inverse; };
         T* out = problem.out + index * width;
 #pragma unroll
         for (int i = 0; i < N; i += 1 + PAIRED) {
             if (column(i) >= width) continue;
-            if constexpr (PAIRED) *(u32*)(out + column(i)) = rounded_pair<T>(result(i), result(i + 1));
+            if constexpr (PAIRED)
+                *(u32*)(out + column(i)) = rounded_pair<T>(result(i), result(i + 1));
             else out[column(i)] = T(result(i));
         }
     }

@@ -48,7 +48,8 @@ __device__ void mix(float (&sums)[2][M], const float (&weights)[2][N], const Val
 #pragma unroll
         for (int k = 0; k < N / 2; ++k) {
 #pragma unroll
-            for (int i = 0; i < 4; ++i) a[i] = to_tf32(__float_as_uint(weights[i % 2][2 * k + i / 2]));
+            for (int i = 0; i < 4; ++i)
+                a[i] = to_tf32(__float_as_uint(weights[i % 2][2 * k + i / 2]));
 #pragma unroll
             for (int n = 0; n < M / 2; ++n) {
                 const auto value = [&](int i) {
@@ -94,11 +95,13 @@ __global__ void __launch_bounds__(THREADS) on_tensor_cores(const Attention<T> pr
 
     Chunk<T> q[2][CHUNKS / 4];
 #pragma unroll
-    for (int r = 0; r < 2; ++r)
+    for (int r = 0; r < 2; ++r) {
+        const T* query = work.query(row + 8 * r);
 #pragma unroll
         for (int d = 0; d < CHUNKS / 4; ++d)
             q[r][d] = as_factors(Chunk<T>::template of<ALIGNED>(
-                problem.q, work.query(row + 8 * r), (4 * d + t) * Chunk<T>::SIZE, problem.key_width));
+                problem.q, query, (4 * d + t) * Chunk<T>::SIZE, problem.key_width));
+    }
 
     const typename ScoreMod<T>::Query rules[2] = {work.rules(row), work.rules(row + 8)};
     Softmax softmax[2];

@@ -93,5 +93,6 @@ __global__ void __launch_bounds__(THREADS) streaming(const Attention<T> problem)
 #pragma unroll
         for (int i = 0; i < WIDTH / 32; ++i) joined[i] += fade * warp_sums[warp][w][last_column(i)];
     }
-    work.template finish<WIDTH / 32>(warp, most, total, last_column, [&](int i) { return joined[i]; });
+    const auto sum = [&](int i) { return joined[i]; };
+    work.template finish<WIDTH / 32>(warp, most, total, last_column, sum);
 }

@@ -10,23 +10,23 @@ constexpr int LANES = 8, GROUPS = THREADS / LANES;
 // compile: in_tiles<float, 128, 16, false>
 template <class T, int WIDTH, int ROWS, bool ALIGNED>
 __global__ void __launch_bounds__(THREADS) in_tiles(const Attention<T> problem) {
-    constexpr int EACH = ROWS / GROUPS, KEYS = WIDTH == 32 && EACH > 1 ? 64 : WIDTH > 64 ? 16 : 32;
+    constexpr int EACH = ROWS / GROUPS, KEYS = WIDTH == 32 && EACH > 1 ? 64 : 32;
     constexpr int MY_KEYS = KEYS / LANES, MY_CHUNKS = WIDTH / 4 / LANES;
     __shared__ Tile<T, ROWS, WIDTH> queries;
-    __shared__ Tile<T, KEYS, WIDTH> keys, values;
+    __shared__ Tile<T, KEYS, WIDTH> tile;  // keys, then values
     __shared__ Tile<T, ROWS, KEYS> weights;
 
     const Work<T, ROWS, KEYS> work(problem);
     const int lane = threadIdx.x % LANES, group = threadIdx.x / LANES;
     const auto query = [&](int row) { return work.query(row); };
-    queries.template load<ALIGNED>(problem.q, query, work.rows, problem.key_width);
-    work.template load<ALIGNED>(keys, problem.k, work.first, problem.key_width);
+    if (work.first < work.end)
+        queries.template load<ALIGNED>(problem.q, query, work.rows, problem.key_width);
 
     Softmax softmax[EACH];
     float sums[EACH][MY_CHUNKS * 4] = {};
     for (i64 start = work.first; start < work.end; start += KEYS) {
+        work.template load<ALIGNED>(tile, problem.k, start, problem.key_width);
         sync_tiles();
-        work.template load<ALIGNED>(values, problem.v, start, problem.value_width);
         float scores[EACH][MY_KEYS] = {};
 #pragma unroll 2
         for (int d = 0; d < WIDTH / 4; ++d) {
@@ -35,11 +35,15 @@ __global__ void __launch_bounds__(THREADS) in_tiles(const Attention<T> problem) 
             for (int r = 0; r < EACH; ++r) mine[r] = queries.at[group + r * GROUPS][d];
 #pragma unroll
             for (int c = 0; c < MY_KEYS; ++c) {
-                const Chunk<T> key = keys.at[lane + c * LANES][d];
+                const Chunk<T> key = tile.at[lane + c * LANES][d];
 #pragma unroll
-                for (int i = 0; i < EACH * 4; ++i) scores[i / 4][c] += mine[i / 4][i % 4] * key[i % 4];
+                for (int i = 0; i < EACH * 4; ++i)
+                    scores[i / 4][c] += mine[i / 4][i % 4] * key[i % 4];
             }
         }
+        __syncthreads();
+        work.template load<ALIGNED>(tile, problem.v, start, problem.value_width);
+
 #pragma unroll
         for (int r = 0; r < EACH; ++r) {
             work.rules(group + r * GROUPS).template apply<LANES>(start + lane, scores[r]);
@@ -51,10 +55,8 @@ __global__ void __launch_bounds__(THREADS) in_tiles(const Attention<T> problem) 
                 weights.at[group + r * GROUPS][(lane + c * LANES) / 4].words[lane % 4] =
                     __float_as_uint(scores[r][c]);
         }
-
         sync_tiles();
-        if (start + KEYS < work.end)
-            work.template load<ALIGNED>(keys, problem.k, start + KEYS, problem.key_width);
+
 #pragma unroll 2
         for (int c = 0; c < KEYS / 4; ++c) {
             Chunk<T> mine[EACH];
@@ -63,14 +65,14 @@ __global__ void __launch_bounds__(THREADS) in_tiles(const Attention<T> problem) 
 #pragma unroll
             for (int j = 0; j < 4 * MY_CHUNKS; ++j) {
                 const int key = j / MY_CHUNKS, chunk = j % MY_CHUNKS;
-                const Chunk<T> value = values.at[4 * c + key][lane + chunk * LANES];
+                const Chunk<T> value = tile.at[4 * c + key][lane + chunk * LANES];
 #pragma unroll
                 for (int i = 0; i < EACH * 4; ++i)
                     sums[i / 4][4 * chunk + i % 4] += mine[i / 4][key] * value[i % 4];
             }
         }
+        __syncthreads();
     }
-    if (work.first >= work.end) sync_tiles();  // no block may leave while it is loading
 
 #pragma unroll
     for (int r = 0; r < EACH; ++r)

@@ -63,7 +63,8 @@ template <class T> struct ScoreMod {
             if (biases && high) {
                 const T* bias = advanced(biases, key * bias_step);
 #pragma unroll
-                for (int i = 0; i < N; ++i) scores[i] += R(*advanced(bias, in_bounds(i) * bias_step));
+                for (int i = 0; i < N; ++i)
+                    scores[i] += R(*advanced(bias, in_bounds(i) * bias_step));
             }
             if (low || high < SPAN) {
 #pragma unroll

@@ -109,7 +109,9 @@ def _on_words(
     """The operator sees arrays of bfloat16 itself; see `passes/rewrites/words.py`."""
 
     def viewed(*inputs: Any) -> tuple[Any, ...]:
-        results = call(*[x.view(dtypes.BFLOAT16) if i in words else x for i, x in enumerate(inputs)])
+        results = call(
+            *[x.view(dtypes.BFLOAT16) if i in words else x for i, x in enumerate(inputs)]
+        )
         pairs = zip(results if type(results) is tuple else [results], out_dtypes, strict=False)
         return tuple(
             [y.astype(dtypes.BFLOAT16, copy=False).view(d) if d == WORDS else y for y, d in pairs]

@@ -44,7 +44,9 @@ def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> 
     size = q.itemsize
     starts = *views[:4], *views[5:9], *views[10:14], width * size, value_width * size
     aligned = views[4::5] == (size,) * 3 and math.gcd(_CHUNK, *starts) == _CHUNK
-    launch = _choose(q.data.device_id, q.dtype, q.shape, key_heads, value_width, aligned, xp.allow_tf32)
+    launch = _choose(
+        q.data.device_id, q.dtype, q.shape, key_heads, value_width, aligned, xp.allow_tf32
+    )
     if launch is None:
         out = new_output(xp, q, v)
         task, count = in_blocks(xp, q, k, v, score_mod, out, _BLOCK)
@@ -73,7 +75,9 @@ def weigh(xp: Namespace, products: Array, score_mod: ScoreMod, dtype: np.dtype) 
     rules, _arrays = _packed(score_mod, dtype)
     arguments = np.int64(heads), np.int64(queries), cupy.ascontiguousarray(products)
     arguments += np.ndarray(1, _SCORE_MOD_BYTES, rules), weights
-    launch_rows("attention.cu", f"weigh<{c_type(dtype)}>", batch * heads * queries, keys, *arguments)
+    launch_rows(
+        "attention.cu", f"weigh<{c_type(dtype)}>", batch * heads * queries, keys, *arguments
+    )
     return weights
 
 

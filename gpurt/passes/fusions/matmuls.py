@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from gpurt.errors import Error
-from gpurt.graph import Graph, Node
+from gpurt.graph import Graph, Node, fresh_name
 from gpurt.ops.einsum import parse
 from gpurt.passes.matching.patterns import Patterns, rewritten
 from gpurt.passes.rewrites.prune import prune
@@ -28,19 +28,21 @@ def _split_gemm(patterns: Patterns, gemm: Node) -> None:
     graph, settings, (x, matrix, bias) = patterns.graph, gemm.attributes, (*gemm.inputs, "")[:3]
     if (settings["alpha"], settings["beta"], settings["transA"]) != (1, 1, 0):
         return
-    if graph.tensor(x).rank != 2 or (weights := graph.constants.get(matrix)) is None:
+    if graph.tensor(x).rank != 2 or (weights := _matrix(patterns, matrix)) is None:
         return
     weights = weights.T if settings["transB"] else weights
     vector = graph.constants.get(bias)
-    if weights.ndim != 2 or vector is None or vector.shape != weights.shape[1:]:
+    if vector is None or vector.shape != weights.shape[1:]:
         return
-    if settings["transB"]:
-        matrix = graph.add_constant(matrix, weights)
     # Exporters flatten a batch for Gemm, and restore it afterwards. The bias can wait until then.
     reshape = patterns.only_reader(gemm.outputs[0], "Reshape")
     if reshape and (graph.tensor(reshape.outputs[0]).shape or ())[-1:] != weights.shape[1:]:
         reshape = None
     builder = patterns.replace(reshape or gemm, gemm)
+    if settings["transB"] and matrix in graph.constants:
+        matrix = graph.add_constant(matrix, weights)
+    elif settings["transB"]:
+        matrix = builder.emit("Transpose", [matrix], perm=(1, 0))
     product = builder.emit("MatMul", [x, matrix])
     if reshape:
         (product,) = builder.like(reshape, [product, *reshape.inputs[1:]], [None])
@@ -52,10 +54,10 @@ def _keep_batch(patterns: Patterns, product: Node) -> None:
     graph, (rows, matrix) = patterns.graph, product.inputs
     flatten = patterns.producer(rows, "Reshape", "Flatten")
     restore = patterns.only_reader(product.outputs[0], "Reshape")
-    if not flatten or not restore or (weights := graph.constants.get(matrix)) is None:
+    if not flatten or not restore or (weights := _matrix(patterns, matrix)) is None:
         return
     x, shape = flatten.inputs[0], graph.tensor(restore.outputs[0]).shape or ()
-    if ((graph.tensor(rows).shape or ())[-1:] + shape[-1:]) != weights.shape or weights.ndim != 2:
+    if ((graph.tensor(rows).shape or ())[-1:] + shape[-1:]) != weights.shape:
         return
     fits, target = (*shape[:-1], len(weights)), graph.constants.get(restore.inputs[-1])
     if graph.tensor(x).shape == fits:
@@ -65,6 +67,18 @@ def _keep_batch(patterns: Patterns, product: Node) -> None:
         lengths = graph.add_constant("shape", np.append(target[:-1], len(weights)))
         (x,) = builder.like(restore, [x, lengths], [None])
         builder.emit("MatMul", [x, matrix], *restore.outputs)
+
+
+def _matrix(patterns: Patterns, name: str) -> np.ndarray | None:
+    """A constant matrix, which may be stored as bfloat16, and then also transposed in each run."""
+    constants, turn = patterns.graph.constants, patterns.producer(name, "Transpose")
+    if turn and turn.attributes.get("perm") in (None, (1, 0)):
+        return None if (inner := _matrix(patterns, turn.inputs[0])) is None else inner.T
+    widen = patterns.producer(name, "Widen")
+    array = constants.get(widen.inputs[0] if widen and patterns.is_float(name) else name)
+    if array is None or array.ndim != 2:
+        return None
+    return array.view(patterns.dtype(name)) if widen else array
 
 
 def _spell_out_einsum(patterns: Patterns, einsum: Node) -> None:
@@ -116,42 +130,42 @@ def merge_small_products(graph: Graph) -> Graph:
 
 
 def _merge_siblings(
-    patterns: Patterns, first: Node, most: int, made: dict[tuple[int, ...], str]
+    patterns: Patterns, first: Node, most: int, made: dict[tuple[str, ...], str]
 ) -> None:
     """Layers that share their weights also share what is `made` of them."""
     graph, x = patterns.graph, first.inputs[0]
-    if patterns.is_replaced(first) or not _is_projection(patterns, first, x):
+    if patterns.is_replaced(first) or first not in (projections := _projections(patterns, x)):
         return
-    siblings = [node for node in patterns.readers[x] if _is_projection(patterns, node, x)]
-    matrices = [graph.constants[node.inputs[1]] for node in siblings]
+    siblings, matrices = list(projections), list(projections.values())
     if len(siblings) < 2 or len({len(matrix) for matrix in matrices}) > 1:
         return
     if sum(matrix.nbytes for matrix in matrices) > most:
         return
 
-    lasts, biases = zip(*(_with_bias(patterns, node) for node in siblings), strict=True)
+    lasts, biases = zip(*(_with_bias(patterns, *pair) for pair in projections.items()), strict=True)
     for node in (*siblings, *lasts):
         patterns.replace(node)
     builder = patterns.replace(first, *siblings)
-    if (key := tuple(map(id, matrices))) not in made:
-        made[key] = graph.add_constant(first.inputs[1], np.concatenate(matrices, 1))
+    dtype = patterns.dtype(first.outputs[0])
+    if (key := tuple(node.inputs[1] for node in siblings)) not in made:
+        made[key] = fresh_name(first.inputs[1])
+        builder.constant(made[key], np.concatenate(matrices, 1, dtype=dtype, casting="unsafe"))
     wide = builder.emit("MatMul", [x, made[key]])
     if lasts != tuple(siblings):
-        bias = graph.add_constant("bias", np.concatenate(biases))
+        bias = graph.add_constant("bias", np.concatenate(biases).astype(dtype))
         wide = builder.standing_for(*lasts).emit("Add", [wide, bias])
     widths = graph.add_constant("widths", np.array([matrix.shape[1] for matrix in matrices]))
     builder.emit_many("Split", [wide, widths], [node.outputs[0] for node in lasts], axis=-1)
 
 
-def _is_projection(patterns: Patterns, node: Node, x: str) -> bool:
-    weights = patterns.graph.constants.get(node.inputs[1]) if node.op_type == "MatMul" else None
-    return weights is not None and weights.ndim == 2 and node.inputs[0] == x
+def _projections(patterns: Patterns, x: str) -> dict[Node, np.ndarray]:
+    products = (n for n in patterns.readers[x] if n.op_type == "MatMul" and n.inputs[0] == x)
+    return {n: matrix for n in products if (matrix := _matrix(patterns, n.inputs[1])) is not None}
 
 
-def _with_bias(patterns: Patterns, product: Node) -> tuple[Node, np.ndarray]:
+def _with_bias(patterns: Patterns, product: Node, matrix: np.ndarray) -> tuple[Node, np.ndarray]:
     """The node that adds the product's bias, or the product with a bias that changes nothing."""
-    constants = patterns.graph.constants
-    add, matrix = patterns.only_reader(product.outputs[0], "Add"), constants[product.inputs[1]]
+    constants, add = patterns.graph.constants, patterns.only_reader(product.outputs[0], "Add")
     if add and (biased := patterns.bias(add)) and constants[biased[1]].shape == matrix.shape[1:]:
         return add, constants[biased[1]]
     return product, np.full(matrix.shape[1], -0.0, matrix.dtype)

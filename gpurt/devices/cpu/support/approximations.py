@@ -10,7 +10,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.devices.formula import Formula, Term, call, clamp, copysign, equal, minimum, traced, where
+from gpurt.devices.formula import (
+    Formula,
+    Term,
+    call,
+    clamp,
+    copysign,
+    equal,
+    minimum,
+    traced,
+    where,
+)
 
 # Highest power first. The two for erf are minimax fits, with errors under 4e-8.
 # For |x| < 1, erf(x) = x + x * P(x * x).
