@@ -4,8 +4,8 @@
 // time, and has a running softmax of its own. The block joins those at the end.
 #include "attention.cuh"
 
-// compile: streaming<float, 64, 1, true>
-// compile: streaming<half, 256, 4, false>
+// compile: streaming<float, 64, 4, true>
+// compile: streaming<half, 256, 1, false>
 template <class T, int WIDTH, int ROWS, bool ALIGNED>
 __global__ void __launch_bounds__(THREADS) streaming(const Attention<T> problem) {
     constexpr int SIZE = Chunk<T>::SIZE, LANES = WIDTH > 128 ? 16 : WIDTH / SIZE % 8 ? 4 : 8;

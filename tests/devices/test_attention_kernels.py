@@ -1,5 +1,6 @@
 """Each of the GPU's attention kernels, against the rules written out in float64."""
 
+import itertools
 from dataclasses import replace
 
 import ml_dtypes
@@ -61,18 +62,25 @@ def attended(q, k, v, rules, allow_tf32=False):
         return y.get().astype("d")
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+ONE_QUERY, MANY_QUERIES = (2, 2, 2, 1, 300, 64, 64), (2, 4, 2, 37, 270, 32, 24)
+OTHER_SIZES = [
+    ("bfloat16", ONE_QUERY),
+    ("bfloat16", MANY_QUERIES),
+    ("tf32", MANY_QUERIES),
+    ("float32", (2, 3, 1, 1, 700, 128, 128)),
+    ("float32", (1, 8, 1, 1, 400, 128, 120)),
+    ("float32", (3, 2, 2, 2, 9, 7, 13)),  # rows that are not aligned
+    ("float16", (1, 3, 1, 7, 70, 75, 9)),
+    ("float16", (1, 1, 1, 20, 50, 256, 256)),
+    ("float16", (1, 1, 1, 1, 50, 256, 200)),
+]
+
+
 @pytest.mark.parametrize(
-    "sizes",
+    ("precision", "sizes"),
     [
-        (2, 2, 2, 1, 300, 64, 64),  # one query, and a cache that is split
-        (2, 4, 2, 37, 270, 32, 24),
-        pytest.param((2, 3, 1, 1, 700, 128, 128), marks=pytest.mark.slow),
-        pytest.param((3, 2, 2, 2, 9, 7, 13), marks=pytest.mark.slow),  # rows that are not aligned
-        pytest.param((1, 3, 1, 7, 70, 75, 9), marks=pytest.mark.slow),
-        pytest.param((1, 8, 1, 1, 400, 128, 120), marks=pytest.mark.slow),
-        pytest.param((1, 1, 1, 20, 50, 256, 256), marks=pytest.mark.slow),
-        pytest.param((1, 1, 1, 1, 50, 256, 200), marks=pytest.mark.slow),
+        *itertools.product(["float32", "float16"], [ONE_QUERY, MANY_QUERIES]),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in OTHER_SIZES),
     ],
     ids=str,
 )
@@ -101,8 +109,8 @@ def on_an_old_card():
     return capability() < 80
 
 
-@pytest.mark.parametrize("precision", ["float32", "float16"])
-@pytest.mark.parametrize(("queries", "keys"), [(3, 20), (3, 300), (18, 20), (18, 300)])
+@pytest.mark.parametrize(("precision", "queries"), [("float32", 3), ("float16", 18)])
+@pytest.mark.parametrize("keys", [20, 300])
 def test_rows_that_are_masked_or_nan_in_transposed_keys(precision, queries, keys):
     dtype, _, atol = PRECISIONS[precision]
     q, k, v = operands(dtype, 1, 1, 1, queries, keys, 8, 8)

@@ -46,7 +46,10 @@ def test_bfloat16_is_held_in_two_bytes_and_only_the_rows_that_are_picked_are_wid
     w, picks = weights(ml_dtypes.bfloat16) / 16, i64([5, -1, 5])
     w = w.astype(ml_dtypes.bfloat16)
     loaded = session(graph(source, constants={"w": w}), device)
-    assert step_types(loaded) == ["Widen", "Gather", "Widen", "Transpose", "MatMul"]
+    steps = ["Widen", "Gather", "Widen", "Transpose", "MatMul"]
+    if device == "cuda" and loaded._engine.gpu.has_bfloat16:
+        steps = ["Gather", "Transpose", "MatMul"]
+    assert step_types(loaded) == steps
     assert held_bytes(loaded) == w.nbytes
     want = w[picks].astype(np.float32) @ w.astype(np.float32).T
     assert_same(loaded.run(None, {"i": picks}), [want.astype(w.dtype)])

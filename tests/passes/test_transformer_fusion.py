@@ -92,6 +92,14 @@ def test_a_float16_norm_takes_in_its_casts(device):
     assert fused_steps(device, lines, feeds, atol=4e-3, g=scale) == steps
 
 
+def test_a_float16_norm_that_is_widened_after_its_mean_is_taken_off():
+    lines = f"w = Cast<to = 11>(Sub(x, {MEAN}(x)));"
+    lines += f"y = Mul(g, Cast<to = 10>(Div(w, Sqrt(Add({MEAN}(Mul(w, w)), tiny)))))"
+    feeds, constants = {"x": X["x"].astype("e")}, {"g": AFFINE["g"].astype("e")}
+    steps = fused_steps("cpu", lines, feeds, atol=4e-3, tiny=np.array(1e-12), **constants)
+    assert [step for step in steps if step != "Cast"] == ["Normalize"]
+
+
 @pytest.mark.parametrize("residual", [(2, 3, 8), (3, 8), (4, 1, 1, 1)])
 @pytest.mark.parametrize("outputs", ["y", "y s"])
 def test_a_norm_takes_in_its_bias_and_residual(device, residual, outputs):
@@ -185,6 +193,41 @@ def test_written_out_attention(device, weights):
 def test_fused_attention_broadcasts_as_the_plain_graph_does(device, shapes):
     lines = f"y = MatMul(Softmax(Add(Where(keep, {SCORES}, lowest), bias)), v)"
     assert fused_steps(device, lines, attention_feeds(*shapes)) == ["FusedAttention"]
+
+
+@pytest.mark.parametrize(("fill", "fuses"), [("minus_inf", True), ("lowest", False)])
+def test_float16_attention_that_a_float32_mask_has_widened(fill, fuses):
+    lines = f"s = Softmax(Add(Cast<to = 1>({SCORES}), Where(keep, zero, {fill})));"
+    lines += "y = MatMul(Where(IsNaN(s), zero, s), Cast<to = 1>(v))"
+    feeds = {n: x.astype("e") if n in "qkv" else x for n, x in attention_feeds().items()}
+    assert ("FusedAttention" in fused_steps("cpu", lines, feeds, atol=4e-3)) == fuses
+
+
+FLAT_TURN = "Reshape(Transpose<perm = [0, 2, 1]>(Reshape(keys, flat)), turned)"
+
+
+@pytest.mark.parametrize(
+    ("turned", "axis", "mask", "shares"),
+    [
+        (f"{TURN}(keys)", 2, (2, 1, 4, 5), True),
+        (FLAT_TURN, 2, (2, 1, 4, 5), True),
+        (f"{TURN}(keys)", 2, (5,), True),
+        (f"{TURN}(keys)", 1, (2, 1, 4, 5), False),  # heads that take turns are not a group
+    ],
+)
+def test_grouped_heads_are_not_copied(device, turned, axis, mask, shares):
+    source = f"""keys = Reshape(Expand(Unsqueeze(k, axis), spread), joined);
+        values = Reshape(Expand(Unsqueeze(v, axis), spread), joined);
+        y = MatMul(Softmax(Add(MatMul(q, {turned}), bias)), values)"""
+    inputs = "float[2, 6, 4, 8] q, float[2, 2, 5, 8] k, float[2, 2, 5, 8] v"
+    shapes = {"spread": [3, *[1] * (4 - axis)], "joined": [2, 6, 5, 8], "axis": [axis]}
+    shapes |= {"flat": [-1, 5, 8], "turned": [2, 6, 8, 5]}
+    constants = {name: i64(x) for name, x in shapes.items()} | {"bias": normal(*mask)}
+    model = graph(f"g ({inputs}) => (y) {{ {flattened(source)} }}", constants=constants)
+    feeds = {"q": normal(2, 6, 4, 8), "k": normal(2, 2, 5, 8), "v": normal(2, 2, 5, 8)[::-1]}
+    loaded, plain = session(model, device), session(model, "cpu", optimize=False)
+    assert_same(loaded.run(None, feeds), plain.run(None, feeds), atol=1e-5)
+    assert ("Expand" not in step_types(loaded)) == shares
 
 
 @pytest.mark.parametrize("output", ["s", "p"])

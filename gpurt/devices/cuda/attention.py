@@ -20,7 +20,7 @@ from gpurt.devices.cuda.support.rows import launch_rows
 
 _THREADS, _CHUNK = 128, 16  # as in attention.cuh
 _BLOCK = 1 << 25  # scores held at once on the way through cuBLAS
-_FEW_ROWS = 4
+_FEW_ROWS = 4  # of float32; tensor cores do better with any more than one
 _BLOCKS_EACH = 3  # that keep a multiprocessor busy
 _FEWEST_KEYS, _MOST_SPLITS = 128, 64  # beyond these, merging costs more than splitting gains
 
@@ -97,7 +97,7 @@ def _choose(
     if dtype == np.float64 or width > 256 or batch * heads * queries >= 2**31:
         return None
     padded = max(32, 1 << (width - 1).bit_length())
-    if rows <= _FEW_ROWS:
+    if rows <= (1 if dtype.itemsize == 2 else _FEW_ROWS):
         file, name, tile = "attention_stream.cu", "streaming", 1 if rows == 1 else _FEW_ROWS
     elif width * dtype.itemsize > 512:
         return None

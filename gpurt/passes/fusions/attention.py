@@ -72,7 +72,7 @@ def _fuse(patterns: Patterns, mix: Node) -> None:
 
 
 def _in_type(patterns: Patterns, name: str, dtype: np.dtype, builder: Builder) -> str:
-    """The same numbers in the type of the queries, or "". PyTorch's mask widens all that follows."""
+    """The same numbers in the queries' type, or "". PyTorch's mask widens all that follows."""
     if patterns.dtype(name) == dtype:
         return name
     if dtype not in HALVES or patterns.dtype(name) != FLOAT32:

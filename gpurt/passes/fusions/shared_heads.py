@@ -1,4 +1,4 @@
-"""Let attention read grouped keys and values as they are. Exporters copy them for each query head."""
+"""Let attention read grouped keys and values as they are. Exporters copy them for each head."""
 
 from __future__ import annotations
 
