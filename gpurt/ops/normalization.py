@@ -159,7 +159,8 @@ def _rescaled(xp: Namespace, y: Array, scale: Array | None, shift: Array | None)
 
 def _combined(xp: Namespace, rule: Any, x: Array, y: Array) -> Array:
     """As a formula, which is taped, unless numpy's rules for types are needed."""
-    return formula.evaluate(xp, rule, x, y) if x.dtype == y.dtype != np.float16 else rule(x, y)
+    plain = x.dtype == y.dtype and x.dtype not in dtypes.HALVES
+    return formula.evaluate(xp, rule, x, y) if plain else rule(x, y)
 
 
 def _check_fit(x: Array, *parameters: Array | None) -> None:
