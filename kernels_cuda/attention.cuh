@@ -144,13 +144,16 @@ template <class T, int ROWS, int KEYS> struct Work {
     __device__ const T* query(u32 row) const {
         return problem.q.row(sample, head(row), token(row));
     }
+    __device__ const T* row(const View<const T>& x, i64 key) const {
+        return x.row(sample, key_head, key);
+    }
 
     // Start to load the keys or the values from `start` on.
     template <bool ALIGNED, class Tile>
     __device__ void load(Tile& tile, const View<const T>& x, i64 start, int width) const {
-        const T* base = x.row(sample, key_head, start);
-        const auto row = [&](int i) { return advanced(base, i * x.strides[2]); };
-        tile.template load<ALIGNED>(x, row, end - start, width);
+        const T* base = row(x, start);
+        const auto nth = [&](int i) { return advanced(base, i * x.strides[2]); };
+        tile.template load<ALIGNED>(x, nth, end - start, width);
     }
 
     // Write a lane's N sums for a row, the i-th of which is `sum(i)` and belongs in `column(i)`.

@@ -4,6 +4,14 @@
 // time, and has a running softmax of its own. The block joins those at the end.
 #include "attention.cuh"
 
+// Combine the values of the lanes that have the same place in each group of a warp.
+template <int LANES, class Op> __device__ float across_groups(float value, Op op) {
+#pragma unroll
+    for (int step = LANES; step < 32; step *= 2)
+        value = op(value, __shfl_xor_sync(~0u, value, step));
+    return value;
+}
+
 // compile: streaming<float, 64, 4, true>
 // compile: streaming<half, 256, 1, false>
 template <class T, int WIDTH, int ROWS, bool ALIGNED>
@@ -33,9 +41,9 @@ __global__ void __launch_bounds__(THREADS) streaming(const Attention<T> problem)
 #pragma unroll
         for (int e = 0; e < EACH; ++e) {
             const i64 key = start + group + e * GROUPS;
-            const auto row = [&](auto& x) { return x.row(work.sample, work.key_head, key); };
-            read(k[e], problem.k, row(problem.k), key < work.end ? problem.key_width : 0);
-            read(v[e], problem.v, row(problem.v), key < work.end ? problem.value_width : 0);
+            const bool seen = key < work.end;
+            read(k[e], problem.k, work.row(problem.k, key), seen ? problem.key_width : 0);
+            read(v[e], problem.v, work.row(problem.v, key), seen ? problem.value_width : 0);
         }
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
@@ -61,21 +69,15 @@ __global__ void __launch_bounds__(THREADS) streaming(const Attention<T> problem)
     // First the groups of each warp are joined, and then warp r joins the warps for row r.
     __shared__ float2 parts[ROWS][WARPS];  // the maximum and the total
     __shared__ float warp_sums[ROWS][WARPS][WIDTH];
-    const auto across_groups = [](float value, auto op) {
-#pragma unroll
-        for (int step = LANES; step < 32; step *= 2)
-            value = op(value, __shfl_xor_sync(~0u, value, step));
-        return value;
-    };
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-        const float most = across_groups(softmax[r].most, Larger());
+        const float most = across_groups<LANES>(softmax[r].most, Larger());
         const float fade = __expf(softmax[r].most - reference_point(most));
-        const float total = across_groups(softmax[r].total * fade, Plus());
+        const float total = across_groups<LANES>(softmax[r].total * fade, Plus());
         if (threadIdx.x % 32 == 0) parts[r][warp] = {most, total};
 #pragma unroll
         for (int i = 0; i < MINE; ++i) {
-            const float sum = across_groups(sums[r][i] * fade, Plus());
+            const float sum = across_groups<LANES>(sums[r][i] * fade, Plus());
             if (threadIdx.x % 32 < LANES) warp_sums[r][warp][column(i)] = sum;
         }
     }
