@@ -22,7 +22,8 @@ _THREADS, _CHUNK = 128, 16  # as in attention.cuh
 _BLOCK = 1 << 25  # scores held at once on the way through cuBLAS
 _FEW_ROWS = 4  # of float32; tensor cores do better with any more than one
 _BLOCKS_EACH = 3  # that keep a multiprocessor busy
-_FEWEST_KEYS, _MOST_SPLITS = 128, 64  # beyond these, merging costs more than splitting gains
+_SHORT, _STEP = 128, 64  # keys: too few to split, and the least that is worth a block
+_MOST_SPLITS = 64  # more would make merging slow
 
 _SCORE_MOD = struct.Struct("Q4q Q4q Q5q 3d")
 _ATTENTION = struct.Struct("Q4q Q4q Q4q 2Q q 6I")  # without the ScoreMod at its end
@@ -54,7 +55,7 @@ def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> 
             task(index)
         return out
 
-    splits = min(keys // _FEWEST_KEYS or 1, launch.most_splits)
+    splits = 1 if keys <= _SHORT else min(-(-keys // _STEP), launch.most_splits)
     out = cupy.ndarray((batch, queries, heads, value_width), q.dtype)  # as `new_output` lays it
     parts = out
     if splits > 1:
@@ -98,7 +99,7 @@ def _choose(
         return None
     padded = max(32, 1 << (width - 1).bit_length())
     if rows <= (1 if dtype.itemsize == 2 else _FEW_ROWS):
-        file, name, tile = "attention_stream.cu", "streaming", 1 if rows == 1 else _FEW_ROWS
+        file, name, tile = "attention_stream.cu", "streaming", rows
     elif width * dtype.itemsize > 512:
         return None
     elif dtype.itemsize == 2 or (allow_tf32 and capability() >= 80):
