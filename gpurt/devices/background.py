@@ -42,6 +42,9 @@ class Job(threading.Thread):
             if task:
                 task()
 
+    def is_delayed(self) -> bool:
+        return time.monotonic() < self._deadline
+
     def interrupt(self) -> None:
         self._interrupted = True
         self._due.set()

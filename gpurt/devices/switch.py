@@ -20,8 +20,9 @@ Rehearsal = Callable[[T], object]  # uses the compiled form as callers will, so 
 
 LARGE = 1 << 27  # work, in passes of numpy over an element: about half a second
 FEW = 3  # uses that wait for no compile; the last of them starts one
-# A caller is busy once it has computed for so many seconds more than a share of its pauses.
+# A caller is busy once its uses have taken so many seconds more than a share of its pauses.
 _BUSY, _PAUSE_SHARE = 0.08, 1 / 3
+_TIME_SLICE = 0.02
 
 _eager = ContextVar("eager", default=False)
 
@@ -56,14 +57,19 @@ class Switch(Generic[T]):
         if work >= LARGE or self._is_busy() or self._failed or _eager.get():
             return self._wait_and(use)
 
-        start = time.thread_time()  # which leaves out the waits for a compile that holds the GIL
+        start, computing_before = time.perf_counter(), time.thread_time()
         result = use(self.current)
-        self._backlog += time.thread_time() - start
+        self._charge(time.perf_counter() - start, time.thread_time() - computing_before)
         self._uses += 1
         if self._uses >= FEW:
             self._start(rehearsal or (lambda: use))
         self._last_use = time.perf_counter()
         return result
+
+    def _charge(self, elapsed: float, computing: float) -> None:
+        """Waiting for a core counts, within reason. Waiting for the compile's GIL does not."""
+        may_wait = self._job and self._job.is_delayed()
+        self._backlog += min(elapsed, 4 * computing + _TIME_SLICE) if may_wait else computing
 
     def _is_busy(self) -> bool:
         pause = time.perf_counter() - self._last_use

@@ -13,8 +13,14 @@ def owned(results: list[Any], others: list[Any]) -> list[Any]:
     Operators return views freely. An array that is no view and that nothing else holds was made
     by this run, and is handed over as it is.
     """
-    taken = _identities(others)
-    return [_own(result, taken) for result in results]
+    taken, own = _identities(others), []
+    for x in results:
+        if type(x) is np.ndarray and x.base is None and x.flags.carray and id(x) not in taken:
+            taken.add(id(x))  # the usual case, spared a call
+            own.append(x)
+        else:
+            own.append(_own(x, taken))
+    return own
 
 
 def _identities(values: list[Any]) -> set[int]:

@@ -38,9 +38,9 @@ def caller(monkeypatch):
     monkeypatch.setattr(background, "DELAY", 600)
     forms = switch.Switch("plain", lambda: "compiled")
 
-    def call(seconds=0.0, pause=0.0, work=1):
+    def call(seconds=0.0, pause=0.0, work=1, share=1):
         def use(form):
-            now.wall, now.computing = now.wall + seconds, now.computing + seconds
+            now.wall, now.computing = now.wall + seconds, now.computing + seconds * share
             return form
 
         now.wall += pause
@@ -79,6 +79,11 @@ def test_a_busy_caller_waits_within_a_tenth_of_a_second_even_after_a_long_rest(c
     for _ in range(5):
         caller(0.001, pause=3600)
     assert 50 < [caller(0.001, pause=0.0001) for _ in range(200)].index("compiled") < 100
+
+
+def test_a_busy_caller_waits_on_a_crowded_machine_too_but_one_hiccup_is_nothing(caller):
+    assert {caller(seconds, share=0.001) for seconds in (0, 0, 0, 1, 0)} == {"plain"}
+    assert [caller(0.001, share=0.1) for _ in range(100)][-1] == "compiled"
 
 
 def test_a_large_batch_waits(caller):
