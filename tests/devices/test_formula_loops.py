@@ -1,5 +1,7 @@
 """A formula's compiled loop gives the bits that numpy does, whatever the types and strides."""
 
+import math
+
 import numpy as np
 import pytest
 from tapes import channels_last, is_channels_last, replayed
@@ -132,3 +134,10 @@ def test_a_formula_is_compiled_only_once_it_has_done_enough_work(monkeypatch):
     assert not compiled
     run(xp, np.ones(elementwise.COMPILING // 4, np.int16))
     assert compiled
+
+
+def test_erf_of_few_and_of_many_doubles():
+    x = np.linspace(-5, 5, 5000)
+    many, few = (f.evaluate(CpuNamespace(), f.erf, part) for part in (x, x[::10]))
+    assert_same_bits(many[::10], few)
+    assert few[250] == math.erf(x[2500])

@@ -31,12 +31,9 @@ def fold(xp: Namespace, x: np.ndarray, how: str) -> np.ndarray:
         from gpurt.devices.cpu import pooling
 
         image, window = x.swapaxes(1, 2), slide([length], [length])
-        y = (
-            pooling.sums(xp, image, window)
-            if how == "add"
-            else pooling.average(xp, image, window, False)
-        )
-        return y[:, :, 0]
+        if how == "add":
+            return pooling.sums(xp, image, window)[:, :, 0]
+        return pooling.average(xp, image, window, count_padding=False)[:, :, 0]
     return _taped((outer, inner), x.dtype, _fold, x, how)
 
 

@@ -24,9 +24,9 @@ from gpurt.devices.formula import (
 
 # Highest power first. The two for erf are minimax fits, with errors under 4e-8.
 # For |x| < 1, erf(x) = x + x * P(x * x).
-ERF_NEAR = (-5.63132787e-4, 4.91753136e-3, -2.67112968e-2, 0.112801797, -0.376123261, 0.128379122)
+_ERF_NEAR = (-5.63132787e-4, 4.91753136e-3, -2.67112968e-2, 0.112801797, -0.376123261, 0.128379122)
 # For 1 <= x <= 4, erf(x) = 1 - P(x - 1) ** 4. At 4 that rounds to 1.
-ERF_FAR = (
+_ERF_FAR = (
     *(-1.61637157e-4, 1.85170231e-3, -6.23639942e-3, -3.16859139e-3),
     *(5.05910257e-2, 4.36460203e-3, -0.415488198, 0.62976954),
 )
@@ -89,8 +89,8 @@ def tanh(x: Term) -> Term:
 
 def erf(x: Term) -> Term:
     size = abs(x)
-    near = size + size * _horner(ERF_NEAR, size * size)
-    root = _horner(ERF_FAR, minimum(4, size) - 1)
+    near = size + size * _horner(_ERF_NEAR, size * size)
+    root = _horner(_ERF_FAR, minimum(4, size) - 1)
     return copysign(where(size < 1, near, 1 - (root * root) * (root * root)), x)
 
 

@@ -145,9 +145,9 @@ def _erf(x: Array, out: Array | None = None) -> Array:
     if x.size <= _FEW:
         result.flat[:] = list(map(math.erf, result.flat))
     else:
-        from gpurt.devices.cpu.support.float_loops import erf_of_doubles
+        from gpurt.devices.cpu.support import double_erf  # Numba takes time to load
 
-        erf_of_doubles(result.reshape(-1))
+        double_erf.in_place(result.reshape(-1))
     return _deliver(result, out)
 
 
