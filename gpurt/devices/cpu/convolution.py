@@ -21,7 +21,7 @@ from gpurt.windows import Window
 
 WORKSPACE_BYTES = 32 << 20  # the most that is unfolded at once
 
-_FEW_FILTERS = 32  # they do not repay unfolding, however good BLAS is
+_FEW = 32  # filters or channels
 _ZERO = tape.fixed(np.zeros((), np.float32))
 
 
@@ -33,11 +33,14 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
     w = w.reshape(*w.shape[:2], -1)
     (groups, filters, depth), (bias, residual, activation) = w.shape, epilogue
     y = tape.aligned((len(x), *window.output, groups * filters), x.dtype)
-    in_tiles = x.dtype == np.float32 and (HAS_AVX2 or filters <= _FEW_FILTERS)
+    in_tiles, channels = _suits_tiles(y, w), x.shape[1] // groups
+    # Tiles read any layout, but many of them repay a copy that brings the channels together.
+    together = in_tiles and (is_channels_last(x) or min(channels, filters) >= _FEW)
     if not (images.is_inside(window) and x.flags.aligned):
-        x, window, _ = images.padded(xp, x, window, _ZERO, in_tiles and is_channels_last(x))
+        x, window, _ = images.padded(xp, x, window, _ZERO, together)
+    elif together and not is_channels_last(x):
+        x = from_last(layouts.contiguous(xp, to_last(x)))
     outputs, across, taps = images.windows_of(x, window)
-    channels = x.shape[1] // groups
     gather = Gather(outputs, (groups, channels * across), ((channels, across), *taps))
     residual = None if residual is None else layouts.contiguous(xp, to_last(residual))
     if in_tiles:
@@ -53,6 +56,13 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
     if bias is not None and residual is not None:
         tape.run(np.add, y, bias, y)
     return from_last(finish(xp, y, bias if residual is None else residual, activation))
+
+
+def _suits_tiles(y: Array, w: Array) -> bool:
+    """A few filters do not repay unfolding, however good BLAS is. One output needs none."""
+    if y.dtype != np.float32 or (y.size == y.shape[-1] and w.size >= gemm.MANY_WEIGHTS):
+        return False
+    return HAS_AVX2 or w.shape[1] <= _FEW
 
 
 def _unfold_and_multiply(xp: Namespace, x: Array, gather: Gather, w: Array, y: Array) -> None:

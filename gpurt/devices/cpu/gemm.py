@@ -20,7 +20,7 @@ _TINY = 1 << 17  # no BLAS starts threads for less
 _PER_THREAD = 1 << 22  # about what it costs to wake a thread and wait for it
 _READ_COST = 16  # fetching an element of an operand, which is all that a thin product does
 _MIN_DEPTH = 128  # shallower slices of an integer product spend their time on the partial sums
-_MANY_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
+MANY_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
 _MIN_ROWS = 2  # for a single one, BLAS streams the weights at the memory's speed
 _MAX_DEPTH = 1 << 16  # tiles keep a table of so many offsets
 
@@ -41,7 +41,7 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) ->
 
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, activation: Activation) -> Array:
     a, b, shape = _as_matrices(x, weights)
-    light = b.size < _MANY_WEIGHTS and b.strides[1] == b.itemsize
+    light = b.size < MANY_WEIGHTS and b.strides[1] == b.itemsize
     if (light or len(a) >= _MIN_ROWS) and _suit_tiles(a, b, light and len(a) * b.size <= _TINY):
         return _in_tiles(xp, a, b, Epilogue(bias, None, activation)).reshape(shape)
     return finish(xp, matmul(xp, a, b).reshape(shape), bias, activation)

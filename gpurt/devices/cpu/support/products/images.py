@@ -41,13 +41,19 @@ def padded(
     copy = memory[:-3].reshape(shape)
     if channels_last:
         copy = from_last(copy[..., :channels])
-    tape.run(memory.__setitem__, ..., fill)
     zeros = (0,) * len(lengths)
     unpadded = replace(window, image=lengths, before=zeros, after=zeros)
     if sparse:
+        tape.run(memory.__setitem__, ..., fill)
         tape.run(_copy_taps, copy, x, window)
         return copy, replace(unpadded, strides=window.kernel, dilations=(1,) * len(taps)), memory
-    inside = copy[..., *map(slice, window.before, np.add(window.before, window.image).tolist())]
+    inside = copy
+    for axis, (before, length) in enumerate(zip(window.before, window.image, strict=True), 2):
+        outer = (slice(None),) * axis
+        for border in inside[*outer, :before], inside[*outer, before + length :]:
+            if border.size:
+                tape.run(border.__setitem__, ..., fill)
+        inside = inside[*outer, before : before + length]
     layouts.assign(xp, inside, x[..., *map(slice, inside.shape[2:])])
     return copy, unpadded, memory
 
