@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import cupy
 
 from gpurt.devices.cuda.support import streams
+from gpurt.devices.cuda.support.pool import Allocator
 from gpurt.devices.cuda.support.streams import StreamContext
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import Program
@@ -17,6 +20,10 @@ from gpurt.forks import cached_property
 from gpurt.ops.registry import operator_of
 
 Results = tuple[list[Any], list[Any]]  # the outputs that a job fetches, and those that it keeps
+
+# By outputs' names, the caller's buffers that they will be copied to unless they are made there.
+# These are aligned, and overlap neither each other nor a feed.
+destinations = ContextVar[Mapping[str, Any]]("destinations", default=MappingProxyType({}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +55,8 @@ class Job:
             if makes and not wanted.isdisjoint(node.outputs):
                 reused = [0] if operator_of(node).views else node.attributes.get("spare", ())
                 wanted.update(node.inputs[i] for i in reused)
-                step = replace(step, call=partial(_making_results, step.call))
+                name = node.outputs[0] if len(node.outputs) == 1 else ""
+                step = replace(step, call=partial(_making_results, name, step.call))
             steps.append(step)
         return replace(self.program, steps=steps[::-1])
 
@@ -73,10 +81,18 @@ class Job:
         with cupy.cuda.using_allocator(pool.malloc if self._has_bodies else pool.scratch):
             fetch, keep = self.compute(context.upload(staged), host_inputs)
         if keep:
-            keep = _making_results(owned, context.upload(keep), [*staged, *self.program.slots])
+            keep = _making_results("", owned, context.upload(keep), [*staged, *self.program.slots])
         return context.download(fetch, always_wait=True), keep
 
 
-def _making_results(call: Callable[..., Any], *inputs: Any) -> Any:
-    with cupy.cuda.using_allocator(streams.current().for_results):
+def _making_results(name: str, call: Callable[..., Any], *inputs: Any) -> Any:
+    allocate = (context := streams.current()).for_results
+    if name in (buffers := destinations.get()) and not context.capture:
+        allocate = partial(_prefer, [buffers[name]], allocate)
+    with cupy.cuda.using_allocator(allocate):
         return call(*inputs)
+
+
+def _prefer(unused: list[Any], allocate: Allocator, size: int) -> cupy.cuda.MemoryPointer:
+    """A step's first array of the buffer's size is nearly always its result."""
+    return unused.pop().data if unused and unused[0].nbytes == size else allocate(size)

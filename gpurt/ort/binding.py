@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +24,9 @@ class _Output:
 
 
 class IOBinding:
-    """Inputs are read when a run starts, and outputs are written once it has ended.
+    """An output whose buffer is also an input, as a key-value cache may be, is written last.
 
-    So one buffer may be bound as both, as a key-value cache is.
+    Other buffers on the GPU may be written during the run, even one that fails.
     """
 
     def __init__(self, session: InferenceSession) -> None:
@@ -101,6 +102,12 @@ class IOBinding:
         if name not in (known := self._session._engine.model.graph.inputs):
             raise Misuse(f"the model has no input {name!r}; it takes {known}")
         self._inputs[name] = value
+
+    def _writing(self, index: int) -> AbstractContextManager[None]:
+        """The setting for a run on that GPU."""
+        given = {name: y.value._value for name, y in self._outputs.items() if y.given}
+        feeds = [getattr(value, "_value", value) for value in self._inputs.values()]
+        return memory.gpu().writing_to(index, given, feeds) if given else nullcontext()
 
     def _deliver(self, results: Sequence[OrtValue]) -> None:
         """As in onnxruntime, a buffer that the last run allocated is used again while it fits."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -13,9 +13,11 @@ import numpy as np
 
 from gpurt import dtypes
 from gpurt.devices.cuda.support import current, streams
+from gpurt.devices.cuda.support.arenas import ALIGNMENT
 from gpurt.devices.cuda.support.gpu import CUDA_ERRORS, as_device_error
 from gpurt.devices.cuda.support.packing import copy_async
 from gpurt.errors import UnsupportedError
+from gpurt.executor.job import destinations
 from gpurt.ort.errors import Misuse
 from gpurt.ort.memory import address_of
 
@@ -40,6 +42,26 @@ def on_stream(index: int, address: int, wait: bool) -> Iterator[None]:
             stream.synchronize()
         with stream:
             yield
+
+
+@contextmanager
+def writing_to(index: int, buffers: Mapping[str, Any], feeds: Iterable[Any]) -> Iterator[None]:
+    """Let a run on a GPU make outputs right in those of their buffers that nothing else shares."""
+    arrays = [x for x in (*buffers.values(), *feeds) if type(x) is not np.ndarray]
+    dense = all(type(x) is cupy.ndarray and x.flags.c_contiguous for x in arrays)
+    spans = np.array([(x.data.ptr, x.data.ptr + x.nbytes) for x in arrays if dense], np.uint64)
+
+    def is_free(y: Any) -> bool:
+        if not dense or type(y) is not cupy.ndarray or y.data.device_id != index:
+            return False
+        overlaps = (spans[:, 0] < y.data.ptr + y.nbytes) & (y.data.ptr < spans[:, 1])
+        return y.data.ptr % ALIGNMENT == 0 and np.count_nonzero(overlaps) == 1
+
+    token = destinations.set({name: y for name, y in buffers.items() if is_free(y)})
+    try:
+        yield
+    finally:
+        destinations.reset(token)
 
 
 def wait_for_device(index: int) -> None:
@@ -72,7 +94,8 @@ def from_dlpack(data: Any) -> cupy.ndarray:
 def copy_all(index: int, pairs: Sequence[tuple[Any, Any]]) -> None:
     with selected(index):
         for target, source in pairs:
-            copy_async(address_of(target), address_of(source), target.nbytes)
+            if address_of(target) != address_of(source):
+                copy_async(address_of(target), address_of(source), target.nbytes)
         cupy.cuda.get_current_stream().synchronize()
 
 

@@ -100,8 +100,10 @@ class InferenceSession(session.InferenceSession):
         if not (names := list(iobinding._outputs)):
             raise Misuse("no output is bound")
         on_gpu = any(output.place is not None for output in iobinding._outputs.values())
-        output_device = "cuda" if on_gpu and self._engine.gpu else "cpu"
-        with self._on_users_stream(iobinding._inputs):
+        output_device, writing = "cpu", _AS_IT_IS
+        if on_gpu and (gpu := self._engine.gpu):
+            output_device, writing = "cuda", iobinding._writing(gpu.index)
+        with self._on_users_stream(iobinding._inputs), writing:
             try:
                 results = self._run(names, iobinding._inputs, run_options, output_device)
             except InputError as error:

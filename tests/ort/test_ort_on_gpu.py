@@ -69,6 +69,50 @@ def test_a_key_value_cache_stays_on_the_device(measure):
     assert_same(cache.numpy(), past)
 
 
+def test_a_cache_is_written_right_into_its_bound_buffer(cupy, monkeypatch):
+    from gpurt.ort import cuda
+
+    loaded, copied, copy = ort.InferenceSession(DECODER, providers=[CUDA]), [], cuda.copy_async
+    monkeypatch.setattr(cuda, "copy_async", lambda *x: copied.append(x[2]) or copy(*x))
+    binding, buffers = loaded.io_binding(), cupy.ones((2, 1, 8, 256), "f")
+    binding.bind_cpu_input("token", np.ones((1, 1, 256), "f"))
+    for length in range(3, 7):
+        bind(binding.bind_input, "past", buffers[length % 2, :, :length])
+        bind(binding.bind_output, "present", present := buffers[1 - length % 2, :, : length + 1])
+        loaded.run_with_iobinding(binding)
+    assert (present.get()[0].T == [1, 1, 1, 4, 5, 6, 7]).all()
+    assert not copied
+
+
+def test_a_buffer_that_overlaps_an_input_is_written_after_it_is_read(cupy):
+    model = graph("g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x) z = Mul(x, y) }")
+    loaded, whole = ort.InferenceSession(model, providers=[CUDA]), cupy.full(192, 3, "f")
+    binding = loaded.io_binding()
+    bind(binding.bind_input, "x", whole[:128])
+    bind(binding.bind_output, "y", whole[64:])
+    binding.bind_output("z", "cuda")
+    loaded.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), [f32([-3] * 128), f32([-9] * 128)])
+
+
+def test_a_long_cache_that_is_fed_back_is_replayed_in_place(measure):
+    loaded = ort.InferenceSession(DECODER, providers=[CUDA])
+    binding, token = loaded.io_binding(), np.ones((1, 1, 256), "f")
+    for _ in range(3):
+        cache = ort.OrtValue.ortvalue_from_numpy(np.ones((1, 4200, 256), "f"), "cuda")
+        for _ in range(4):
+            with measure() as used:
+                binding.bind_cpu_input("token", token)
+                binding.bind_ortvalue_input("past", cache)
+                binding.bind_output("present", "cuda")
+                loaded.run_with_iobinding(binding)
+                (cache,) = binding.get_outputs()
+    present = cache.numpy()
+    assert (used.graph_launches, used.launches) == (1, 0)
+    assert present.nbytes < used.stored_bytes < 1.01 * present.nbytes
+    assert (present[0, -5:].T == [1, 4201, 4202, 4203, 4204]).all()
+
+
 def test_a_run_follows_the_work_on_the_users_stream(cupy):
     stream = cupy.cuda.Stream(non_blocking=True)
     options = {"user_compute_stream": str(stream.ptr), "has_user_compute_stream": "1"}
