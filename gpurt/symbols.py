@@ -207,6 +207,8 @@ def broadcast(*lengths: Dim) -> Dim:
     """The length that these stretch to, given that they do."""
     if len(lengths) == 1:
         return lengths[0]
+    if Expr not in map(type, lengths):
+        return max({*lengths} - {1}, default=1)  # type: ignore[type-var]
     found = set[Dim]()
     for n in lengths:
         nested = isinstance(n, Expr) and n.atom and n.atom.function is broadcast and n.atom

@@ -145,6 +145,9 @@ def _matching(shape: Shape, other: Shape) -> Shape:
 
 @functools.lru_cache(1024)
 def _broadcast(*shapes: Shape) -> Shape:
+    longest = max(shapes, key=len)
+    if {*shapes} <= {longest, longest[-1:], ()}:  # as with a bias or a literal
+        return longest
     result = []
     for lengths in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         if len(stretched := set(lengths) - {1}) > 1:

@@ -28,7 +28,7 @@ def check_size(shape: Sequence[int]) -> None:
 
 def _bounded(allocate: Callable[..., Array]) -> Any:
     def checked(shape: Any, *arguments: Any, **options: Any) -> Array:
-        check_size(shape if isinstance(shape, tuple | list) else [*np.ravel(shape)])
+        check_size(shape if type(shape) in (tuple, list) else np.ravel(shape).tolist())
         return allocate(shape, *arguments, **options)
 
     return checked
