@@ -171,7 +171,7 @@ class CudaPlan:
                 results.update(zip(others, placed, strict=True))
                 context.finish()
             outputs = [results[name] for name in self.graph.outputs]
-            if device_outputs:
+            if device_outputs and len(kept) < len(outputs):
                 outputs = owned(outputs, feeds)
                 if self._repeats:  # the copy of a value that was asked for twice is still to come
                     context.finish()
