@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -35,6 +36,8 @@ class Job:
     host_inputs: list[str]  # inputs that the host reads, such as shapes and trip counts
     fetch: list[str]  # outputs for the host
     keep: list[str]  # outputs that are handed over on the device
+    # What its graphs know it by, so that they do not keep a dropped plan's weights alive.
+    serial: int = field(default_factory=itertools.count().__next__)
 
     @cached_property
     def rows_are_fixed(self) -> bool:

@@ -46,7 +46,7 @@ class Replay:
         claim: Claim | None = None,
         in_place: Sequence[int] = (),
     ) -> None:
-        self._job, self._rows = job, rows  # the graph reads the job's constants
+        self._rows = rows
         self._on_host = [i for i, x in enumerate(staged) if type(x) is np.ndarray]
         self._copied = sorted(set(range(len(staged))).difference(self._on_host, in_place))
         shapes = [(rows, *x.shape[1:]) if rows else x.shape for x in staged]
@@ -171,12 +171,12 @@ def _key(job: Job, staged: list[Any], host_inputs: list[Any], padded: int) -> Ha
         if type(x) is not np.ndarray or x.size > SHAPE_LIKE or x.dtype == object:
             return None
     if padded and job.rows_are_fixed:
-        return job, padded, *map(type, staged)
+        return job.serial, padded, *map(type, staged)
     try:
         shapes = [(type(x), x.shape[1:] if padded else x.shape) for x in staged]
     except AttributeError:  # a sequence, or an empty optional
         return None
-    return job, padded, *shapes, *[(x.shape, x.tobytes()) for x in host_inputs]
+    return job.serial, padded, *shapes, *[(x.shape, x.tobytes()) for x in host_inputs]
 
 
 def _large(staged: list[Any], most: int) -> list[int]:

@@ -33,7 +33,7 @@ def dimensions(
     varying = [*dict.fromkeys(x for y in results for x in y.values or () if isinstance(x, Expr))]
     places = {x: i for i, x in enumerate(varying)}
     by_dtype = {y.dtype: list[Any]() for y in results}  # all their elements, end to end
-    spans = []
+    spans = list[tuple[Any, ...]]()
     for y in results:
         start = len(elements := by_dtype[y.dtype])
         elements += [(places.get(x), x) for x in y.values or ()]

@@ -49,8 +49,8 @@ def common_length(lengths: Sequence[Dim]) -> Dim | None:
 @with_facts(shape=joined_shape, assumes=_last_length, rows=all_beside_axis)
 def concat(xp: Namespace, *parts: Array, axis: int) -> Array:
     axis, places = _filled_places(axis, *map(_SHAPE, parts))
-    filled = parts if len(places) == len(parts) else [parts[i] for i in places]
-    return filled[0] if len(filled) == 1 else xp.kernels.copy.concatenate(xp, filled, axis)
+    filled = [*map(parts.__getitem__, places)]
+    return xp.kernels.copy.concatenate(xp, filled, axis) if filled[1:] else filled[0]
 
 
 @functools.lru_cache(REMEMBERED)

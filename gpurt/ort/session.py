@@ -22,7 +22,7 @@ from gpurt.ort.values import OrtValue, as_feed
 from gpurt.session import NodeArg
 
 Names = Sequence[str] | None
-_AS_IT_IS = nullcontext()
+_AS_IT_IS: AbstractContextManager[None] = nullcontext()
 
 
 class InferenceSession(session.InferenceSession):

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -122,6 +123,18 @@ def test_a_run_beyond_the_budget_leaves_the_other_graphs_alone(measure, monkeypa
         for length in 50, 50, 50, 2:
             encode(loaded, length)
     assert (used.graph_launches, values.nbytes) == (1, before)
+
+
+def test_a_graph_does_not_keep_its_plan_alive():
+    loaded = session(ENCODER, "cuda")
+    for _ in range(2):
+        encode(loaded, 3)
+    engine = loaded._engine
+    program = weakref.ref(engine.plan(engine.outputs).programs[1])
+    engine._plans.clear()
+    engine._known_forms.clear()
+    assert (program(), len(graphs_of(loaded))) == (None, 1)
+    encode(loaded, 3, value=2)
 
 
 def test_threads_with_different_lengths_get_their_own_answers(cupy):
