@@ -42,7 +42,7 @@ def take_along(xp: Namespace, data: Array, indices: Array) -> Array:
     return result
 
 
-def _gather(xp: Namespace, data: Array, indices: Array, out: Array) -> None:
+def _gather(xp: Namespace, data: cupy.ndarray, indices: Array, out: Array) -> None:
     if not data.size:
         checked(xp, indices, data.shape[1])
     elif out.size:

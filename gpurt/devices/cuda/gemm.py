@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
 
 import cupy
 import numpy as np
@@ -20,10 +19,12 @@ from gpurt.dtypes import HALVES
 _MAX_KNOWN = 4096
 
 # How operands of each form were multiplied, if cuBLAS took them as they lay.
-_known: dict[Hashable, tuple[tuple[int, ...], np.dtype, cublas.Product]] = {}
+_known: dict[tuple[object, ...], tuple[tuple[int, ...], np.dtype, cublas.Product]] = {}
 
 
-def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) -> Array:
+def matmul(
+    xp: Namespace, a: cupy.ndarray, b: cupy.ndarray, dtype: DTypeLike | None = None
+) -> Array:
     form = form_of(a), form_of(b), dtype, xp.allow_tf32
     if known := _known.get(form):
         shape, dtype, product = known

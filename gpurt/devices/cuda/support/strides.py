@@ -11,7 +11,8 @@ import cupy
 import numpy as np
 
 T = TypeVar("T")
-Shape = Strides = tuple[int, ...]
+Shape = tuple[int, ...]
+Strides = tuple[int, ...]
 Form = tuple[Shape, Strides, np.dtype]  # all there is to an array but its address
 
 form_of, address_of = attrgetter("shape", "strides", "dtype"), attrgetter("data.ptr")
@@ -27,7 +28,7 @@ def in_memory_order(per_axis: Sequence[T], channels_last: bool) -> tuple[T, ...]
     return (per_axis[0], *per_axis[2:], per_axis[1]) if channels_last else tuple(per_axis)
 
 
-def empty_channels_last(shape: Shape, dtype: np.dtype) -> cupy.ndarray:
+def empty_channels_last(shape: Sequence[int], dtype: np.dtype) -> cupy.ndarray:
     last = len(shape) - 1
     return cupy.ndarray(in_memory_order(shape, True), dtype).transpose(0, last, *range(1, last))
 
