@@ -61,6 +61,8 @@ def widen(xp: Namespace, *, dtype: np.dtype) -> Callable[[Array], Array]:
     """From what `as_stored` gives to the storage dtype."""
     if (width := dtypes.bits(dtype)) == 16:
         return partial(f.evaluate, xp, from_words)
+    if width == 8 and dtype != E8M0:
+        return partial(f.evaluate, xp, _from_float8, dtype=dtype)
     return _look_up(xp, dtypes.widen((_codes_of_bytes(width) ^ _sign_bit(dtype)).view(dtype)))
 
 
@@ -85,6 +87,20 @@ def from_words(words: Term) -> Term:
 def to_words(x: Term) -> Term:
     """`x` is a float32 that bfloat16 holds exactly."""
     return f.call("right_shift", x.view(np.uint32), 16).astype(WORDS)
+
+
+def _from_float8(words: Term, dtype: np.dtype) -> Term:
+    """By arithmetic, which is quicker than a look-up, and meets no subnormal."""
+    limits, code = ml_dtypes.finfo(dtype), words.astype(np.int32)
+    magnitude = code & 127
+    bits = magnitude * 2 ** (23 - limits.nmant) + (limits.minexp + 126) * 2**23
+    small = magnitude.astype(np.float32) * float(limits.smallest_subnormal)
+    y = f.where(magnitude < 2**limits.nmant, small, bits.view(np.float32))
+    values = np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
+    for special in np.flatnonzero(~np.isfinite(values[:128])).tolist():
+        y = f.where(f.equal(magnitude, special), float(values[special]), y)
+    y = f.where(code > 127, -y, y)
+    return f.where(f.equal(code, 128), np.nan, y) if np.isnan(values[128]) else y
 
 
 def round_to(xp: Namespace, x: Array, dtype: np.dtype) -> Array:

@@ -74,3 +74,14 @@ def test_a_subgraph_reads_packed_weights_of_the_main_graph(device):
     for axis in (0, 1):
         feeds = {"c": np.array(not axis), "i": i64([3, 1])}
         assert_same(loaded.run(None, feeds), [w.take([3, 1], axis)])
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
+def test_every_float8_value_is_widened_exactly(device, name):
+    codes = np.tile(np.arange(256, dtype=np.uint8), (256, 1))
+    w = codes.view(getattr(ml_dtypes, f"float8_{name}"))
+    source = "g (float[N, 1] x) => (y) { d = DequantizeLinear(w, s) y = MatMul(x, d) }"
+    constants = {"w": w.reshape(1, -1), "s": f32(1)}
+    loaded = session(graph(source, constants=constants), device)
+    assert "Widen" in step_types(loaded)
+    assert_same(loaded.run(None, {"x": f32([[1]])}), [constants["w"].astype(np.float32) + 0])
