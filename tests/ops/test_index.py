@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import onnx.parser
+
 from gpurt.graph import INTERNAL
 from gpurt.ops import index, registry
 
@@ -56,6 +58,22 @@ del index.FILES["signal"]
 assert "gpurt.ops.signal" not in sys.modules and registry.find("", "DFT", 20)
 """
     subprocess.run([sys.executable, "-c", BARE + code], check=True)
+
+
+def test_a_tabular_model_imports_no_operators_of_networks():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["ai.onnx.ml" : 3]>
+        g (float[N, 1] x) => (float[N, 1] y) {
+            y = ai.onnx.ml.LinearRegressor<coefficients = [2.0], intercepts = [1.0]>(x)
+        }""")
+    code = """
+import sys, numpy, gpurt
+session = gpurt.InferenceSession(sys.stdin.buffer.read(), device="cpu")
+assert session.run(None, {"x": numpy.ones((1, 1), "f")})[0] == 3
+print(*sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], input=model.SerializeToString())
+    unwanted = "attention", "convolution", "recurrent", "quantize", "ml.trees"
+    assert not {f"gpurt.ops.{name}" for name in unwanted} & set(printed.decode().split())
 
 
 def _entry(file, names):
