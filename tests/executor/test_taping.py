@@ -31,7 +31,7 @@ def entered(monkeypatch):
             return function(x)
 
         operator = registry.Operator(name, counted, domain=INTERNAL, **facts)
-        monkeypatch.setitem(registry.OPERATORS, (INTERNAL, name), {1: operator})
+        monkeypatch.setitem(registry._REGISTERED, (INTERNAL, name), {1: operator})
 
     def double(x):
         tape.run(np.add, x, x, y := tape.empty(x.shape, x.dtype))

@@ -31,7 +31,9 @@ def linear(
     """
     scoring.check(weights.shape[1])
     dtype, finish = common.working_dtype(in_types[0].dtype), xp.kernels.scores.prepare(xp, scoring)
-    matrix = xp.upload(np.array(weights, dtype, order="C"))
+    table = np.array(weights, dtype, order="C")
+    table.flags.writeable = False  # or the CPU's tape would not take it
+    matrix = xp.upload(table)
     if not depths:
         multiply, width = xp.kernels.gemm.matmul, len(weights)
         return lambda x: finish(multiply(xp, common.as_matrix(xp, x, dtype, width), matrix)[None])
