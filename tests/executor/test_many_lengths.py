@@ -2,13 +2,14 @@
 
 import gc
 import itertools
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from models import assert_same, f32, graph, session
+from models import assert_same, f32, graph, i64, session
 
 pytestmark = pytest.mark.cuda
 
@@ -92,6 +93,42 @@ def test_memory_stays_bounded_over_a_thousand_growing_lengths(cupy, measure, tim
                 loaded.run(None, {"x": np.ones((1, length), np.float32)})
     assert taken(cupy) - before < 8 * 4 * 64_000  # eight times what the longest needs
     assert used.mallocs < 200
+
+
+def test_memory_stays_bounded_while_a_cache_on_the_device_grows(cupy, measure, monkeypatch):
+    monkeypatch.setattr("gpurt.executor.replay._IN_PLACE_BYTES", 4000)
+    source = "g (float[16] x, float[P] past) => (y) { y = Concat <axis = 0> (past, x) }"
+    loaded, x = session(graph(source), "cuda"), cupy.ones(16, np.float32)
+    before, past = taken(cupy), x
+    with measure() as used:
+        for _ in range(1000):
+            (past,) = loaded.run(None, {"x": x, "past": past})
+    assert taken(cupy) - before < 8 * past.nbytes
+    assert used.mallocs < 100
+    assert_same(past.get(), np.ones(16_016, np.float32))
+
+
+def test_a_new_length_costs_each_further_layer_few_calls():
+    def calls(layers):
+        nodes = [
+            f"""a{i} = MatMul(x{i}, w)  b{i} = Reshape(a{i}, heads)
+            c{i} = Transpose <perm = [0, 2, 1, 3]> (b{i})  d{i} = Relu(c{i})
+            e{i} = Reshape(d{i}, rows)  x{i + 1} = LayerNormalization(e{i}, scale, scale)"""
+            for i in range(layers)
+        ]
+        constants = {"w": np.eye(8, dtype="f"), "scale": np.ones(8, "f")}
+        constants |= {"heads": i64([1, -1, 2, 4]), "rows": i64([1, -1, 8])}
+        source = f"g (float[1, T, 8] x0) => (x{layers}) {{ {' '.join(nodes)} }}"
+        loaded, events = session(graph(source, constants=constants), "cuda"), []
+        loaded.run(None, {"x0": np.ones((1, 2, 8), "f")})
+        sys.setprofile(lambda frame, event, _: events.append((frame.f_globals["__name__"], event)))
+        try:
+            loaded.run(None, {"x0": np.ones((1, 100 + layers, 8), "f")})
+        finally:
+            sys.setprofile(None)
+        return sum(name.startswith("gpurt.") and "call" in event for name, event in events)
+
+    assert calls(6) - calls(2) <= 4 * 50
 
 
 def test_a_cycle_longer_than_the_cache_captures_nothing_more(room_for_eight, monkeypatch):
