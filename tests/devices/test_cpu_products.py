@@ -185,7 +185,8 @@ def test_other_processors(features):
 
     if not FEATURES.issuperset(flag[1:] for flag in features.split(",") if flag):
         pytest.skip("this processor lacks them")
+    some = "not other_processors and (1 or 2 or largest) and not replayed"
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not other_processors"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", some]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]

@@ -30,7 +30,7 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue) -> Array:
-    w = w.reshape(*w.shape[:2], -1)
+    w = tape.contiguous(w).reshape(*w.shape[:2], -1)
     (groups, filters, depth), (bias, residual, activation) = w.shape, epilogue
     y = tape.aligned((len(x), *window.output, groups * filters), x.dtype)
     in_tiles, channels = _suits_tiles(y, w), x.shape[1] // groups
@@ -44,8 +44,10 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
     gather = Gather(outputs, (groups, channels * across), ((channels, across), *taps))
     residual = None if residual is None else layouts.contiguous(xp, to_last(residual))
     if in_tiles:
-        weights = (w if groups == 1 else tape.contiguous(w)).reshape(-1, depth).T
-        workers = gemm.workers_for(xp, y.size * depth, x.size + w.size)
+        weights, workers = (
+            w.reshape(-1, depth).T,
+            gemm.workers_for(xp, y.size * depth, x.size + w.size),
+        )
         floats.multiply(x, gather, weights, Epilogue(bias, residual, activation), y, workers)
         return from_last(y)
     if window.is_pointwise:

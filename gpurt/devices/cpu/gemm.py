@@ -22,6 +22,7 @@ _READ_COST = 16  # fetching an element of an operand, which is all that a thin p
 _MIN_DEPTH = 128  # shallower slices of an integer product spend their time on the partial sums
 MANY_WEIGHTS = 1 << 17  # a smaller matrix stays in the cache, and needs no special care
 _MIN_ROWS = 2  # for a single one, BLAS streams the weights at the memory's speed
+_MIN_SIDE = 16  # of the weights; BLAS has better ways with a few columns or a few terms
 _MAX_DEPTH = 1 << 16  # tiles keep a table of so many offsets
 
 
@@ -85,7 +86,8 @@ def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, tuple[int, ...]]:
 
 def _product(xp: Namespace, a: Array, b: Array, dtype: np.dtype) -> Array:
     a, b = _for_blas(a, dtype), _for_blas(b, dtype)
-    if b.ndim == 2 and len(a) >= _MIN_ROWS and len(a) * b.size > _TINY and _suit_tiles(a, b):
+    stout = b.ndim == 2 and len(a) >= _MIN_ROWS and min(b.shape) >= _MIN_SIDE
+    if stout and len(a) * b.size > _TINY and _suit_tiles(a, b):
         return _in_tiles(xp, a, b, Epilogue())
     out = tape.empty(product_shape(a, b), dtype)
     through_blas(xp, a, b, out)

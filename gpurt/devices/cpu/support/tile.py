@@ -1,4 +1,4 @@
-"""What a float32 matrix product needs and Numba cannot say in Python, written as LLVM code.
+"""What Numba's product with packed weights needs and cannot say in Python, as LLVM code.
 
 A tile of the result stays in registers from the first term of its sums to the last. A matrix is
 given as its address and the stride of its rows in bytes. A *panel* is the address of a contiguous

@@ -18,7 +18,7 @@ from gpurt.devices.cpu.support.emit.code import Code
 from gpurt.devices.cpu.support.emit.values import Pointer, Value, equal, minimum, not_equal, where
 from gpurt.devices.cpu.support.products import endings, intrinsics, pieces, tiles
 from gpurt.devices.cpu.support.products.pieces import Gather, Layout, Piece
-from gpurt.devices.cpu.support.products.tiles import LANES, TALLEST, WIDTH, Column, Matrix
+from gpurt.devices.cpu.support.products.tiles import HEIGHT, LANES, TALLEST, WIDTH, Column, Matrix
 from gpurt.devices.epilogue import Epilogue
 
 _DEPTH = 128 if LANES == 16 else 256  # rows of a panel, which stays in the first-level cache
@@ -44,7 +44,7 @@ def multiply(
     bias = None if bias is None else tape.contiguous(bias)
     addends = [(_ZEROS, 0) if y is None else (y, 1) for y in (bias, residual)]
     layout = pieces.layout_of(gather, out.shape[-1] // gather.groups[0], workers)
-    right = weights, down, across, *_lines_ahead(down, across)
+    right = weights, down, across, *_lines_ahead(down, across), _row_lines(layout.step)
     arguments = x, right, *addends, endings.numbers_of(activation), out
     pieces.launch(_product, layout, *arguments, by_rows=across == 1)
 
@@ -57,6 +57,14 @@ def _lines_ahead(down: int, across: int) -> tuple[np.ndarray, int, int]:
     strip, line = np.divmod(np.arange(_DEPTH), lines)
     share = _DEPTH // lines
     return tape.fixed(strip * stride + line * _LINE), share * stride, -(-strips // share)
+
+
+@functools.lru_cache(256)
+def _row_lines(step: int) -> np.ndarray:
+    """The lines that a tile reads of rows so far apart, if their terms are neighbours."""
+    lines = _DEPTH // _LINE + 1
+    row, line = np.divmod(np.arange(_DEPTH) * HEIGHT * lines // _DEPTH, lines)
+    return tape.fixed(row * step + line * _LINE)
 
 
 def _product(

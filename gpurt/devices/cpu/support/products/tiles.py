@@ -19,10 +19,14 @@ from gpurt.devices.cpu.support.emit.values import Pointer, Value, minimum
 from gpurt.devices.cpu.support.products import intrinsics
 
 LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
-WIDTH, TALLEST = LANES * _VECTORS, 8
+WIDTH, HEIGHT, TALLEST = LANES * _VECTORS, 6, 8
 
 # A tile's forms, as (rows, vectors), from the narrowest. The short one serves the last few rows.
-_FORMS = [*[(TALLEST, 1), (TALLEST, 2), (6, 3)][: _VECTORS - 1], (2, _VECTORS), (6, _VECTORS)]
+_FORMS = [
+    *[(TALLEST, 1), (TALLEST, 2), (HEIGHT, 3)][: _VECTORS - 1],
+    (2, _VECTORS),
+    (HEIGHT, _VECTORS),
+]
 _ROOMY_FORMS = [*((4, n) for n in range(1, _VECTORS)), (1, _VECTORS), (4, _VECTORS)]
 
 
@@ -55,6 +59,7 @@ class Ahead(NamedTuple):
     lines: Pointer
     step: Value | int
     tiles: Value | int  # that it takes
+    row_lines: Pointer | None = None  # later tiles prefetch these, from the next tile's first row
 
 
 class Tile(NamedTuple):
@@ -110,6 +115,11 @@ def multiply(
         if before:
             before(first)
         block = ahead.block + minimum(count.value, ahead.tiles - 1) * ahead.step
+        lines = ahead.lines
+        if ahead.row_lines:
+            row = left.x + left.starts[minimum(first + HEIGHT, left.rows)] + left.offsets[0]
+            done = count.value >= ahead.tiles
+            block, lines = block.unless(done, row), lines.unless(done, ahead.row_lines)
         for rows, vectors in forms:
             fits = panel.width <= vectors * LANES
             if (rows, vectors) == forms[-2]:
@@ -117,7 +127,7 @@ def multiply(
             with code.when(fits & (height.value < 1)):
                 operands = left.x, left.starts + first, left.offsets, left.depth, *panel[:2]
                 write = partial(_sum, height=rows, vectors=vectors)
-                intrinsics.apart(code, write, *operands, block, ahead.lines, sums)
+                intrinsics.apart(code, write, *operands, block, lines, sums)
                 height.value = minimum(left.rows - first, rows)
         yield Tile(sums, first, height.value, panel.width)
         top.value, count.value = first + height.value, count.value + 1
