@@ -54,7 +54,7 @@ def padded(
             if border.size:
                 tape.run(border.__setitem__, ..., fill)
         inside = inside[*outer, before : before + length]
-    layouts.assign(xp, inside, x[..., *map(slice, inside.shape[2:])])
+    layouts.assign(xp, inside, x[tuple(map(slice, inside.shape))])
     return copy, unpadded, memory
 
 
@@ -66,7 +66,8 @@ def _copy_taps(copy: Array, x: Array, window: Window) -> None:
         taps = np.add.outer(starts, np.arange(window.kernel[axis]) * window.dilations[axis])
         targets.append(np.flatnonzero((taps >= 0) & (taps < length)))
         sources.append(taps.flat[targets[-1]])
-    copy[..., *np.ix_(*targets)] = x[..., *np.ix_(*sources)]
+    target, source = ((slice(None), slice(None), *np.ix_(*each)) for each in (targets, sources))
+    copy[target] = x[source]
 
 
 def _reaches(window: Window) -> tuple[int, ...]:
