@@ -102,7 +102,10 @@ def test_ctrl_c_stops_an_endless_loop(device):
 
         def interrupt(_, frame):
             # A simulated driver runs Python, which a real one does not; it must not be hit.
-            if frame.f_globals["__name__"] == "gpurt.executor.program":
+            if frame.f_globals["__name__"] in (
+                "gpurt.executor.program",
+                "gpurt.executor.recording",
+            ):
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 raise KeyboardInterrupt
 
