@@ -45,6 +45,7 @@ def entered(monkeypatch):
     register("Ones", lambda x: np.ones(x.shape, x.dtype), shape_only=[0])
     yield names
     registry.find.cache_clear()
+    registry.versions_of.cache_clear()
 
 
 def program(*lines, outputs):
@@ -74,6 +75,15 @@ def test_only_the_steps_that_are_off_the_tape_are_entered_again(entered):
     entered.clear()
     assert_same(run(x), [f32([24, 16, 8]), f32([2, 2, 2])])
     assert entered == ["DoubleACopy"]
+
+
+@pytest.mark.parametrize(("steps", "entries"), [(2, 2), (20, 0)])
+def test_a_large_feed_is_copied_only_for_a_long_program(entered, steps, entries):
+    x = np.arange(100_000, dtype=np.float32)
+    run = warmed(chain(steps), x)
+    entered.clear()
+    assert_same(run(x), [x * 2**steps])
+    assert len(entered) == entries
 
 
 def test_a_block_is_not_reused_while_a_view_of_it_lives(entered):

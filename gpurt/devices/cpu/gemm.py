@@ -43,7 +43,8 @@ def matmul(xp: Namespace, a: Array, b: Array, dtype: DTypeLike | None = None) ->
 def layer(xp: Namespace, x: Array, weights: Array, bias: Array, activation: Activation) -> Array:
     a, b, shape = _as_matrices(x, weights)
     light = b.size < MANY_WEIGHTS and b.strides[1] == b.itemsize
-    if (light or len(a) >= _MIN_ROWS) and _suit_tiles(a, b, light and len(a) * b.size <= _TINY):
+    fits = bias.shape == b.shape[1:] and bias.dtype == b.dtype and (light or len(a) >= _MIN_ROWS)
+    if fits and _suit_tiles(a, b, light and len(a) * b.size <= _TINY):
         return _in_tiles(xp, a, b, Epilogue(bias, None, activation)).reshape(shape)
     return finish(xp, matmul(xp, a, b).reshape(shape), bias, activation)
 
