@@ -176,7 +176,7 @@ class Engine:
             return CpuPlan(graph, self._host, tuned)
 
         from gpurt.executor.cuda import Constants, CudaPlan
-        from gpurt.passes.rewrites.words import hold_in_words
+        from gpurt.passes.fusions.words import hold_in_words
 
         graph = hold_in_words(graph) if self._in_words else graph
         self._constants = self._constants or Constants()

@@ -106,7 +106,7 @@ def _in_float32(
 def _on_words(
     call: Callable[..., Any], words: Collection[int], out_dtypes: list[np.dtype]
 ) -> Callable[..., Any]:
-    """The operator sees arrays of bfloat16 itself; see `passes/rewrites/words.py`."""
+    """The operator sees arrays of bfloat16 itself; see `passes.fusions.words.py`."""
 
     def viewed(*inputs: Any) -> tuple[Any, ...]:
         results = call(

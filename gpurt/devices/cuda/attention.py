@@ -39,15 +39,16 @@ class _Launch(NamedTuple):
     most_splits: int
 
 
-def attend(xp: Namespace, q: Array, k: Array, v: Array, score_mod: ScoreMod) -> Array:
+def attend(
+    xp: Namespace, q: cupy.ndarray, k: cupy.ndarray, v: cupy.ndarray, score_mod: ScoreMod
+) -> Array:
     (batch, heads, queries, width), (_, key_heads, keys, value_width) = q.shape, v.shape
     views = q.data.ptr, *q.strides, k.data.ptr, *k.strides, v.data.ptr, *v.strides
     size = q.itemsize
     starts = *views[:4], *views[5:9], *views[10:14], width * size, value_width * size
     aligned = views[4::5] == (size,) * 3 and math.gcd(_CHUNK, *starts) == _CHUNK
-    launch = _choose(
-        q.data.device_id, q.dtype, q.shape, key_heads, value_width, aligned, xp.allow_tf32
-    )
+    form = q.dtype, q.shape, key_heads, value_width, aligned
+    launch = _choose(q.data.device_id, *form, xp.allow_tf32)
     if launch is None:
         out = new_output(xp, q, v)
         task, count = in_blocks(xp, q, k, v, score_mod, out, _BLOCK)
@@ -74,17 +75,16 @@ def weigh(xp: Namespace, products: Array, score_mod: ScoreMod, dtype: np.dtype) 
     batch, heads, queries, keys = products.shape
     weights = cupy.empty(products.shape, dtype)
     rules, _arrays = _packed(score_mod, dtype)
-    arguments = np.int64(heads), np.int64(queries), cupy.ascontiguousarray(products)
-    arguments += np.ndarray(1, _SCORE_MOD_BYTES, rules), weights
-    launch_rows(
-        "attention.cu", f"weigh<{c_type(dtype)}>", batch * heads * queries, keys, *arguments
-    )
+    given = cupy.ascontiguousarray(products), np.ndarray(1, _SCORE_MOD_BYTES, rules)
+    arguments = np.int64(heads), np.int64(queries), *given, weights
+    name = f"weigh<{c_type(dtype)}>"
+    launch_rows("attention.cu", name, batch * heads * queries, keys, *arguments)
     return weights
 
 
 @functools.lru_cache(1024)
 def _choose(
-    device: int,
+    device: int,  # each has kernels of its own
     dtype: np.dtype,
     shape: tuple[int, ...],
     key_heads: int,
