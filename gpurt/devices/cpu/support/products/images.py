@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -66,8 +67,8 @@ def _copy_taps(copy: Array, x: Array, window: Window) -> None:
         taps = np.add.outer(starts, np.arange(window.kernel[axis]) * window.dilations[axis])
         targets.append(np.flatnonzero((taps >= 0) & (taps < length)))
         sources.append(taps.flat[targets[-1]])
-    target, source = ((slice(None), slice(None), *np.ix_(*each)) for each in (targets, sources))
-    copy[target] = x[source]
+    planes: Any = slice(None), slice(None)
+    copy[planes + np.ix_(*targets)] = x[planes + np.ix_(*sources)]
 
 
 def _reaches(window: Window) -> tuple[int, ...]:
