@@ -104,6 +104,9 @@ __global__ void __launch_bounds__(THREADS) on_tensor_cores(const Attention<T> pr
     }
 
     const typename ScoreMod<T>::Query rules[2] = {work.rules(row), work.rules(row + 8)};
+    // Weights are rounded to T for the second product. Over few keys those errors do not average
+    // out, so a second pass adds what the rounding lost.
+    const int passes = sizeof(T) == 2 && problem.keys <= KEYS ? 2 : 1;
     Softmax softmax[2];
     float sums[2][WIDTH / 4] = {};
     for (i64 start = work.first; start < work.end; start += KEYS) {
@@ -123,7 +126,14 @@ __global__ void __launch_bounds__(THREADS) on_tensor_cores(const Attention<T> pr
         sync_tiles();
         if (start + KEYS < work.end)
             work.template load<ALIGNED>(keys, problem.k, start + KEYS, problem.key_width);
-        if (busy) mix<T>(sums, scores, values);
+#pragma unroll 1
+        for (int pass = 1; busy; ++pass) {
+            mix<T>(sums, scores, values);
+            if (pass == passes) break;
+#pragma unroll
+            for (int i = 0; i < KEYS / 2; ++i)
+                scores[i % 2][i / 2] -= float(T(scores[i % 2][i / 2]));
+        }
     }
 
 #pragma unroll

@@ -121,6 +121,12 @@ def test_rows_that_are_masked_or_nan_in_transposed_keys(precision, queries, keys
         np.testing.assert_allclose(attended(q, k, v, rules), expected(q, k, v, rules), atol=atol)
 
 
+def test_float16_over_few_keys_is_rounded_only_once():
+    q, k, v = operands(np.float16, 1, 2, 1, 20, 9, 8, 8)
+    want = expected(q, k, v, ScoreMod(0.3))
+    np.testing.assert_allclose(attended(q, k, v, ScoreMod(0.3)), want, rtol=2**-11, atol=1e-6)
+
+
 @pytest.mark.parametrize(("keys", "kernels"), [(100, 1), (2000, 2)])
 def test_a_long_cache_is_split_and_gives_the_same_bits_each_time(measure, keys, kernels):
     q, k, v = operands(np.float32, 1, 2, 2, 1, keys, 64, 64)
