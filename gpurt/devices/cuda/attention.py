@@ -21,7 +21,6 @@ from gpurt.devices.cuda.support.rows import launch_rows
 _THREADS, _CHUNK = 128, 16  # as in attention.cuh
 _BLOCK = 1 << 25  # scores held at once on the way through cuBLAS
 _FEW_ROWS = 4  # of float32; tensor cores do better with any more than one
-_BLOCKS_EACH = 3  # that keep a multiprocessor busy
 _SHORT, _STEP = 128, 64  # keys: too few to split, and the least that is worth a block
 _MOST_SPLITS = 64  # more would make merging slow
 
@@ -110,7 +109,9 @@ def _choose(
         if rows <= tile // 2 or batch * key_heads * -(-rows // tile) < multiprocessors():
             tile = 16  # more and smaller blocks, for the sake of latency
     blocks = batch * key_heads * -(-rows // tile)
-    splits = min(_BLOCKS_EACH * multiprocessors() // blocks or 1, _MOST_SPLITS)
+    # Few rows only wait for memory, which more blocks hide. With many, the parts are dear to merge.
+    wanted = multiprocessors() * (3 if rows <= 16 else 1)
+    splits = min(wanted // blocks or 1, _MOST_SPLITS)
     main = kernel(file, f"{name}<{c_type(dtype)}, {padded}, {tile}, {str(aligned).lower()}>")
     return _Launch(main, kernel("attention.cu", f"merge<{c_type(dtype)}>"), blocks, splits)
 
