@@ -2,7 +2,8 @@
 
 The *narrow* types (bfloat16, and everything of eight bits or fewer that numpy lacks) exist in the
 graph's types, in stored weights and at the session's edge. Operators get their values exactly, in a
-wider `storage` dtype, so no kernel has to know about them.
+wider `storage` dtype, so no kernel has to know about them. The exception is bfloat16 on a GPU that
+multiplies it: see `passes/fusions/words.py`.
 """
 
 from __future__ import annotations
