@@ -9,12 +9,12 @@ template <int RANK> struct Images {
     Window<RANK> window;
     i64 image_step, channel_step, steps[RANK];
 
-    // Call `visit(tap, inside, pixel, offset)` for each tap of an output, in order. The offset is
+    // Call `visit(inside, pixel, offset)` for each tap of an output, in order. The offset is
     // from the plane's start. If SIDE is not 0 it is the kernel's last length, which is unrolled.
     template <int SIDE, class Visit> __device__ void for_each_tap(u32 position, Visit visit) const {
         i32 corner[RANK];
         window.locate(position, corner);
-        walk<SIDE, 0>(corner, 0, true, 0, offset_of(corner), visit);
+        walk<SIDE, 0>(corner, true, 0, offset_of(corner), visit);
     }
 
     template <class Along = i32> __device__ u64 offset_of(const i32 (&place)[RANK]) const {
@@ -26,10 +26,9 @@ template <int RANK> struct Images {
 
 private:
     template <int SIDE, int AXIS, class Visit>
-    __device__ void walk(const i32* corner, u32 tap, bool inside, u32 pixel, u64 offset,
-                         Visit& visit) const {
+    __device__ void walk(const i32* corner, bool inside, u32 pixel, u64 offset, Visit& visit) const {
         if constexpr (AXIS == RANK) {
-            visit(tap, inside, pixel, offset);
+            visit(inside, pixel, offset);
         } else {
             constexpr bool KNOWN = SIDE && AXIS == RANK - 1;
             const u32 taps = KNOWN ? SIDE : window.kernel[AXIS].value, length = window.image[AXIS];
@@ -37,8 +36,8 @@ private:
             u32 at = corner[AXIS];
 #pragma unroll(KNOWN ? SIDE : 1)
             for (u32 k = 0; k < taps; ++k, at += dilation, offset += u64(steps[AXIS]) * dilation)
-                walk<SIDE, AXIS + 1>(corner, tap * taps + k, inside && at < length,
-                                     pixel * length + at, offset, visit);
+                walk<SIDE, AXIS + 1>(corner, inside && at < length, pixel * length + at, offset,
+                                     visit);
         }
     }
 };
@@ -64,16 +63,16 @@ template <int RANK, bool CHANNELS_LAST, int WIDTH_, int SIDE> struct Sweep {
         return {rest / outer, (CHANNELS_LAST ? i : j) * WIDTH, CHANNELS_LAST ? j : i};
     }
 
-    // Call `visit(tap, inside, pixel, values)`, where the values in the padding are `padding`.
+    // Call `visit(inside, pixel, values)`, where the values in the padding are `padding`.
     template <class T, class Visit>
     __device__ void for_each_tap(const T* x, Place at, T padding, Visit visit) const {
         const u8* plane = reinterpret_cast<const u8*>(x) + at.image * images.image_step
                           + at.channel * images.channel_step;
         using Word = Bits<sizeof(T) * WIDTH>;
         const Word blank = bit_cast<Word>(Vector<T, WIDTH>::of(padding));
-        const auto load = [&](u32 tap, bool inside, u32 pixel, u64 offset) {
+        const auto load = [&](bool inside, u32 pixel, u64 offset) {
             const Word word = inside ? __ldg(reinterpret_cast<const Word*>(plane + offset)) : blank;
-            visit(tap, inside, pixel, bit_cast<Vector<T, WIDTH>>(word));
+            visit(inside, pixel, bit_cast<Vector<T, WIDTH>>(word));
         };
         images.template for_each_tap<SIDE>(at.position, load);
     }

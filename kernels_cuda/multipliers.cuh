@@ -11,7 +11,7 @@
 template <class T, int ROWS_, int COLUMNS_> struct Lanes {
     using Sum = Wide<T>;
     static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, STEP = 16, TERMS = STEP / sizeof(T);
-    static constexpr int ACROSS = COLUMNS < 32 ? 4 : 32, DOWN = 32 / ACROSS, UNROLL = 1;
+    static constexpr int ACROSS = COLUMNS < 32 ? 4 : 32, DOWN = 32 / ACROSS;
     static constexpr bool SUMS_ROWS = false;
 
     Sum sums[ROWS / DOWN][COLUMNS / ACROSS] = {};
@@ -47,7 +47,7 @@ template <class T, int ROWS_, int COLUMNS_> struct Lanes {
 template <class A, class B, class Sum_, bool SUMS_ROWS_, int ROWS_, int COLUMNS_>
 struct TensorCores {
     using Sum = Sum_;
-    static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, STEP = 32, UNROLL = 4;
+    static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, STEP = 32;
     static constexpr bool SUMS_ROWS = SUMS_ROWS_;
 
     Sum sums[ROWS / 16][COLUMNS / 8][4] = {}, row_sums[ROWS / 16][4] = {};

@@ -100,14 +100,12 @@ multiply(Product product, Left left, Right right, const u8* a, const u8* b, Epil
         if constexpr (!AHEAD) await_copies<0>(), __syncthreads();
         buffer = buffer == AHEAD * Tile::BUFFER_BYTES ? 0 : buffer + Tile::BUFFER_BYTES;
         if (stage >= first + AHEAD) {
-            const u8* const tile = memory + buffer + slice * SLICE;
             const i32 rest = i32(left.units) * Left::UNIT - (stage - AHEAD) * DEPTH - slice * SLICE;
-#pragma unroll(Warp::UNROLL)
-            for (int step = 0; step < SLICE; step += Warp::STEP) {
-                if (step >= rest) break;
-                warp.template add<PITCH>(tile + warp_top * PITCH + step,
-                                         tile + (Tile::ROWS + warp_left) * PITCH + step);
-            }
+            const u8* line = memory + buffer + warp_top * PITCH + slice * SLICE;
+            const i32 to_columns = (Tile::ROWS + warp_left - warp_top) * PITCH;
+#pragma unroll 1
+            for (i32 bytes = min(rest, SLICE); bytes > 0; bytes -= Warp::STEP, line += Warp::STEP)
+                warp.template add<PITCH>(line, line + to_columns);
         }
         if constexpr (AHEAD > 0) await_copies<AHEAD - 1>();
         __syncthreads();

@@ -91,6 +91,31 @@ def test_each_tile_of_integers(only_tile, number):
     assert_same(run_layer("cuda", *arguments), expected(*arguments))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("bank", [(12, 1, 1), (16, 1, 1), (2, 4, 16)], ids=str)
+def test_integers_with_their_channels_last(bank, dtype):
+    rng, window = np.random.default_rng(0), slide((5, 6), (3, 3), **SAME)
+    layer = random_layer(rng, (*bank, 9), "uint8", dtype)
+    stored, view = random_codes(rng, (2, 5, 6, bank[0] * bank[2]), dtype), LAYOUTS["last"]
+    y = run_layer("cuda", layer, stored, 0.07, 99, window, view=view)
+    assert_same(y, expected(layer, view(stored), 0.07, 99, window))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "u1"])
+def test_pooling_keeps_channels_last(dtype):
+    stored = np.random.default_rng(0).integers(0, 9, (2, 5, 6, 8)).astype(dtype)
+    window, results = slide((5, 6), (3, 3), strides=(2, 2), **SAME), []
+    with namespace("cuda") as xp:
+        for layout in ("last", "first"):
+            x, pooling = LAYOUTS[layout](xp.upload(stored)), xp.kernels.pooling
+            ys = [*pooling.maximum(xp, x, window, 0, True)]
+            ys += [pooling.average(xp, x, window, False)] if dtype != "u1" else []
+            assert all((y.strides[1] == y.itemsize) == (layout == "last") for y in ys)
+            results.append([xp.to_host(y) for y in ys])
+    for last, first in zip(*results, strict=True):
+        assert_same(last, first)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("bank", [(1, 8, 3, 3), (2, 4, 8, 1), (8, 1, 1, 3)], ids=str)
 def test_any_layout(bank, layout):
@@ -102,8 +127,8 @@ def test_float16_is_rounded_once(bank):
     check_floats((1, 5, 5), bank, "f2", tolerance=2**-11 * 1.01)
 
 
-def test_few_outputs_of_deep_filters():
-    check_floats((1, 5, 4), (1, 12, 32, 3), "f4", strides=(2, 2), **SAME)
+def test_few_outputs_of_many_deep_filters():
+    check_floats((1, 5, 4), (1, 128, 32, 3), "f4", strides=(2, 2), **SAME)
 
 
 def test_tf32():

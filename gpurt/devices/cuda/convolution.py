@@ -12,13 +12,16 @@ from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support import filters, images, products, tilings
 from gpurt.devices.cuda.support.arguments import WIDEST
 from gpurt.devices.cuda.support.launch import c_type, launch_flat
+from gpurt.devices.cuda.support.strides import address_of
 from gpurt.devices.cuda.support.tilings import Multiplier
 from gpurt.devices.epilogue import LINEAR, Activation, Epilogue
 from gpurt.windows import Window
 
 WORKSPACE_BYTES = 256 << 20
 
-_DEEP = 1024  # bytes of terms; from here cuBLAS repays the pass that finishes its sums
+_DEEP = 1024  # bytes of terms; beside these, a pass that finishes the sums is cheap
+_MANY_FILTERS = 128  # beside these, unfolding is cheap,
+_CACHED_BYTES = 8 << 20  # so long as the patches stay in the cache
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
@@ -30,9 +33,7 @@ def dense(xp: Namespace, x: Array, w: Array, window: Window, epilogue: Epilogue)
     lines = cupy.ascontiguousarray(w.swapaxes(2, 3)).reshape(groups, count, -1)
     bias, residual = _addends(epilogue, channels_last=True)
     multiplier = _multiplier(x.dtype, tilings.card().capability, xp.allow_tf32)
-    # Few outputs leave our tiles part empty, and their patches are smaller than the weights.
-    few = len(x) * window.positions <= count and not multiplier.on_tensor_cores
-    if groups == 1 and lines.shape[2] * x.itemsize >= _DEEP and (window.is_pointwise or few):
+    if groups == 1 and _suits_cublas(len(x), window, lines[0], multiplier):
         finishing = Epilogue(bias, residual, epilogue.activation)
         return _through_cublas(xp, _patches(x, window), lines[0], finishing)
     y = images.empty((len(x), groups * count, *window.output), x.dtype)
@@ -54,6 +55,15 @@ def fold(xp: Namespace, columns: Array, window: Window, out: Array) -> None:
     name = f"fold<{c_type(out.dtype)}, {len(window.image)}>"
     arguments = cupy.ascontiguousarray(columns), images.by_value(images.window_fields(window)), out
     launch_flat("convolution.cu", name, out.size, *arguments)
+
+
+def _suits_cublas(batch: int, window: Window, w: Array, multiplier: Multiplier) -> bool:
+    """Whether its product is so much faster than ours as to repay the passes around it."""
+    line = w.shape[1] * w.itemsize
+    if line < _DEEP or window.is_pointwise:
+        return line >= _DEEP
+    small = batch * window.positions * line <= _CACHED_BYTES
+    return small and len(w) >= _MANY_FILTERS and not multiplier.on_tensor_cores
 
 
 def _patches(x: Array, window: Window) -> Array:
@@ -82,13 +92,13 @@ def _addends(epilogue: Epilogue, channels_last: bool) -> tuple[Array | None, Arr
 
 
 def _aligned(x: Array) -> Array:
-    return x if x.flags.c_contiguous and x.data.ptr % WIDEST == 0 else x.copy()
+    return x if x.flags.c_contiguous and address_of(x) % WIDEST == 0 else x.copy()
 
 
 def _epilogue(
     y: Array, bias: Array | None, residual: Array | None, activation: Activation
 ) -> tuple[str, np.ndarray]:
-    addresses = [0 if array is None else array.data.ptr for array in (y, bias, residual)]
+    addresses = [0 if array is None else address_of(array) for array in (y, bias, residual)]
     fields = pack("3Q", *addresses) + _activation(activation, y.dtype)
     return f"FloatEpilogue<{c_type(y.dtype)}", images.by_value(fields)
 

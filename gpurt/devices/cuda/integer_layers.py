@@ -11,6 +11,7 @@ import numpy as np
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cuda.support import filters, images, products
 from gpurt.devices.cuda.support.launch import c_type
+from gpurt.devices.cuda.support.strides import address_of
 from gpurt.devices.cuda.support.tilings import Multiplier
 from gpurt.devices.integers import IntegerLayer, Run
 from gpurt.windows import Window
@@ -29,7 +30,7 @@ def prepare(xp: Namespace, layer: IntegerLayer) -> Run:
     count, dtype = layer.filters, np.dtype(layer.dtype)
 
     def epilogue(y: Array, x: Array, scale: Array, zero_point: Array) -> tuple[str, np.ndarray]:
-        addresses = [array.data.ptr for array in (y, scale, zero_point, *on_device)]
+        addresses = map(address_of, (y, scale, zero_point, *on_device))
         return _epilogue_type(x.dtype, dtype), images.by_value(pack("8Q", *addresses) + settings)
 
     def multiply(x: Array, scale: Array, zero_point: Array, window: Window | None) -> Array:

@@ -46,7 +46,7 @@ def depthwise(
 ) -> None:
     """The same for `size` results, of weights [taps, filters] in a new array's layout."""
     types = f"{c_type(x.dtype)}, {c_type(w.dtype)}, {sweep.type}"
-    name = f"depthwise<{types}, {epilogue[0]}, {sweep.width}>>"
+    name = f"depthwise<{types}, {epilogue[0]}, {min(sweep.width, 4)}>>"
     multiplier = by_value(divisor(w.shape[1] // x.shape[1]))
     arguments = sweep.struct, multiplier, x, w, epilogue[1]
     launch_spread("convolution.cu", name, size // sweep.width, *arguments)

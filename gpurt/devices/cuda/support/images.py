@@ -16,6 +16,7 @@ from gpurt.errors import UnsupportedError
 from gpurt.windows import Ints, Window
 
 _LONGEST_UNROLLED = 7  # taps
+_MOST_CHANNELS = 8  # that a thread takes
 
 
 class Form(NamedTuple):
@@ -84,8 +85,8 @@ def has_channels_last(x: Form) -> bool:
 def sweep(x: Form, window: Window, multiplier: int = 1) -> Sweep:
     """For a result with `multiplier` channels for each of x's, and with its layout."""
     channels_last, channels = has_channels_last(x), x.shape[1] * multiplier
-    width = vector_width(word_size(x, channels) // x.dtype.itemsize, x.dtype)
-    width = width if channels_last and multiplier == 1 else 1
+    run = word_size(x, channels) // x.dtype.itemsize if channels_last and multiplier == 1 else 1
+    width = min(run, _MOST_CHANNELS) if run >= 4 else 1
     side = window.kernel[-1] if window.kernel[-1] <= _LONGEST_UNROLLED else 0
     bundles = channels // width
     threads = x.shape[0] * bundles * window.positions
@@ -96,7 +97,7 @@ def sweep(x: Form, window: Window, multiplier: int = 1) -> Sweep:
 
 
 def vector_width(channels: int, dtype: np.dtype) -> int:
-    """How many neighbouring channels a thread takes: four, where their sums fit in a word."""
+    """How many neighbouring channels an epilogue takes: four, where their sums fit in a word."""
     return 4 if channels % 4 == 0 and dtype.itemsize <= 4 else 1
 
 

@@ -23,12 +23,12 @@ _LONGEST = 2**30  # bytes in a line, and columns, so that kernels can count them
 
 
 class Operand(NamedTuple):
-    """A class of `operands.cuh`: `count` lines for each group, each of `depth` bytes."""
+    """A class of `operands.cuh`: so many lines for each group, each of `depth` bytes."""
 
     type: str
     struct: np.ndarray
     reading: Reading
-    count: int
+    lines: int
     depth: int
 
 
@@ -54,11 +54,11 @@ def patches(x: Form, window: Window, groups: int) -> Operand:
 
 def unfolded(x: cupy.ndarray, window: Window) -> cupy.ndarray:
     """The patches of one group, as [images, *outputs, terms]."""
-    lines = patches(images.form(x), window, 1)
-    result = cupy.ndarray((len(x), *window.output, lines.depth // x.itemsize), x.dtype)
-    units = lines.depth // lines.reading.unit
-    arguments = lines.struct, by_value(divisor(units)), x, result
-    launch_spread(_FILE, f"unfold<{lines.type}>", lines.count * units, *arguments)
+    operand = patches(images.form(x), window, 1)
+    result = cupy.ndarray((len(x), *window.output, operand.depth // x.itemsize), x.dtype)
+    units = operand.depth // operand.reading.unit
+    arguments = operand.struct, by_value(divisor(units)), x, result
+    launch_spread(_FILE, f"unfold<{operand.type}>", operand.lines * units, *arguments)
     return result
 
 
@@ -89,7 +89,7 @@ class Product:
         stacked: bool = False,
     ) -> None:
         left, right = operands
-        rows, columns = left.count, right.count
+        rows, columns = left.lines, right.lines
         if max(left.depth, columns) > _LONGEST:
             raise UnsupportedError("a product has too many terms or columns for the GPU's kernels")
         sizes = groups, rows, columns, left.depth

@@ -18,7 +18,7 @@ THREADS = 128  # as in product.cu
 _WARPS = THREADS // WARP
 _LINE_MARGIN, _SUMS_MARGIN = 16, 8  # as in its Tile
 _MOST_BUFFERS = 3
-_BLOCK_COST, _STAGE_COST, _STAGE_LATENCY = 200, 40, 60
+_BLOCK_COST, _STAGE_COST, _STAGE_LATENCY = 200, 80, 60
 _SPLIT_COST, _BYTES_PER_CYCLE = 400, 1500  # of the kernel that adds partial sums
 
 
@@ -65,13 +65,12 @@ class Tiling(NamedTuple):
     shared_bytes: int
 
 
-# Rows of 25 and 28 divide the planes of most image networks with little left over.
 _ON_LANES = (
-    Tile(28, 128, 4, 1, 128),
-    Tile(14, 128, 4, 1, 128),
-    Tile(25, 128, 1, 1, 256),
-    Tile(28, 64, 4, 1, 128),
-    Tile(24, 64, 1, 1, 256),
+    Tile(24, 128, 4, 1, 128),
+    Tile(12, 128, 4, 1, 128),
+    Tile(24, 128, 1, 1, 256),
+    Tile(24, 64, 4, 1, 128),
+    Tile(24, 64, 1, 1, 512),
     Tile(24, 32, 4, 1, 128),
     Tile(8, 32, 4, 1, 128),
     Tile(4, 32, 1, 1, 128),
@@ -149,7 +148,9 @@ def _fitted(
     rows, columns = tile.warp_rows * tile.down, tile.warp_columns * tile.across
     slices, left = _WARPS // (tile.down * tile.across), readings[0]
     depth = min(tile.depth, *(THREADS * reading.unit for reading in readings))
-    while depth >= max(2 * all_depth, 64 * slices):
+    while depth >= 64 * slices and (
+        depth >= 2 * all_depth or (rows + columns) * depth > gpu.shared_bytes
+    ):
         depth //= 2
     buffer, table = (rows + columns) * (depth + _LINE_MARGIN), THREADS * left.table
     most = _MOST_BUFFERS if gpu.capability >= 80 and all_depth > depth else 1
