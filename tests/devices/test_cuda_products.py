@@ -94,9 +94,9 @@ def test_each_tile_of_integers(only_tile, number):
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("bank", [(12, 1, 1), (16, 1, 1), (2, 4, 16)], ids=str)
 def test_integers_with_their_channels_last(bank, dtype):
-    rng, window = np.random.default_rng(0), slide((5, 6), (3, 3), **SAME)
+    rng, window = np.random.default_rng(0), slide((45, 46), (3, 3), **SAME)
     layer = random_layer(rng, (*bank, 9), "uint8", dtype)
-    stored, view = random_codes(rng, (2, 5, 6, bank[0] * bank[2]), dtype), LAYOUTS["last"]
+    stored, view = random_codes(rng, (2, 45, 46, bank[0] * bank[2]), dtype), LAYOUTS["last"]
     y = run_layer("cuda", layer, stored, 0.07, 99, window, view=view)
     assert_same(y, expected(layer, view(stored), 0.07, 99, window))
 
@@ -124,7 +124,8 @@ def test_any_layout(bank, layout):
 
 @pytest.mark.parametrize("bank", [(1, 12, 16, 3), (1, 8, 512, 1), (8, 1, 1, 3)], ids=str)
 def test_float16_is_rounded_once(bank):
-    check_floats((1, 5, 5), bank, "f2", tolerance=2**-11 * 1.01)
+    side = 5 if bank[2] > 1 else 95  # so that a thread takes eight channels
+    check_floats((1, side, side), bank, "f2", tolerance=2**-11 * 1.01)
 
 
 def test_few_outputs_of_many_deep_filters():

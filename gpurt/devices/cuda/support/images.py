@@ -16,7 +16,7 @@ from gpurt.errors import UnsupportedError
 from gpurt.windows import Ints, Window
 
 _LONGEST_UNROLLED = 7  # taps
-_MOST_CHANNELS = 8  # that a thread takes
+_MANY_RESULTS = 1 << 16  # enough to fill a card with threads that take eight channels, not four
 
 
 class Form(NamedTuple):
@@ -86,10 +86,11 @@ def sweep(x: Form, window: Window, multiplier: int = 1) -> Sweep:
     """For a result with `multiplier` channels for each of x's, and with its layout."""
     channels_last, channels = has_channels_last(x), x.shape[1] * multiplier
     run = word_size(x, channels) // x.dtype.itemsize if channels_last and multiplier == 1 else 1
-    width = min(run, _MOST_CHANNELS) if run >= 4 else 1
+    results = x.shape[0] * channels * window.positions
+    width = 1 if run < 4 else 4 if results < _MANY_RESULTS else min(run, 8)
     side = window.kernel[-1] if window.kernel[-1] <= _LONGEST_UNROLLED else 0
     bundles = channels // width
-    threads = x.shape[0] * bundles * window.positions
+    threads = results // width
     divisor(window.positions, threads)
     fields = images_fields(x, window) + divisor(bundles, threads)
     name = f"Sweep<{len(window.image)}, {int(channels_last)}, {width}, {side}>"
