@@ -96,8 +96,9 @@ def test_peak_memory_is_near_what_a_run_takes(optimize):
         "g (float[N, 4] x) => (float[N, 1] y) { h = MatMul(x, up) y = MatMul(h, down) }",
         constants={"up": np.ones((4, 500), np.float32), "down": np.ones((500, 1), np.float32)},
     )
-    loaded = session(model, "cpu", optimize=optimize, threads=1)
-    loaded.run(None, {"x": np.ones((20_000, 4), np.float32)})
+    # The first compiles the loops. The second is measured with the buffers that it then keeps.
+    earlier, loaded = (session(model, "cpu", optimize=optimize, threads=1) for _ in range(2))
+    earlier.run(None, {"x": np.ones((20_000, 4), np.float32)})
     tracemalloc.start()
     loaded.run(None, {"x": np.ones((20_000, 4), np.float32)})
     measured = tracemalloc.get_traced_memory()[1]
