@@ -110,26 +110,37 @@ def _combined(y: Term, c: Term | None = None, *, alpha: float, beta: float, dtyp
 def matmul_integer(
     xp: Namespace, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
+    a_zero = None if a_zero is None else _per_line(a_zero, a, rows=True)
+    b_zero = None if b_zero is None else _per_line(b_zero, b)
+    if a.ndim == 1 or b.ndim == 1:
+        a, b = (
+            x if zero is None else evaluate(xp, _centered, x, zero, dtype=np.int16)
+            for x, zero in ((a, a_zero), (b, b_zero))
+        )
+        return xp.kernels.gemm.matmul(xp, a, b, np.int32)
+    # Zero points are taken off the product, so that its operands keep to eight bits.
+    y, shares = xp.kernels.gemm.matmul(xp, a, b, np.int32), list[Array]()
     if a_zero is not None:
-        a = evaluate(xp, _centered, a, _per_line(a_zero, a, rows=True), dtype=np.int16)
-    if b_zero is not None and b.ndim == 1:
-        b, b_zero = evaluate(xp, _centered, b, _per_line(b_zero, b), dtype=np.int16), None
-    y = xp.kernels.gemm.matmul(xp, a, b, np.int32)
-    if b_zero is None:
-        return y
-    # B is usually the large operand, so its zero point is taken off the product, not off B.
-    b_zero = _per_line(b_zero, b)
-    if a.ndim == 1 and b_zero.ndim > 1:
-        b_zero = b_zero[..., 0, :]
-    return evaluate(xp, _corrected, y, fold(xp, a.astype(np.int32), [a.ndim - 1], "add"), b_zero)
+        shares += [fold(xp, b.astype(np.int32), [b.ndim - 2], "add"), a_zero]
+    if b_zero is not None:
+        a = (
+            a.astype(np.int32)
+            if a_zero is None
+            else evaluate(xp, _centered, a, a_zero, dtype=np.int32)
+        )
+        shares += [fold(xp, a, [a.ndim - 1], "add"), b_zero]
+    return evaluate(xp, _corrected, y, *shares) if shares else y
 
 
 def _centered(x: Term, zero: Term, *, dtype: Any) -> Term:
     return x.astype(dtype) - zero.shaped("within", x).astype(dtype)
 
 
-def _corrected(y: Term, row_sums: Term, zero: Term) -> Term:
-    return y - row_sums * zero.shaped("within", y).astype(np.int32)
+def _corrected(y: Term, *shares: Term) -> Term:
+    """Each share is one operand's sums along the depth, and then the other's zero point."""
+    for sums, zero in zip(shares[::2], shares[1::2], strict=True):
+        y = y - sums * zero.shaped("within", y).astype(np.int32)
+    return y
 
 
 def _per_line(parameter: Array, x: Array, rows: bool = False) -> Array:

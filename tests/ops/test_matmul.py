@@ -127,6 +127,15 @@ def test_zero_points_by_row_and_by_column(device):
         run_op(device, "MatMulInteger", a, b, a_zero[:2])
 
 
+@pytest.mark.cuda
+def test_zero_points_leave_a_product_of_stacks_to_the_tensor_cores(measure):
+    a, b = np.random.default_rng(0).integers(0, 256, (2, 3, 40, 40), np.uint8)
+    with measure() as used:
+        got = run_op("cuda", "MatMulInteger", a, b[0], np.array(200, "B"), np.array(7, "B"))
+    assert_same(got, (a.astype("i") - 200) @ (b[0].astype("i") - 7))
+    assert any("TensorCores" in name for name in used.kernels)
+
+
 def test_grouped_matmul_with_uneven_groups(device):
     x, weights, bias = (
         whole_numbers(shape, np.float32) for shape in ((90, 20), (5, 20, 70), (5, 70))
