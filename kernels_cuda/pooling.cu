@@ -12,7 +12,7 @@ __global__ void max_pool(i64 count, Sweep sweep, const T* x, T* y, float lowest,
         Wide<T> best[WIDTH];
         u32 found[WIDTH];
         bool seen = false;
-        sweep.for_each_tap(x, place, T(), [&](bool inside, u32 pixel, auto values) {
+        sweep.for_each_tap(x, place, T(), [&](bool inside, u32 pixel, Vector<T, WIDTH> values) {
 #pragma unroll
             for (int c = 0; c < WIDTH; ++c) {
                 const Wide<T> value = Wide<T>(values[c]);
@@ -42,7 +42,7 @@ __device__ void sum_windows(i64 count, const Sweep& sweep, const T* x, T* y, Ter
         const auto place = sweep.place(i);
         Wide<T> sums[WIDTH] = {};
         i32 taps = 0;
-        sweep.for_each_tap(x, place, T(), [&](bool inside, u32, auto values) {
+        sweep.for_each_tap(x, place, T(), [&](bool inside, u32, Vector<T, WIDTH> values) {
             if (!inside) return;
             ++taps;
 #pragma unroll

@@ -126,12 +126,15 @@ def converted(
 
 
 def _few_bits(x: Term, limits: Any) -> Term:
-    """An integer keeps its low bits. A float that is out of range gives 0, as in ml_dtypes."""
+    """An integer keeps its low bits. The spec does not say what a float out of range does.
+
+    It does as in the installed ml_dtypes, which is the same up to 0.6, and gives 0 from 0.7.
+    """
     low, high = int(limits.min), int(limits.max)
-    if x.is_float:
-        whole = x.astype(np.int32)
+    whole = x.astype(np.int32 if x.is_float else np.int8)
+    if x.is_float and not np.float32(high + 2).astype(limits.dtype):
         return f.where((whole >= low) & (whole <= high), whole, 0)
-    return ((x.astype(np.int8) - low) & (high - low)) + low
+    return ((whole - low) & (high - low)) + low
 
 
 def _binade(x: Term) -> Term:

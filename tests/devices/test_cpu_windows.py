@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from tapes import channels_last, is_channels_last, replayed
 
-from gpurt.devices.cpu import CpuNamespace, depthwise, pooling
+from gpurt.devices.cpu import CpuNamespace, pooling
+from gpurt.devices.cpu.support import depthwise
 from gpurt.devices.epilogue import GELU, LINEAR, Activation, Epilogue
 from gpurt.windows import slide
 

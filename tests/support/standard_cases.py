@@ -8,6 +8,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -26,7 +27,8 @@ class Cases:
     """Each case by its name. `folder` keeps the archive between runs."""
 
     def __init__(self, folder):
-        path = folder / f"onnx-{onnx.__version__}-numpy-{np.__version__}.zip"
+        versions = (f"{module.__name__}-{module.__version__}" for module in (onnx, np, ml_dtypes))
+        path = folder / f"{'-'.join(versions)}.zip"
         if not path.exists():
             _write(path)
         self._archive = zipfile.ZipFile(path)

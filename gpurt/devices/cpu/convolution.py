@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpurt.devices import Array, Namespace
 from gpurt.devices.cpu import gemm
-from gpurt.devices.cpu.depthwise import convolve
 from gpurt.devices.cpu.support import layouts, tape
+from gpurt.devices.cpu.support.depthwise import convolve
 from gpurt.devices.cpu.support.products import floats, images
 from gpurt.devices.cpu.support.products.intrinsics import HAS_AVX2
 from gpurt.devices.cpu.support.products.pieces import Gather

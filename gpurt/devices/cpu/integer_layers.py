@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gpurt.devices import Array, Namespace
-from gpurt.devices.cpu import depthwise, gemm
-from gpurt.devices.cpu.support import tape
+from gpurt.devices.cpu import gemm
+from gpurt.devices.cpu.support import depthwise, tape
 from gpurt.devices.cpu.support.products import images, integers
 from gpurt.devices.cpu.support.products.pieces import Gather, axes_of
 from gpurt.devices.integers import IntegerLayer, Run

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import itertools
 import lzma
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -62,7 +61,9 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
                 nullcontext(sys.stdin.buffer) if path == STDIN else opener(path, "rb") as source,
                 copy.open("wb") as target,
             ):
-                shutil.copyfileobj(source, target)
+                # `read` would go back to wait on a pipe without first heeding a signal.
+                while block := source.read1(1 << 20):
+                    target.write(block)
         except (lzma.LZMAError, EOFError, OSError) as error:
             problem = f"it cannot be unpacked into {Path(folder).parent}"
             raise InputError(f"{problem}: {error}") from error
