@@ -56,6 +56,7 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
     with tempfile.TemporaryDirectory(prefix="gpurt-") as folder:
         copy = Path(folder, "input" + ("" if is_xz else path.suffix))
         opener: Any = lzma.open if is_xz else Path.open
+        source: Any
         try:
             with (
                 nullcontext(sys.stdin.buffer) if path == STDIN else opener(path, "rb") as source,
