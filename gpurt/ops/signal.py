@@ -107,7 +107,8 @@ def stft(
     strides = signal.strides[0], step * signal.itemsize, signal.itemsize
     frames = xp.as_strided(signal, shape, strides)
     if window is not None:
-        frames = frames * window
+        # Exact products. Rounded ones can cancel to 0, whose phase a vocoder then takes as 0 / 0.
+        frames = frames * window.astype(np.float64)
     fft = xp.kernels.fft
     y = (fft.rfft if onesided and signal.dtype.kind != "c" else fft.fft)(xp, frames, length)
     return _to_parts(xp, y[..., : length // 2 + 1] if onesided else y, x.dtype)

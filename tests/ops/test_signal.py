@@ -112,3 +112,11 @@ def test_mel_filters(device, bands, length, rate, low, high):
     inputs = [i64(bands), i64(length), i64(rate), f32(low), f32(high)]
     model, feeds = one_node("MelWeightMatrix", inputs)
     assert_same(session(model, device).run(None, feeds), run_onnxruntime(model, feeds), atol=1e-6)
+
+
+def test_a_constant_signal_keeps_its_windows_faint_frequencies(device):
+    window = f32(0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10))
+    levels = f32(np.random.default_rng(0).uniform(0.01, 0.1, (200, 1)))
+    got = run_op(device, "STFT", levels.repeat(20, 1)[..., None], i64(5), window)
+    want = levels * np.abs(np.fft.rfft(window.astype(np.float64)))
+    np.testing.assert_allclose(np.hypot(*got[:, 0].T).T, want, rtol=1e-5)
