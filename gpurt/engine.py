@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,6 +49,14 @@ class Plan(Protocol):
 
     def chunking(self, feeds: list[Any], rows: int) -> Chunking | None:
         """How it takes `rows` rows like those of host `feeds`; None if it cannot cut them up."""
+
+
+class _Known(NamedTuple):
+    """What follows from the names, dtypes and shapes of feeds that needed no converting."""
+
+    inputs: Names
+    texts: Names  # arrays of objects, which must be strings each time
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -114,7 +122,7 @@ class Engine:
         graph = model.graph
         self._inputs = {name: graph.types[name] for name in graph.inputs}
         self._required = tuple(name for name in graph.inputs if name not in model.defaults)
-        self._known_forms: dict[Hashable, tuple[Names, Plan]] = {}
+        self._known_forms: dict[Hashable, _Known] = {}
         self._usual = set(self._required)
         self._ready = {name: _ready_form(type_) for name, type_ in self._inputs.items()}
         elements = {name: element(type_) for name, type_ in graph.types.items()}
@@ -192,14 +200,14 @@ class Engine:
         except (AttributeError, TypeError):
             form = known = None
         try:
-            if known:
-                (inputs, plan), device_feeds = known, False
-                values = [*map(given.get, inputs)]
+            if known and all(map(feeds.are_strings, map(given.__getitem__, known.texts))):
+                values, plan, device_feeds = [*map(given.get, known.inputs)], known.plan, False
             else:
                 inputs, values, device_feeds = self.admit(given)
                 plan = self.plan(outputs, inputs, values)
                 if form and all(map(_is_as_given, values, map(given.get, inputs))):
-                    self._remember(form, inputs, plan)
+                    texts = tuple(name for name in inputs if given[name].dtype.hasobject)
+                    self._remember(form, _Known(inputs, texts, plan))
             stay = device_feeds if output_device is None else output_device == "cuda"
             results = plan.run(values, device_feeds, stay)
             if self._narrow:
@@ -208,10 +216,10 @@ class Engine:
         except MemoryError as error:  # outside any step: converting a feed, or copying a result
             raise DeviceError(f"out of memory: {error}") from error
 
-    def _remember(self, form: Hashable, inputs: Names, plan: Plan) -> None:
+    def _remember(self, form: Hashable, known: _Known) -> None:
         if len(self._known_forms) >= REMEMBERED:
             self._known_forms = {}
-        self._known_forms[form] = inputs, plan
+        self._known_forms[form] = known
 
     def admit(self, given: Mapping[str, Any]) -> tuple[Names, list[Any], bool]:
         """The inputs that a run reads, their checked values, and whether any is on the GPU."""
@@ -265,8 +273,7 @@ def _guard(graph: Graph) -> Callable[..., bool]:
 
 
 def _is_as_given(value: Any, given: Any) -> bool:
-    """Whether a feed was admitted for its dtype and its shape alone."""
-    return value is given and type(value) is np.ndarray and not value.dtype.hasobject
+    return value is given and type(value) is np.ndarray
 
 
 def _ready_form(type_: Type) -> tuple[np.dtype | None, int | None, tuple[Any, ...]]:

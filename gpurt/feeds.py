@@ -85,13 +85,13 @@ def _strings(value: Any) -> np.ndarray:
     if isinstance(value, np.ndarray) and value.dtype.kind == "S":
         value = np.strings.decode(value, "utf-8")
     array = np.asarray(value, dtype=object)
-    if not _are_strings(array):
+    if not are_strings(array):
         index, item = next((i, x) for i, x in enumerate(array.flat) if not isinstance(x, str))
         raise InputError(f"element {index} is {item!r:.40}, not a string")
     return array
 
 
-def _are_strings(array: np.ndarray) -> bool:
+def are_strings(array: np.ndarray) -> bool:
     if array.size < MANY_STRINGS:
         return all(issubclass(kind, str) for kind in set(map(type, array.flat)))
 

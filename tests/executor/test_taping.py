@@ -15,7 +15,7 @@ from gpurt.ops import registry
 from gpurt.ops.binding import HOST
 from gpurt.types import TensorType
 
-from models import assert_same, f32, graph, i64, session
+from models import assert_same, f32, graph, i64, session, text
 
 FLOATS = TensorType(np.dtype(np.float32), None)
 
@@ -155,3 +155,12 @@ def test_each_step_of_a_loop_keeps_its_own_results():
             states.append(states[-1].T @ x)
         expected = [states[-1], np.stack([state.T for state in states[1:]])]
         assert_same(loaded.run(None, {"n": i64(5), "x": x}), expected)
+
+
+def test_strings_are_checked_in_every_run_of_a_known_shape():
+    model = graph("g (string[N] x) => (y) { y = StringConcat(x, x) }")
+    loaded = session(model, "cpu")
+    for _ in range(3):
+        assert_same(loaded.run(None, {"x": text(["a", "b"])}), [text(["aa", "bb"])])
+    with pytest.raises(gpurt.InputError, match="element 1 is 7, not a string"):
+        loaded.run(None, {"x": text(["a", 7])})
