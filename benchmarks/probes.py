@@ -67,7 +67,7 @@ def cold_run(
 def warm_run(model: bytes, sample: Feeds, rows: int, threads: int) -> Cost:
     """Run a model that is loaded and has run. The peak counts the outputs."""
     loaded, feeds = runtimes.session(model, "cpu", threads), repeat(sample, rows)
-    loaded.run(None, sample)
+    loaded.warm_up(feeds=sample)
     cost = _cost(runtimes.running(loaded, feeds), REPEATS)
     return cost._replace(outputs=_last_rows(cost.outputs))
 
