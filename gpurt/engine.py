@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpurt import dtypes, feeds, forks, importers
+from gpurt.admission import Admission, Names
 from gpurt.devices import Namespace, selection
 from gpurt.devices.cpu import CpuNamespace
 from gpurt.devices.plain import PlainNamespace
@@ -30,11 +31,10 @@ from gpurt.options import GraphOptimizationLevel, SessionOptions, thread_count
 from gpurt.passes import optimize
 from gpurt.passes.rewrites.packed_weights import store_by_columns
 from gpurt.symbols import bindings, substitute
-from gpurt.types import OptionalType, TensorType, Type, element
+from gpurt.types import element
 
 PICKLE_FORMAT = 1
 MAX_PLANS = 16  # one for each choice of outputs and of defaults that are overridden
-Names = tuple[str, ...]
 _FORM = operator.attrgetter("__class__", "dtype", "shape")
 
 
@@ -120,15 +120,12 @@ class Engine:
         self._planning = forks.Lock()
         self._constants: Any = None
         graph = model.graph
-        self._inputs = {name: graph.types[name] for name in graph.inputs}
-        self._required = tuple(name for name in graph.inputs if name not in model.defaults)
         self._known_forms: dict[Hashable, _Known] = {}
-        self._usual = set(self._required)
-        self._ready = {name: _ready_form(type_) for name, type_ in self._inputs.items()}
         elements = {name: element(type_) for name, type_ in graph.types.items()}
         self._narrow = {name: dtype for name, dtype in elements.items() if dtypes.is_narrow(dtype)}
         fuses = self._level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         self._in_words = fuses and self.gpu is not None and self.gpu.has_bfloat16
+        self.admit = Admission(model, self.gpu, self._in_words)
         self.outputs = tuple(graph.outputs)
 
     def with_graph(self, graph: Graph) -> Engine:
@@ -153,7 +150,7 @@ class Engine:
 
         The usual one assumes that some lengths are positive. Feeds that belie it get another.
         """
-        key = outputs, self._required if inputs is None else inputs, True
+        key = outputs, self.admit.required if inputs is None else inputs, True
         plan, suits = self._plans.get(key) or self._planned(key)
         if suits and values is not None and not suits(*[getattr(x, "shape", ()) for x in values]):
             key = *key[:2], False
@@ -221,44 +218,6 @@ class Engine:
             self._known_forms = {}
         self._known_forms[form] = known
 
-    def admit(self, given: Mapping[str, Any]) -> tuple[Names, list[Any], bool]:
-        """The inputs that a run reads, their checked values, and whether any is on the GPU."""
-        inputs = self._required if given.keys() == self._usual else self._fed(given)
-        values, on_gpu = list[Any](map(given.get, inputs)), list[bool]()
-        for i, (name, value) in enumerate(zip(inputs, values, strict=True)):
-            dtype, rank, row = self._ready[name]
-            ready = type(value) is np.ndarray and value.dtype is dtype and value.ndim == rank
-            if not (ready and value.shape[1:] == row):
-                values[i] = self._convert(name, value, on_gpu)
-        return inputs, values, bool(on_gpu)
-
-    def _fed(self, given: Mapping[str, Any]) -> Names:
-        optional = {name for name, type_ in self._inputs.items() if isinstance(type_, OptionalType)}
-        missing = [name for name in self._required if name not in given and name not in optional]
-        unknown = [name for name in given if name not in self._inputs]
-        if missing or unknown:
-            faults = [f"inputs {missing} are missing"] if missing else []
-            faults += [f"the model has no inputs {unknown}"] if unknown else []
-            raise InputError(f"{', and '.join(faults)}; it takes {list(self._required)}")
-        return tuple(name for name in self._inputs if name in given or name in self._required)
-
-    def _convert(self, name: str, value: Any, on_gpu: list[bool]) -> Any:
-        type_ = self._inputs[name]
-        words = self._in_words and isinstance(type_, TensorType) and type_.dtype == dtypes.BFLOAT16
-
-        def adopt(array: Any, dtype: np.dtype) -> Any:
-            try:
-                from gpurt.devices.cuda.support import interop
-            except ImportError as error:
-                raise InputError("it is on a GPU, and reading it there needs CuPy") from error
-            if self.gpu is None:
-                return interop.bring_to_host(array, dtype)
-            on_gpu.append(True)
-            return interop.adopt(self.gpu, array, dtype, widen=not words)
-
-        value = feeds.convert(name, type_, value, adopt, widen=not words)
-        return value.view(np.uint16) if words else value
-
 
 def _guard(graph: Graph) -> Callable[..., bool]:
     @lru_cache(REMEMBERED)
@@ -274,14 +233,6 @@ def _guard(graph: Graph) -> Callable[..., bool]:
 
 def _is_as_given(value: Any, given: Any) -> bool:
     return value is given and type(value) is np.ndarray
-
-
-def _ready_form(type_: Type) -> tuple[np.dtype | None, int | None, tuple[Any, ...]]:
-    """The dtype, rank and row shape of a batch that needs neither converting nor a closer look."""
-    if not isinstance(type_, TensorType) or not type_.shape or isinstance(type_.shape[0], int):
-        return None, None, ()
-    plain = type_.dtype != dtypes.STRING and not dtypes.is_narrow(type_.dtype)
-    return type_.dtype if plain else None, type_.rank, type_.shape[1:]
 
 
 def _as(dtype: np.dtype | None, value: Any) -> Any:

@@ -10,8 +10,9 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from gpurt import forks, importers
+from gpurt.admission import Names
 from gpurt.devices import selection
-from gpurt.engine import Engine, Names, Request
+from gpurt.engine import Engine, Request
 from gpurt.errors import UnsupportedError
 from gpurt.estimators import matrices
 from gpurt.importers.native import libraries

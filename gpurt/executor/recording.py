@@ -16,6 +16,7 @@ import numpy as np
 
 from gpurt.devices.cpu.support import tape
 from gpurt.devices.cpu.support.tape import Call, Tape
+from gpurt.executor.blocks import Blocks
 from gpurt.executor.ownership import owned
 from gpurt.executor.program import DISCARDED, Program, Step, perform
 from gpurt.executor.termination import until_terminated, watched
@@ -25,32 +26,10 @@ from gpurt.ops.registry import operator_of
 _MAX_COPIED = 256 << 10  # bytes; a step that reads more has little to gain from the tape
 _COPIED_PER_STEP = 32 << 10  # bytes of feeds, which take less to copy than a step to call
 _MAX_KEPT = 64 << 10  # bytes of a step's results; more would undo the thrift of narrow weights
-_LINE = 64
 
 
 class ShapeChangedError(Exception):
     """A loose value has another shape than was recorded, since that depends on data."""
-
-
-class Blocks:
-    """Memory for recordings that never run at the same time."""
-
-    def __init__(self) -> None:
-        self._all = dict[int, np.ndarray]()  # by their ids
-        self.nbytes = 0
-
-    def take(self, nbytes: int, busy: set[int]) -> np.ndarray:
-        """Aligned bytes in the smallest block that is not `busy`, which it then is."""
-        idle = (block for key, block in self._all.items() if key not in busy)
-        block = min((x for x in idle if len(x) >= nbytes + _LINE), key=len, default=None)
-        if block is None:
-            # Sizes are few, so that a longer sentence seldom needs blocks of its own.
-            step = 1 << max(nbytes.bit_length() - 2, 6)
-            block = np.empty(-(-nbytes // step) * step + _LINE, np.uint8)
-            self._all[id(block)] = block
-            self.nbytes += len(block)
-        busy.add(id(block))
-        return block[-block.ctypes.data % _LINE :][:nbytes]
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,9 @@ from operator import attrgetter
 from typing import Any
 
 from gpurt.errors import Error
+from gpurt.executor.blocks import Blocks
 from gpurt.executor.program import Program
-from gpurt.executor.recording import Blocks, Recording, ShapeChangedError, record
+from gpurt.executor.recording import Recording, ShapeChangedError, record
 from gpurt.limits import REMEMBERED
 from gpurt.ops.binding import FAILURES
 from gpurt.ops.registry import is_random, operator_of

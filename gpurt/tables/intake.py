@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.engine import Engine, Names
+from gpurt.admission import Names
+from gpurt.engine import Engine
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.graph import Graph
 from gpurt.tables import blame, categories, hashes
