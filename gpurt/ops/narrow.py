@@ -125,6 +125,7 @@ def converted(
     return _rounded(x, dtype, saturate and dtype.itemsize == 1).astype(storage)
 
 
+@np.errstate(invalid="ignore")
 def _few_bits(x: Term, limits: Any) -> Term:
     """An integer keeps its low bits. The spec does not say what a float out of range does.
 

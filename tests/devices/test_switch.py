@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 import weakref
 from types import SimpleNamespace
 
@@ -214,6 +215,7 @@ def test_after_a_fork_amid_a_compile_both_sides_finish_it(tmp_path):
             assert_same(loaded.run(None, fraud_feeds(3)), answer)
 
         loaded, answer = amid_a_compile()
+        warnings.filterwarnings("ignore", ".*multi-threaded")  # Python 3.12 says so of any thread
         if child := os.fork():
             assert os.waitpid(child, 0)[1] == 0
         serve()
